@@ -9,14 +9,16 @@ import av
 
 
 def decode(root):
-    """Only decoding, with every core kept busy: files side by side if there are enough, else frame threads."""
+    """Only decoding, with every core kept busy: files side by side, and frame threads if there are few."""
     sessions = sorted(root.iterdir())
     cores = len(os.sched_getaffinity(0))
+    # As many as the scan uses: one per core is a fifth slower, which would flatter the run.
+    threads = 1 if len(sessions) >= cores else min(16, 2 * cores + 1)
 
     def drain(path):
         with av.open(str(path)) as container:
             stream = container.streams.video[0]
-            stream.thread_type, stream.thread_count = "AUTO", 1 if len(sessions) >= cores else cores
+            stream.thread_type, stream.thread_count = "AUTO", threads
             return sum(1 for _ in container.decode(stream))
 
     with ThreadPoolExecutor(cores) as pool:

@@ -7,7 +7,6 @@ from benchmarks import footage
 from benchmarks.measuring import cost_of, report, run_cases, work_folder
 from tests.support.captures import make_capture
 from tests.support.commands import WILDWORLD
-from wildworld_assets.stages.project import available_cores
 
 SMALL = (128, 72)
 
@@ -22,15 +21,12 @@ def _baseline(work, name):
 
 def _against_decoding(what, seconds, copies):
     with work_folder() as work:
-        # The copies are identical, so decoding one per core stands for decoding them all.
-        timed = min(copies, available_cores())
-        footage.capture_root(work / "some/captures", footage.session(seconds), timed)
         footage.capture_root(work / "captures", footage.session(seconds), copies)
-        decode_s, run = _baseline(work / "some", "decode").wall_s * copies / timed, _run(work)
+        decode, run = _baseline(work, "decode"), _run(work)
         kept = json.loads((work / "out/statistics/statistics.json").read_text())["kept_frames"]
     assert kept == seconds * footage.FPS * copies, kept
-    print(f"{what}: decoding {decode_s:.1f} s, run {run}, {kept / run.wall_s:.0f} frames/s")
-    return report(f"{what}, run / bare decode", run.wall_s / decode_s, at_most=1.15)
+    print(f"{what}: decoding {decode}, run {run}, {kept / run.wall_s:.0f} frames/s")
+    return report(f"{what}, run / bare decode", run.wall_s / decode.wall_s, at_most=1.15)
 
 
 def long():
