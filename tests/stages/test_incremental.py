@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 
 import av
@@ -120,6 +122,45 @@ def test_a_fault_of_storage_fails_the_run_but_retires_nothing(captures, out, mon
     monkeypatch.setattr(LocalStore, "read", unreadable)
     for _ in range(2):
         assert [outcome.status for outcome in update(captures, out, HELD_OUT).values()] == ["failed", "ok"]
+    assert in_dataset(out) == (2, 160, 1)
+
+
+def refuse_listing(patch, folder, number=errno.EACCES):
+    """Permissions do not bind root, whom the tests may run as."""
+
+    def scandir(path, real=os.scandir):
+        if path == folder:
+            raise OSError(number, os.strerror(number))
+        return real(path)
+
+    patch.setattr(os, "scandir", scandir)
+
+
+@pytest.mark.parametrize(("inner", "number"), [("", errno.EACCES), ("", errno.EIO), ("logs", errno.EACCES)])
+def test_a_folder_that_cannot_be_listed_fails_its_session_and_retires_nothing(captures, out, inner, number):
+    (captures / "long/logs").mkdir()
+    (captures / "long/state.jsonl").rename(captures / "long/logs/state.jsonl")
+    write_spec(captures / "long", log="logs/state.jsonl")
+    with pytest.MonkeyPatch.context() as patch:
+        refuse_listing(patch, captures / "long" / inner, number)
+        outcomes = update(captures, out, HELD_OUT)
+    assert [outcome.status for outcome in outcomes.values()] == ["failed", "ok"]
+    assert f"cannot list {captures / 'long' / inner}: {os.strerror(number)}" in outcomes["long"].error
+    assert in_dataset(out) == (2, 160, 1)
+    assert "qr_timestamps" not in computed(captures, out)["long"]
+
+
+@pytest.mark.parametrize("folder", ["lost+found", "long/private"])
+def test_a_closed_folder_that_no_session_needs_is_no_fault(captures, out, monkeypatch, folder):
+    (captures / folder).mkdir()
+    refuse_listing(monkeypatch, captures / folder)
+    assert [outcome.status for outcome in update(captures, out, HELD_OUT).values()] == ["ok", "ok"]
+
+
+def test_an_output_folder_that_cannot_be_listed_is_not_taken_for_empty(captures, out, monkeypatch):
+    refuse_listing(monkeypatch, out / "session_summaries")
+    with pytest.raises(StorageError, match="cannot list"):
+        update(captures, out, HELD_OUT)
     assert in_dataset(out) == (2, 160, 1)
 
 

@@ -4,6 +4,7 @@ import unicodedata
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,15 +28,15 @@ class Capture:
 
     @classmethod
     def at(cls, store: Store, name: str) -> "Capture":
-        return cls(store, name, store.files(name))
+        return cls(store, name, store.survey(name))
 
     @property
     def is_waiting(self) -> bool:
-        return SESSION_FILE not in self.listing and not (self.has(RGB_FILE) and self.has(STATE_FILE))
+        return not self.has(SESSION_FILE) and not (self.has(RGB_FILE) and self.has(STATE_FILE))
 
     @cached_property
     def spec(self) -> SessionSpec:
-        if SESSION_FILE not in self.listing and not self.is_waiting:
+        if not self.has(SESSION_FILE) and not self.is_waiting:
             return released_spec(self.store, self.name, has=self._has_inside, fps=self._header_fps)
         if self.info(SESSION_FILE).size_bytes > MAX_DOCUMENT_BYTES:
             raise LimitError(SESSION_FILE, "4 MiB")
@@ -51,7 +52,9 @@ class Capture:
     def _listed_name(self, file: str) -> str | None:
         """macOS and Linux spell one accent in two ways, and a copy between them may change the file's."""
         spellings = (file, unicodedata.normalize("NFC", file), unicodedata.normalize("NFD", file))
-        return next((name for name in spellings if name in self.listing), None)
+        # A folder is listed only if its content is unknown, and then the file may well be in it.
+        folders = (file[: end + 1] for end in range(-1, len(file)) if end < 0 or file[end] == "/")
+        return next((name for name in chain(spellings, folders) if name in self.listing), None)
 
     def has(self, file: str) -> bool:
         return self._listed_name(file) is not None
@@ -61,6 +64,8 @@ class Capture:
             raise CaptureError(
                 f"{file} is missing. Copy it into the session's folder, or correct {SESSION_FILE}."
             )
+        if fault := self.listing[name].fault:
+            raise StorageError(fault)
         if self.listing[name].links_outside:
             raise CaptureError(
                 f"{file} is a link that leaves the session's folder. Put the file itself there."

@@ -158,7 +158,7 @@ def _has_all_files(capture: Capture, signature: str) -> bool:
     """A session.json that cannot be read counts as complete, so that a run reports what is wrong with it."""
     uri = capture.store.uri(capture.name)
     try:
-        if SESSION_FILE not in capture.listing:
+        if not capture.has(SESSION_FILE):
             signature += shared_version(capture.store)
         if _SPECS.get(uri, ("",))[0] != signature:
             _SPECS[uri] = (signature, capture.spec)

@@ -15,6 +15,8 @@ class FileInfo:
     modified_s: float
     links_outside: bool = False
     """A symbolic link that leads out of the listed folder."""
+    fault: str | None = None
+    """Why nothing is known of this file. A key that is empty or ends in `/` stands for all that is under it."""
 
 
 Listing = dict[str, FileInfo]
@@ -30,9 +32,13 @@ class Store(ABC):
     def files(self, folder: str) -> Listing:
         """Every file under `folder`, by its key relative to that. Empty if there is no such folder."""
 
+    def survey(self, folder: str) -> Listing:
+        """As `files`, but what cannot be looked at is listed with its `fault`."""
+        return self.files(folder)
+
     @abstractmethod
     def folders(self) -> dict[str, Listing]:
-        """The files of each top-level folder that is not hidden."""
+        """A survey of each top-level folder that is not hidden."""
 
     @abstractmethod
     def open(self, key: str) -> AbstractContextManager[BinaryIO]:

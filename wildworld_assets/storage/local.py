@@ -1,14 +1,22 @@
 """A store in a folder."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from wildworld_assets.errors import StorageError
 from wildworld_assets.storage.base import FileInfo, Listing, Store
 from wildworld_assets.storage.scratch import scratch_folder
+
+_SYSTEM_FOLDERS = {"lost+found", "System Volume Information"}
+
+
+def _refusal(action: str, path: object, error: OSError) -> str:
+    cause = os.strerror(error.errno) if error.errno else str(error)
+    return f"cannot {action} {path}: {cause}. Mend that and run again."
 
 
 @contextmanager
@@ -19,8 +27,7 @@ def disk_errors(action: str, path: object) -> Iterator[None]:
     except FileNotFoundError:
         raise
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise StorageError(f"cannot {action} {path}: {cause}. Mend that and run again.") from error
+        raise StorageError(_refusal(action, path, error)) from error
 
 
 class LocalStore(Store):
@@ -31,13 +38,25 @@ class LocalStore(Store):
         return str(self.root / key)
 
     def files(self, folder: str) -> Listing:
+        listing = self.survey(folder)
+        for key, info in listing.items():
+            # Only a subfolder is passed over, since it may be somebody else's.
+            if info.fault and not key.endswith("/"):
+                raise StorageError(info.fault)
+        return {key: info for key, info in listing.items() if not info.fault}
+
+    def survey(self, folder: str) -> Listing:
         top = (self.root / folder).resolve()
         return dict(_walk(top, "", top))
 
     def folders(self) -> dict[str, Listing]:
         with disk_errors("list", self.root):
             names = [path.name for path in self.root.iterdir() if path.is_dir()]
-        return {name: self.files(name) for name in sorted(names) if not name.startswith(".")}
+        return {
+            name: self.survey(name)
+            for name in sorted(names)
+            if not name.startswith(".") and name not in _SYSTEM_FOLDERS
+        }
 
     @contextmanager
     def open(self, key: str) -> Iterator[BinaryIO]:
@@ -74,18 +93,27 @@ class LocalStore(Store):
             (self.root / key).unlink(missing_ok=True)
 
 
+def _unknown(action: str, path: object, error: OSError) -> FileInfo:
+    return FileInfo(0, f"error-{error.errno}", 0, fault=_refusal(action, path, error))
+
+
 def _walk(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, FileInfo]]:
     try:
         entries = list(os.scandir(folder))
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        yield prefix, _unknown("list", folder, error)
         return
     for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", top)
-            continue
-        # A file may vanish, or be a broken link, while an upload is under way.
-        with suppress(OSError):
-            if entry.is_file():
+        try:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", top)
+            elif entry.is_file():
                 size, modified_ns = entry.stat().st_size, entry.stat().st_mtime_ns
                 outside = entry.is_symlink() and not Path(entry.path).resolve().is_relative_to(top)
                 yield prefix + entry.name, FileInfo(size, f"{size}-{modified_ns}", modified_ns / 1e9, outside)
+        except OSError as error:
+            # A file may vanish, or be a broken link, while an upload is under way.
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                yield prefix + entry.name, _unknown("read", entry.path, error)
