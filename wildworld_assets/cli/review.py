@@ -62,19 +62,22 @@ def what_if(
         typer.Option(metavar="KEY=A,B,...", help="Values to try, such as filters.min_luma=5,10,20."),
     ] = None,
     as_json: AsJson = False,
+    jobs: Jobs = None,
 ) -> None:
     """Show the hours that other thresholds would keep and lose. Opens no video and changes nothing."""
+    from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.what_if import candidates_for, print_hours
     from wildworld_assets.stages.project import reopen_project
     from wildworld_assets.stages.what_if import hours_under, with_defects
 
-    project = reopen_project(out)
-    cases = [("today", project.thresholds)] + [
-        (label, with_defects(candidate, on_defect))
-        for label, candidate in candidates_for(project.thresholds, thresholds, sweep)
-        for on_defect in ("discard", "trim")
-    ]
-    hours = hours_under(project, [candidate for _, candidate in cases])
+    with ProgressBars() as bars:
+        project = reopen_project(out, jobs=jobs, observer=bars)
+        cases = [("today", project.thresholds)] + [
+            (label, with_defects(candidate, on_defect))
+            for label, candidate in candidates_for(project.thresholds, thresholds, sweep)
+            for on_defect in ("discard", "trim")
+        ]
+        hours = hours_under(project, [candidate for _, candidate in cases])
     rows = [
         {"thresholds": label, "on_defect": candidate.filters.on_defect, "hours": found}
         for (label, candidate), found in zip(cases, hours, strict=True)

@@ -1,6 +1,7 @@
 """What other thresholds would keep, worked out from the stored measurements. Nothing is written."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from wildworld_assets.capture.root import list_captures
@@ -35,13 +36,18 @@ def _frames_by_outcome(session: Session, today: Thresholds) -> Counter[str]:
 def hours_under(project: Project, candidates: list[Thresholds]) -> list[dict[str, float]]:
     """For each candidate, the hours of the dataset's sessions by OUTCOMES. `project` has today's thresholds."""
     captures = list_captures(project.captures)
-    totals = [dict.fromkeys(OUTCOMES, 0.0) for _ in candidates]
+    names = [n for n in project.out.sessions(ALIGNED_SAMPLES) if n in captures and not captures[n].is_waiting]
     projects = [replace(project, thresholds=candidate) for candidate in candidates]
-    for name in project.out.sessions(ALIGNED_SAMPLES):
-        if name not in captures or captures[name].is_waiting:
-            continue
-        for hours, supposed in zip(totals, projects, strict=True):
-            session = Session(supposed, captures[name])
-            for outcome, frames in _frames_by_outcome(session, project.thresholds).items():
-                hours[outcome] += frames / session.spec.fps / 3600
+
+    def judge(name: str) -> list[Counter[str]]:
+        return [_frames_by_outcome(Session(one, captures[name]), project.thresholds) for one in projects]
+
+    totals = [dict.fromkeys(OUTCOMES, 0.0) for _ in candidates]
+    project.observer.sessions_expected(len(names))
+    with ThreadPoolExecutor(project.jobs) as pool:
+        for name, cases in zip(names, pool.map(judge, names), strict=True):
+            for hours, frames_by_outcome in zip(totals, cases, strict=True):
+                for outcome, frames in frames_by_outcome.items():
+                    hours[outcome] += frames / captures[name].spec.fps / 3600
+            project.observer.session_measured(name)
     return totals
