@@ -2,22 +2,16 @@
 
 from urllib.parse import quote
 
-import jinja2
 import numpy as np
 
 from wildworld_assets.bench.metrics import METRICS, TRUE_VIDEO
 from wildworld_assets.bench.results import Json
 from wildworld_assets.bench.sheets import notes, sheets
+from wildworld_assets.pages import page_templates
 
 _PLOT_SIDE, _PLOT_MARGIN = 100, 8
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("wildworld_assets.bench"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = page_templates("wildworld_assets.bench")
 
 
 def _worst_first(score: Json) -> tuple[bool, float, float]:

@@ -1,7 +1,7 @@
 """Commands that write the dataset out for training."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 import typer
@@ -20,18 +20,14 @@ def _export(asset: str, out: str, jobs: int | None, clip_settings: dict[str, Any
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.summary import print_problems
     from wildworld_assets.defs.export_runs import run_export
-    from wildworld_assets.output.folder import Output
-    from wildworld_assets.output.last_run import require_last_run
-    from wildworld_assets.stages.project import open_project
-    from wildworld_assets.storage import open_store
+    from wildworld_assets.stages.project import reopen_project
     from wildworld_assets.thresholds import resolve_thresholds
 
-    last_run = require_last_run(Output(open_store(out)))
-    settings = last_run.thresholds.model_dump(mode="json")
-    settings["clips"] |= {name: value for name, value in clip_settings.items() if value is not None}
-    thresholds = resolve_thresholds(settings, source="the options")
     with ProgressBars() as bars:
-        project = open_project(last_run.captures, out, thresholds, jobs=jobs, observer=bars)
+        project = reopen_project(out, jobs=jobs, observer=bars)
+        settings = project.thresholds.model_dump(mode="json")
+        settings["clips"] |= {name: value for name, value in clip_settings.items() if value is not None}
+        project = replace(project, thresholds=resolve_thresholds(settings, source="the options"))
         outcomes, index = run_export(project, asset)
     print_problems(outcomes)
     return {

@@ -2,18 +2,11 @@
 
 from typing import Any
 
-import jinja2
-
+from wildworld_assets.pages import page_templates
 from wildworld_assets.thresholds import Thresholds
 from wildworld_assets.wording import duration
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("wildworld_assets.stats"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = page_templates("wildworld_assets.stats")
 _TEMPLATES.filters |= {
     "hours": lambda hours: duration(hours * 3600),
     "number": lambda value: "none" if value is None else f"{value:,.10g}",
