@@ -12,8 +12,8 @@ def decode(root):
     """Only decoding, with every core kept busy: files side by side, and frame threads if there are few."""
     sessions = sorted(root.iterdir())
     cores = len(os.sched_getaffinity(0))
-    # As many as the scan uses: one per core is a fifth slower, which would flatter the run.
-    threads = 1 if len(sessions) >= cores else min(16, 2 * cores + 1)
+    # As many as the scan uses: one per core leaves a quarter of the time idle, which would flatter the run.
+    threads = 1 if len(sessions) >= cores else min(16, 6 * cores)
 
     def drain(path):
         with av.open(str(path)) as container:

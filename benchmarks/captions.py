@@ -18,7 +18,6 @@ from wildworld_assets.stages.session import Session
 from wildworld_assets.stages.stage import Writes
 from wildworld_assets.thresholds import load_thresholds
 
-SMALL = (128, 72)
 IN_FLIGHT, CALL_S = 32, 1
 
 
@@ -41,29 +40,26 @@ def stage_figures(work, environment):
 
 
 def measure(minutes):
-    """The share of the ideal rate, and the peak memory over that of template captions."""
+    """The share of the ideal rate, and the peak memory in GB."""
     with work_folder() as work, ModelServer(delay_s=CALL_S) as server:
-        footage.capture_root(work / "captures", footage.session(60 * minutes, SMALL))
+        footage.capture_root(work / "captures", footage.session(60 * minutes, footage.SIZE_SMALL))
         plain = {name: value for name, value in os.environ.items() if not name.startswith("WILDWORLD_")}
         cost_of(WILDWORLD, "run", work / "captures", "--out", work / "out", env=plain)
-        _, template_gb = stage_figures(work, plain)
         seconds, model_gb = stage_figures(work, plain | server.environment("CAPTION", concurrency=IN_FLIGHT))
         captions = table(work / "out", "segment_captions")
     assert captions["caption"].count() == len(server.calls) == captions.height
     assert server.most_in_flight <= IN_FLIGHT
-    peaks = f"peak {model_gb:.3f} GB, with templates {template_gb:.3f} GB"
-    print(f"{minutes} minutes: {len(server.calls)} calls in {seconds:.1f} s; {peaks}", flush=True)
-    return len(server.calls) * CALL_S / IN_FLIGHT / seconds, model_gb / template_gb
+    print(
+        f"{minutes} minutes: {len(server.calls)} calls in {seconds:.1f} s, peak {model_gb:.3f} GB", flush=True
+    )
+    return len(server.calls) * CALL_S / IN_FLIGHT / seconds, model_gb
 
 
 def main():
-    (_, short_memory), (share, long_memory) = measure(6), measure(60)
+    (_, short_gb), (share, long_gb) = measure(6), measure(60)
     met = [
         report("an hour's segments, rate / ideal rate", share, at_least=0.9),
-        # Both load the session's tables, a row per frame. What asking a model adds must not grow.
-        report(
-            "peak memory over the templates', an hour / six minutes", long_memory / short_memory, at_most=1.1
-        ),
+        report("peak memory, an hour / six minutes", long_gb / short_gb, at_most=1.1),
     ]
     return 0 if all(met) else 1
 

@@ -16,6 +16,7 @@ from tests.support.captures import clock_picture, state, time_ms, write_spec, wr
 
 FPS = 30
 SIZE_720P = (1280, 720)
+SIZE_SMALL = (128, 72)
 LOOP_FRAMES = 120
 CACHE = Path(
     os.environ.get("WILDWORLD_BENCHMARK_CACHE") or Path(tempfile.gettempdir()) / "wildworld-benchmarks"

@@ -4,25 +4,27 @@ import json
 import sys
 
 from benchmarks import footage
-from benchmarks.measuring import cost_of, report, run_cases, work_folder
+from benchmarks.measuring import cost_of, costs_in_turns, report, run_cases, work_folder
 from tests.support.captures import make_capture
 from tests.support.commands import WILDWORLD
 
-SMALL = (128, 72)
+
+def _run_command(work, *options):
+    return (WILDWORLD, "run", work / "captures", "--out", work / "out", *options)
 
 
 def _run(work, *options):
-    return cost_of(WILDWORLD, "run", work / "captures", "--out", work / "out", *options)
+    return cost_of(*_run_command(work, *options))
 
 
 def _baseline(work, name):
-    return cost_of(sys.executable, "-m", "benchmarks.baselines", name, work / "captures")
+    return (sys.executable, "-m", "benchmarks.baselines", name, work / "captures")
 
 
 def _against_decoding(what, seconds, copies):
     with work_folder() as work:
         footage.capture_root(work / "captures", footage.session(seconds), copies)
-        decode, run = _baseline(work, "decode"), _run(work)
+        decode, run = costs_in_turns(_baseline(work, "decode"), _run_command(work))
         kept = json.loads((work / "out/statistics/statistics.json").read_text())["kept_frames"]
     assert kept == seconds * footage.FPS * copies, kept
     print(f"{what}: decoding {decode}, run {run}, {kept / run.wall_s:.0f} frames/s")
@@ -40,7 +42,9 @@ def short():
 def plain():
     with work_folder() as work:
         footage.capture_root(work / "captures", footage.session(30))
-        decode, script, run = _baseline(work, "decode"), _baseline(work, "plain"), _run(work)
+        decode, script, run = costs_in_turns(
+            _baseline(work, "decode"), _baseline(work, "plain"), _run_command(work)
+        )
     print(f"30 s: decoding {decode}, plain script {script}, run {run}")
     report("plain script / bare decode", script.wall_s / decode.wall_s)
     return report("run / plain script", run.wall_s / script.wall_s)
@@ -50,7 +54,7 @@ def memory():
     costs = {}
     for minutes in (6, 60):
         with work_folder() as work:
-            footage.capture_root(work / "captures", footage.session(minutes * 60, SMALL))
+            footage.capture_root(work / "captures", footage.session(minutes * 60, footage.SIZE_SMALL))
             # Held out, so that the benchmark's clips are worked out too.
             (work / "thresholds.yaml").write_text("bench: {test_share: 1}")
             costs[minutes] = _run(work, "--thresholds", work / "thresholds.yaml")

@@ -126,8 +126,8 @@ def scan_frames(
     pts: list[int | None] = []
     keyframe, intact = [], []
     try:
-        # Frame threads wait on each other's references, so one per core leaves a quarter of the time idle.
-        with open_video(path, name=name, threads=1 if threads == 1 else min(16, 2 * threads + 1)) as opened:
+        # Frame threads wait on each other's references, so it takes six a core to leave no core idle.
+        with open_video(path, name=name, threads=1 if threads == 1 else min(16, 6 * threads)) as opened:
             stream_pass = StreamPass(*opened)
             if meter:
                 meter.start(round(claimed * fps) if (claimed := stream_pass.claimed_seconds) else None)
