@@ -3,6 +3,7 @@ import shutil
 
 import av
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.captures import NAMES, make_capture, number_of, state, write_spec
@@ -63,6 +64,18 @@ def test_each_segment_gets_its_own_frames_and_facts_and_the_sample_their_summary
         "nearest_monster": {"name": "stone boar", "distance": 8},
         "health_lost_by_monsters": 25,
     }
+
+
+def test_how_the_log_is_cut_into_pieces_changes_no_request(captioner, captures, tmp_path, monkeypatch):
+    make_capture(captures / "s", 160, dark=range(60, 80))
+    captioner.reply = lambda call: f"{shown(call)} {data_of(call)}"
+    update(captures, tmp_path / "whole", TRIM)
+    monkeypatch.setattr("wildworld_assets.capture.engine_log._BATCH_TICKS", 3)
+    update(captures, tmp_path / "pieces", TRIM)
+    assert pq.ParquetFile(tmp_path / "pieces/engine_states/s.parquet").num_row_groups > 50
+    whole, pieces = (table(tmp_path / name, "segment_captions") for name in ("whole", "pieces"))
+    assert whole["caption"].count() == 4
+    assert pieces.equals(whole)
 
 
 @needs_shared

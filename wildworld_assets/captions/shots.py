@@ -11,8 +11,8 @@ from wildworld_assets.captions.prompt import quoted
 from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.template import Row, action_in_words
 from wildworld_assets.capture.spec import NameKind, SessionSpec
-from wildworld_assets.curation.kept_frames import ACTION, conditions, kept_frames, kept_pairs
-from wildworld_assets.curation.segments import whole_samples
+from wildworld_assets.curation.kept_frames import ACTION, States, conditions, kept_pairs, kept_pieces
+from wildworld_assets.curation.segments import in_whole_runs, whole_samples
 from wildworld_assets.hashing import digest
 
 SHORT_SIDE_PIXELS = 480
@@ -37,23 +37,31 @@ def once_a_second(frames: Sequence[int], fps: float, limit: int) -> list[int]:
     return [frames[start + round(second * fps)] for second in range(count)]
 
 
-def whole_log(ticks: pl.DataFrame, states: pl.DataFrame) -> pl.DataFrame:
-    """`KeptFrames.frames` as if all these ticks made one sample."""
+def _log_pieces(ticks: pl.DataFrame, states: States) -> Iterator[pl.DataFrame]:
     everything = {"sample_id": "", "first_tick": 0, "last_tick": ticks["tick"].max(), "kept": True}
-    return kept_frames(ticks.select("tick", frame="tick"), pl.DataFrame([everything]), states).frames
+    pieces = kept_pieces(ticks.select("tick", frame="tick"), pl.DataFrame([everything]), states)
+    return (piece.frames for piece in pieces)
 
 
-def _accounts(segments: pl.DataFrame, states: pl.DataFrame) -> Iterator[Row]:
+def whole_log(ticks: pl.DataFrame, states: States) -> pl.DataFrame:
+    """`KeptFrames.frames` as if all these ticks made one sample."""
+    return pl.concat(_log_pieces(ticks, states))
+
+
+def _accounts(segments: pl.DataFrame, states: States) -> Iterator[Row]:
     """Taken from the log, not the sample: a trim just before a segment would hide its first tick's damage."""
     spans = segments.select("first_tick", "last_tick", sample_id=pl.int_range(pl.len()), kept=True)
-    ticks = kept_pairs(whole_log(states, states).drop("sample_id"), spans)
-    levels = ticks.group_by("sample_id").agg(
-        first_hp=pl.col("hp").first(),
-        last_hp=pl.col("hp").last(),
-        distance=pl.col("monster_distance").median(),
-    )
-    accounts = whole_samples(ticks).join(levels, on="sample_id", maintain_order="left")
-    return accounts.with_columns(segments.select("frames", *ACTION)).iter_rows(named=True)
+    every_tick = pl.select(tick=pl.int_range(segments["last_tick"][-1] + 1))
+    pieces = (kept_pairs(piece.drop("sample_id"), spans) for piece in _log_pieces(every_tick, states))
+    for ticks in in_whole_runs(pieces, ["sample_id"]):
+        levels = ticks.group_by("sample_id").agg(
+            first_hp=pl.col("hp").first(),
+            last_hp=pl.col("hp").last(),
+            distance=pl.col("monster_distance").median(),
+        )
+        accounts = whole_samples(ticks).join(levels, on="sample_id", maintain_order="left")
+        own = segments.select("frames", *ACTION)[accounts["sample_id"]]
+        yield from accounts.with_columns(own).iter_rows(named=True)
 
 
 def _tidy(value: Any) -> Any:
@@ -101,7 +109,7 @@ def _in_words(run: Row, spec: SessionSpec) -> object:
 
 
 def plan_shots(
-    segments: pl.DataFrame, frames: pl.Series, states: pl.DataFrame, spec: SessionSpec, recipe: Recipe
+    segments: pl.DataFrame, frames: pl.Series, states: States, spec: SessionSpec, recipe: Recipe
 ) -> list[Shot]:
     """One per row of `action_segments`. `frames` are the RGB frames that those rows tile."""
     shots, start = [], 0

@@ -1,5 +1,6 @@
 """What the engine says of each kept frame, flattened for captions, tallies and the benchmark."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -13,12 +14,15 @@ STATE_COLUMNS = (
     *(f"monsters.list.element.{field}" for field in _MONSTER_FIELDS),
 )
 
+States = pl.DataFrame | Iterable[pl.DataFrame]
+"""A log's STATE_COLUMNS, whole or in consecutive pieces."""
+
 
 @dataclass(frozen=True)
 class KeptFrames:
     frames: pl.DataFrame
     """A row per kept frame: `sample_id`, `tick`, `frame`, `stage`, `mode`, the ACTION columns,
-    `character_id`, `hp`, `npc_count`, `camera_distance`, `damage_taken`, `player_died`; the nearest
+    `player`, `character_id`, `hp`, `npc_count`, `camera_distance`, `damage_taken`, `player_died`; the nearest
     monster's `monster_id`, `monster_distance` and `monster_cond`; `damage_dealt` and `monster_died`."""
     monsters: pl.DataFrame
     """A row per monster in each: `tick`, `type_id`, `motion_bank_id`, `motion_id`, `cond`, `nearest`."""
@@ -64,19 +68,13 @@ def _monsters(frames: pl.DataFrame) -> pl.DataFrame:
     return monsters.with_columns(nearest=pl.col("row").is_first_distinct())
 
 
-def kept_frames(aligned: pl.DataFrame, samples: pl.DataFrame, states: pl.DataFrame) -> KeptFrames:
-    """`states` has STATE_COLUMNS."""
+def _flattened(rows: pl.DataFrame) -> KeptFrames:
     player = pl.col("npcs").list.get(pl.col("player"), null_on_oob=True)
-    frames = (
-        kept_pairs(aligned.select("tick", "frame"), samples)
-        .join(states, on="tick", maintain_order="left")
-        .with_row_index("row")
-        .with_columns(
-            character_id=player.struct.field("type_id"),
-            hp=player.struct.field("hp"),
-            npc_count=pl.col("npcs").list.len(),
-            camera_distance=_distance("camera_pos", "player_pos"),
-        )
+    frames = rows.with_row_index("row").with_columns(
+        character_id=player.struct.field("type_id"),
+        hp=player.struct.field("hp"),
+        npc_count=pl.col("npcs").list.len(),
+        camera_distance=_distance("camera_pos", "player_pos"),
     )
     monsters = _monsters(frames)
     per_frame = monsters.group_by("row").agg(
@@ -98,8 +96,27 @@ def kept_frames(aligned: pl.DataFrame, samples: pl.DataFrame, states: pl.DataFra
         player_died=died,
     )
     return KeptFrames(
-        frames, monsters.select("tick", "type_id", "motion_bank_id", "motion_id", "cond", "nearest")
+        frames.drop("row", "camera_pos", "player_pos", "tracking"),
+        monsters.select("tick", "type_id", "motion_bank_id", "motion_id", "cond", "nearest"),
     )
+
+
+def kept_pieces(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) -> Iterator[KeptFrames]:
+    """One per piece of the log. Flattening takes many times the memory of its result."""
+    before: list[pl.DataFrame] = []
+    for piece in [states] if isinstance(states, pl.DataFrame) else states:
+        first_tick, last_tick = piece["tick"][0], piece["tick"][-1]
+        start, stop = map(aligned["tick"].search_sorted, (first_tick, last_tick + 1))
+        pairs = kept_pairs(aligned[start:stop].select("tick", "frame"), samples)
+        # Damage is counted from the frame before, which may be in an earlier piece.
+        rows = pl.concat([*before, pairs.join(piece, on="tick", maintain_order="left")])
+        flat, is_own, before = _flattened(rows), pl.col("tick") >= first_tick, [rows.tail(1)]
+        yield KeptFrames(flat.frames.filter(is_own), flat.monsters.filter(is_own))
+
+
+def kept_frames(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) -> KeptFrames:
+    pieces = list(kept_pieces(aligned, samples, states))
+    return KeptFrames(pl.concat(p.frames for p in pieces), pl.concat(p.monsters for p in pieces))
 
 
 def conditions(cond: str | None) -> list[str]:

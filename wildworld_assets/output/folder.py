@@ -23,6 +23,8 @@ from wildworld_assets.storage import Listing, Store
 
 FAILURES = "failures"
 
+_GROUPS_PER_PIECE = 4
+
 
 class Output:
     def __init__(self, store: Store) -> None:
@@ -48,6 +50,14 @@ class Output:
         """A session's table. A column may be one field of a list, such as `npcs.list.element.hp`."""
         with self.parquet(table, session) as parquet:
             return pl.DataFrame(parquet.read(columns, use_threads=False))
+
+    def read_pieces(self, table: Table, session: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """The same, a few row groups at a time."""
+        with self.parquet(table, session) as parquet:
+            groups = range(parquet.num_row_groups)
+            for first in groups[::_GROUPS_PER_PIECE]:
+                some = groups[first : first + _GROUPS_PER_PIECE]
+                yield pl.DataFrame(parquet.read_row_groups(some, columns, use_threads=False))
 
     def receipt(self, table: Table, session: str) -> Receipt | None:
         """None if the table is missing or damaged: either way it has to be made."""

@@ -24,7 +24,6 @@ from wildworld_assets.captions.prompt import read_caption
 from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.shots import SHORT_SIDE_PIXELS, whole_log
 from wildworld_assets.captions.summaries import summarise
-from wildworld_assets.curation.kept_frames import STATE_COLUMNS
 from wildworld_assets.curation.segments import action_segments
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
 from wildworld_assets.output.folder import Output
@@ -80,9 +79,7 @@ def _as_it_will_be(session: Session, stages: Sequence[Stage]) -> Iterator[Sessio
 def _a_tick_per_frame(session: Session) -> pl.DataFrame:
     ticks = session.read(ENGINE_STATES, ["tick", "tick_us"])
     period = ((pl.col("tick_us") - pl.col("tick_us").first()) * session.spec.fps / 1e6).round()
-    return whole_log(
-        ticks.filter(period.ne_missing(period.shift())), session.read(ENGINE_STATES, STATE_COLUMNS)
-    )
+    return whole_log(ticks.filter(period.ne_missing(period.shift())), session.states())
 
 
 class _Tally:

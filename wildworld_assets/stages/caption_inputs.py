@@ -8,8 +8,8 @@ from wildworld_assets.captions.models import jpeg
 from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.shots import SHORT_SIDE_PIXELS, Shot, plan_shots
 from wildworld_assets.captions.summaries import Passage
-from wildworld_assets.curation.kept_frames import STATE_COLUMNS
-from wildworld_assets.output.tables import ENGINE_STATES, QR_TIMESTAMPS
+from wildworld_assets.curation.segments import SEGMENT_KEY, action_segments, in_whole_runs
+from wildworld_assets.output.tables import QR_TIMESTAMPS
 from wildworld_assets.stages.session import Session
 from wildworld_assets.video.pictures import Selection
 from wildworld_assets.video.reader import FrameAddress
@@ -20,11 +20,19 @@ def cache_scope(session: Session) -> str:
     return f"captions/{session.facts(QR_TIMESTAMPS)['content_hash']}"
 
 
+def segments_and_frames(session: Session) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The session's `action_segments`, and the number of each frame in them."""
+    segments, frames = [], []
+    for piece in in_whole_runs(session.kept_in_pieces(), SEGMENT_KEY):
+        segments.append(action_segments(piece))
+        frames.append(piece.select("frame"))
+    return pl.concat(segments), pl.concat(frames)
+
+
 def session_shots(
     session: Session, segments: pl.DataFrame, frames: pl.DataFrame, recipe: Recipe
 ) -> list[Shot]:
-    states = session.read(ENGINE_STATES, STATE_COLUMNS)
-    return plan_shots(segments, frames["frame"], states, session.spec, recipe)
+    return plan_shots(segments, frames["frame"], session.states(), session.spec, recipe)
 
 
 def sample_passages(segments: pl.DataFrame, fps: float) -> dict[str, list[Passage]]:

@@ -24,10 +24,16 @@ from wildworld_assets.captions.prompt import read_caption
 from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.shots import Shot
 from wildworld_assets.captions.summaries import summarise
-from wildworld_assets.curation.segments import action_segments, whole_samples
+from wildworld_assets.curation.segments import whole_samples
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
 from wildworld_assets.output.schema import Table
-from wildworld_assets.stages.caption_inputs import cache_scope, read_pictures, sample_passages, session_shots
+from wildworld_assets.stages.caption_inputs import (
+    cache_scope,
+    read_pictures,
+    sample_passages,
+    segments_and_frames,
+    session_shots,
+)
 from wildworld_assets.stages.session import Session
 from wildworld_assets.stages.stage import Writes
 from wildworld_assets.wording import counted
@@ -90,8 +96,8 @@ def _parts(shot: Shot, pictures: Iterator[tuple[int, bytes]], recipe: Recipe) ->
 
 
 def describe_segments(session: Session, write: Writes, recipe: Recipe) -> None:
-    segments, model = action_segments(session.kept.frames), recipe.settings.model
-    shots = session_shots(session, segments, session.kept.frames, recipe)
+    (segments, frames), model = segments_and_frames(session), recipe.settings.model
+    shots = session_shots(session, segments, frames, recipe)
     with open_cache(session.project.out.store, cache_scope(session)) as cache:
         unpaid = [shot for shot in shots if not cached_answer(cache, model, shot.key, read_caption)]
         asker = _Asker(session, recipe, cache)

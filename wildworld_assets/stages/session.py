@@ -10,7 +10,7 @@ import polars as pl
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SessionSpec
-from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames
+from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
 from wildworld_assets.curation.overlap import OVERLAP_COLUMNS, character_overlap
 from wildworld_assets.errors import StorageError
 from wildworld_assets.output.receipts import Fingerprint, Receipt
@@ -61,8 +61,17 @@ class Session:
 
     @cached_property
     def kept(self) -> KeptFrames:
-        aligned, samples = self.read(ALIGNED_SAMPLES, ["tick", "frame"]), self.read(FILTERED_SAMPLES)
-        return kept_frames(aligned, samples, self.read(ENGINE_STATES, STATE_COLUMNS))
+        return kept_frames(*self._pairs_and_samples(), self.states())
+
+    def kept_in_pieces(self) -> Iterator[pl.DataFrame]:
+        """`kept.frames`, in memory that does not grow with the session."""
+        return (piece.frames for piece in kept_pieces(*self._pairs_and_samples(), self.states()))
+
+    def _pairs_and_samples(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        return self.read(ALIGNED_SAMPLES, ["tick", "frame"]), self.read(FILTERED_SAMPLES)
+
+    def states(self) -> Iterator[pl.DataFrame]:
+        return self.project.out.read_pieces(ENGINE_STATES, self.name, STATE_COLUMNS)
 
     def release_memory(self) -> None:
         vars(self).pop("kept", None)
