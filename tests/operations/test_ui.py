@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import urllib.request
 from pathlib import Path
@@ -11,7 +12,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import browser_page
 from tests.support.captures import make_capture
-from tests.support.commands import WILDWORLD, document, table, wildworld
+from tests.support.commands import REPOSITORY, WILDWORLD, document, table, wildworld
 from tests.support.servers import Process, free_port, wait_for
 
 pytestmark = pytest.mark.browser
@@ -47,6 +48,9 @@ def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captur
     ]
     settings = {"WILDWORLD_BACKFILL": "off", "WILDWORLD_SETTLE_S": "0"}
 
+    # As in a checkout.
+    shutil.copy(REPOSITORY / "dagster.yaml", tmp_path)
+
     def kept():
         return table(out, "filtered_samples")["kept"].to_list()
 
@@ -55,6 +59,14 @@ def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captur
         browser_page() as page,
     ):
         wait_for(lambda: urllib.request.urlopen(f"{site}/server_info").status, "the UI", every_s=1)
+
+        page.goto(site)
+        expect(page.get_by_role("link", name="update_sessions")).to_be_visible()
+
+        page.goto(f"{site}/assets/statistics")
+        page.get_by_text("Show Markdown").click()
+        chart = page.get_by_role("img", name="Recorded frames")
+        assert chart.evaluate("async (image) => (await image.decode(), image.naturalWidth)") > 100
 
         page.goto(f"{site}/assets/frame_luma?view=checks")
         page.get_by_role("tab", name="Execution history").click()
@@ -84,3 +96,4 @@ def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captur
 
         ui.process.send_signal(signal.SIGTERM)
         ui.process.wait(120)
+    assert not re.search("superseded|will not be used", (tmp_path / "ui.log").read_text())

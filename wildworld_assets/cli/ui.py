@@ -57,5 +57,9 @@ def ui(
     stderr.print(f"The Dagster UI is starting at http://{_HOST}:{port}. Press Ctrl-C to stop it.")
     # A background shell leaves SIGINT ignored, and Dagster would then ignore SIGTERM as well.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    command = ["-m", "dagster", "dev", "--workspace", str(WORKSPACE), "--host", _HOST, "--port", str(port)]
-    os.execve(sys.executable, [sys.executable, *command], environment)
+    options = ["--workspace", str(WORKSPACE), "--host", _HOST, "--port", str(port)]
+    os.execve(
+        sys.executable,
+        [sys.executable, "-m", "wildworld_assets.defs.dev_server", "dev", *options],
+        environment,
+    )

@@ -52,11 +52,11 @@ def statistics(
         document = _update(STATISTICS, project)
     figures = ("sessions", "kept_samples", "kept_frames", "recorded_hours", "kept_hours")
     metadata = {
+        "charts": dg.MetadataValue.md(markdown_charts(document)),
+        "report": dg.MetadataValue.path(project.out.store.uri(REPORT_KEY)),
         **{name: document[name] for name in figures},
         **{f"hours_lost_to_{loss['reason']}": loss["hours"] for loss in document["loss"]},
         "failed_sessions": len(document["failed_sessions"]),
-        "charts": dg.MetadataValue.md(markdown_charts(document)),
-        "report": dg.MetadataValue.path(project.out.store.uri(REPORT_KEY)),
     }
     return _result(document, metadata)
 

@@ -15,6 +15,9 @@ from wildworld_assets.thresholds import Thresholds
 DECODES_TAG = "wildworld/decodes"
 CALLS_MODELS_TAG = "wildworld/calls-models"
 
+# Every event is in the UI. On the console of the daemon or a worker they would bury all else.
+_LOGGERS = {"console": {"config": {"log_level": "INFO"}}}
+
 UPDATE_SESSIONS = dg.define_asset_job(
     "update_sessions",
     [table.name for stage in STAGES if not stage.on_request for table in stage.tables],
@@ -30,12 +33,12 @@ UPDATE_DATASET = dg.define_asset_job(
 
 def sessions_config(sessions: Sequence[str], thresholds: Thresholds) -> dict[str, Any]:
     config = {"sessions": list(sessions), "thresholds": thresholds.model_dump_json()}
-    return {"ops": {session_tables.op.name: {"config": config}}}
+    return {"ops": {session_tables.op.name: {"config": config}}, "loggers": _LOGGERS}
 
 
 def dataset_config(thresholds: Thresholds) -> dict[str, Any]:
     config = {"config": {"thresholds": thresholds.model_dump_json()}}
-    return {"ops": {asset.op.name: config for asset in (statistics, bench_manifest)}}
+    return {"ops": {asset.op.name: config for asset in (statistics, bench_manifest)}, "loggers": _LOGGERS}
 
 
 def sessions_of(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:

@@ -15,6 +15,7 @@ from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.heartbeat import UNFINISHED
 from wildworld_assets.defs.instance import open_instance, state_folder
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS, dataset_config, sessions_config
+from wildworld_assets.defs.origin import give_runs_an_origin
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
@@ -126,6 +127,7 @@ def open_runner(project: Project) -> Iterator[Runner]:
     logging.getLogger("alembic").setLevel(logging.WARNING)
     try:
         with open_instance(project.out.store) as instance:
+            give_runs_an_origin(instance)
             runner = Runner(project, instance)
             runner.close_abandoned_runs()
             yield runner
