@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.captures import NAMES, make_capture, state
 from tests.support.commands import document, update
+from wildworld_assets.stats.labels import action_label
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +72,8 @@ def test_names_stay_text_in_the_report(out):
     report = (out / "statistics/report.html").read_text()
     assert "script" in report
     assert "<script>boar" not in report
+
+
+def test_charts_name_an_action_with_its_weapon(statistics, out):
+    assert "thrust (spear)" in {action_label(action, statistics) for action in statistics["actions"]["top"]}
+    assert ">thrust (spear)<" in (out / "statistics/report.html").read_text()

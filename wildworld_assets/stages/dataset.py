@@ -125,6 +125,7 @@ STATISTICS = DatasetStage(
         "the thresholds": project.thresholds.model_dump(include={"alignment", "filters"}),
     },
     compute=_statistics,
+    code_version=2,
 )
 MANIFEST = DatasetStage(
     name="bench_manifest",

@@ -3,11 +3,14 @@
 from typing import Any
 
 from wildworld_assets.pages import page_templates
+from wildworld_assets.stats.labels import action_label
 from wildworld_assets.thresholds import Thresholds
-from wildworld_assets.wording import duration
+from wildworld_assets.wording import counted, duration
 
 _TEMPLATES = page_templates("wildworld_assets.stats")
 _TEMPLATES.filters |= {
+    "action_label": action_label,
+    "counted": counted,
     "hours": lambda hours: duration(hours * 3600),
     "number": lambda value: "none" if value is None else f"{value:,.10g}",
     "percent": lambda share: f"{share:.1%}",
