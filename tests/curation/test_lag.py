@@ -1,9 +1,15 @@
+import shutil
+
 import numpy as np
-import polars as pl
 import pytest
 
+from tests.recorder import reading
+from tests.support.captures import write_log
 from tests.support.commands import SHARED, needs_shared, table, update
-from wildworld_assets.curation.lag import estimate_lag, picture_lag
+from tests.support.lags import lags_found
+from wildworld_assets.curation.lag import estimate_lag
+from wildworld_assets.recorder import record_game
+from wildworld_assets.recorder.doom import Doom
 
 
 def speeds(seed, frames=400):
@@ -27,17 +33,28 @@ def test_stillness_brevity_and_chance_give_no_answer():
         }
 
 
-def lags_found(out, session):
-    """With the log moved against the pictures by each of -5 to 5 frames."""
-    frames = table(out, "aligned_samples", session).join(table(out, "frame_luma", session), on="frame")
-    states = table(out, "engine_states", session).select("tick", "camera_pos", "camera_rot")
-    early = (states.with_columns(pl.col("tick") - lag) for lag in range(-5, 6))
-    return [picture_lag(frames.join(log, on="tick").sort("tick")).frames for log in early]
-
-
 @needs_shared
 def test_planted_lags_in_real_gameplay(captures, out):
     captures.mkdir()
     (captures / "arena").symlink_to(SHARED / "conformance/captures/freedoom-arena")
     update(captures, out)
     assert lags_found(out, "arena") == list(range(-5, 6))
+
+
+@pytest.mark.slow
+def test_a_late_or_early_rig_matches_every_tick_and_gets_a_warning(captures, out):
+    record_game(Doom(3), captures / "0", seconds=20)
+    states = reading.log(captures / "0")
+    lags = (-5, -1, 1, 2, 5)
+    for lag in lags:
+        # A picture that is late shows an earlier state than the log has for its time.
+        logged = states[lag:] + states[:lag]
+        write_log(
+            shutil.copytree(captures / "0", captures / str(lag)) / "state.jsonl",
+            [one | {"timestamp_ms": true["timestamp_ms"]} for one, true in zip(logged, states, strict=True)],
+        )
+    warnings = {int(name): " ".join(outcome.warnings) for name, outcome in update(captures, out).items()}
+    assert table(out, "aligned_samples").group_by("session").len()["len"].n_unique() == 1
+    assert "picture_lag" not in warnings[0]
+    for lag in lags:
+        assert f"in frames, is {lag}, and should be 0. The confidence is" in warnings[lag]

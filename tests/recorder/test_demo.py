@@ -6,6 +6,7 @@ import pytest
 
 from tests.recorder import reading
 from tests.support.commands import WILDWORLD, document, table, wildworld, write_times
+from tests.support.lags import lags_found
 from wildworld_assets.cli import demo
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.last_run import LastRun, record_last_run
@@ -29,6 +30,9 @@ def test_the_first_command(tmp_path):
     assert samples.filter(~pl.col("kept"))["reasons"].explode().n_unique() > 1
     manifest = document(out, "bench_manifest/manifest.json")
     assert {clip["half"] for clip in manifest["clips"]} == {"cooperative", "one_on_one"}
+
+    for session in samples["session"].unique():
+        assert lags_found(out, session) == list(range(-5, 6))
 
     written = write_times(out)
     assert "(0 updated)" in run_demo()
