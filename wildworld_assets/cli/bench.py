@@ -37,14 +37,10 @@ def _named(place: str, help_text: str) -> Any:
 @contextmanager
 def _open(out: str, jobs: int | None) -> Iterator["Project"]:
     from wildworld_assets.cli.bench_output import ClipProgress
-    from wildworld_assets.output.folder import Output
-    from wildworld_assets.output.last_run import require_last_run
-    from wildworld_assets.stages.project import open_project
-    from wildworld_assets.storage import open_store
+    from wildworld_assets.stages.project import reopen_project
 
-    last_run = require_last_run(Output(open_store(out)))
     with ClipProgress() as progress:
-        yield open_project(last_run.captures, out, last_run.thresholds, jobs=jobs, observer=progress)
+        yield reopen_project(out, jobs=jobs, observer=progress)
 
 
 def _prepare(runner: "Runner", project: "Project", size: str = "") -> None:
@@ -105,7 +101,10 @@ def score(
     out: Out,
     models: Annotated[
         list[str] | None,
-        typer.Argument(metavar="NAME=DIR...", help="A model, and its folder of <clip_id>.mp4."),
+        typer.Argument(
+            metavar="NAME=DIR...",
+            help="A model, and its folder of <clip_id>.mp4. With none, only the two reference rows are scored.",
+        ),
     ] = None,
     manifest: Annotated[str, typer.Option(metavar="NAME", help="Score on a frozen manifest.")] = "",
     poses: Annotated[list[str] | None, _named("DIR", "ViPE's output folder for a row.")] = None,

@@ -135,6 +135,9 @@ class Windows:
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
+    def __repr__(self) -> str:
+        return f"<{len(self):,} windows of {self._shape.frames} frames, from {len(self._samples):,} samples>"
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
 
