@@ -44,6 +44,22 @@ def drifting(folder):
     write_video(folder / "clock.mkv", (clock_picture(f"{time_ms(s) + 10 - s / 6:.1f}") for s in range(TICKS)))
 
 
+def logging(change):
+    """Rewrites the log. `change` gives a step's tick, or None for none."""
+    ticks = (change(step, state(step)) for step in range(TICKS))
+    return lambda folder: write_log(folder / "state.jsonl", [tick for tick in ticks if tick is not None])
+
+
+def in_centimetres(step, tick):
+    tick["npc"]["list"][0]["pos"][0] = 15.0 * step
+    return tick
+
+
+def close_camera(step, tick):
+    tick["camera"]["pos"][2] = 1.0
+    return tick
+
+
 def untagged_full_range(folder):
     planes = np.full((108, 128), 128, np.uint8)
     planes[:30] = 0
@@ -64,6 +80,27 @@ def untagged_full_range(folder):
             lambda f: write_log(f / "state.jsonl", [state(108_000), state(108_001)]),
         ),
         ("clock drift", "moves by", drifting),
+        # A whole period in each stretch, so that all three have the same median offset.
+        (
+            "clock drift",
+            "moves by -19.",
+            logging(lambda s, t: t | {"timestamp_ms": time_ms(s) + s * 2 / 3}),
+        ),
+        ("log breaks", "3 gaps and 0 torn", logging(lambda step, tick: tick if step % 40 != 39 else None)),
+        ("log breaks", "0 gaps and 3 torn", logging(lambda step, tick: tick if step % 40 != 39 else "torn")),
+        (
+            "log fields",
+            "of ticks",
+            logging(lambda step, tick: tick | {"camera": None} if step % 50 else tick),
+        ),
+        (
+            "log breaks",
+            "steps back 1 time",
+            logging(lambda step, tick: state(step - 2) if step > 80 else tick),
+        ),
+        ("camera", "typically 1 units", logging(close_camera)),
+        ("movement", "moves 15 units", logging(in_centimetres)),
+        ("luma", "100% of frames", lambda folder: make_capture(folder, TICKS, dark=range(TICKS))),
         (
             "log rate",
             "66.7 ms",
@@ -97,4 +134,17 @@ def test_late_depth_is_found_and_the_remedy_mends_it(folder):
     finding = faults(folder)["depth lag"]
     assert "3 frames after" in finding
     write_spec(folder, depth={"file": "depth.mkv", "start_ms": int(finding.split("Add ")[1].split()[0])})
+    assert faults(folder) == {}
+
+
+def test_depth_that_pairs_with_no_frame_is_an_error(folder):
+    write_spec(folder, depth={"file": "rgb.mp4", "start_ms": 60_000})
+    assert "0.0% of RGB frames" in faults(folder)["depth frames"]
+    assert wildworld("inspect", folder).status == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_jitter_is_not_taken_for_drift(folder, seed):
+    jitter_ms = np.random.default_rng(seed).uniform(-7, 7, TICKS)
+    logging(lambda step, tick: tick | {"timestamp_ms": time_ms(step) + jitter_ms[step].item()})(folder)
     assert faults(folder) == {}
