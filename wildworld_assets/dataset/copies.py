@@ -29,6 +29,17 @@ def copies_among(out: Output, sessions: Iterable[str]) -> dict[str, list[str]]:
     }
 
 
+def spare_copies(out: Output, sessions: Iterable[str]) -> list[str]:
+    """All but one of each capture's names: the first of those that keep the most frames."""
+
+    def kept_frames(session: str) -> int:
+        return judged.facts["kept_frames"] if (judged := out.receipt(FILTERED_SAMPLES, session)) else 0
+
+    chosen: dict[str, str] = {}
+    ranked = sorted(sessions, key=lambda session: (-kept_frames(session), session))
+    return [name for name in ranked if chosen.setdefault(_pictures(out, name) or name, name) != name]
+
+
 def copy_warning(others: list[str]) -> str:
     return f"it is the same capture as {listed(others)}, and so counts twice. Remove or exclude one."
 
@@ -41,7 +52,8 @@ class Splits:
 
     @cached_property
     def _held_out_pictures(self) -> set[str | None]:
-        sessions = self._out.sessions(ALIGNED_SAMPLES)
+        # One that has failed is likely to come back, and its copy must not be trained on meanwhile.
+        sessions = [*self._out.sessions(ALIGNED_SAMPLES), *self._out.failed_sessions()]
         return {_pictures(self._out, s) for s in sessions if split_of(s, self._bench) == "test"} - {None}
 
     def of(self, session: str) -> Split:

@@ -9,6 +9,7 @@ import polars as pl
 from wildworld_assets.bench.manifest import CHOICE_COLUMNS, build_manifest, choose_clips
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.curation.splits import split_of
+from wildworld_assets.dataset.copies import spare_copies
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.catalog import JUDGEMENTS
 from wildworld_assets.output.receipts import Fingerprint
@@ -97,9 +98,16 @@ def _held_out(project: Project) -> dict[str, str]:
     return {name: version for name, version in versions if split_of(name, project.thresholds.bench) == "test"}
 
 
+def _copies_held_out(project: Project) -> dict[str, object]:
+    """Named only where there are some, so that no other manifest goes out of date."""
+    spare = spare_copies(project.out, _held_out(project))
+    return {"the copies among them": spare} if spare else {}
+
+
 def _manifest(project: Project) -> Json:
     out, bench, sessions = project.out, project.thresholds.bench, list(_held_out(project))
-    candidates = [out.read(CLIP_CANDIDATES, session, CHOICE_COLUMNS) for session in sessions]
+    spare = spare_copies(out, sessions)
+    candidates = [out.read(CLIP_CANDIDATES, name, CHOICE_COLUMNS) for name in sessions if name not in spare]
     chosen = choose_clips(pl.concat([CLIP_CANDIDATES.empty().select(CHOICE_COLUMNS), *candidates]), bench)
     clips = [
         clip
@@ -132,6 +140,7 @@ MANIFEST = DatasetStage(
     key="bench_manifest/manifest.json",
     ingredients=lambda project: {
         "the held-out sessions' clips": _held_out(project),
+        **_copies_held_out(project),
         "the bench thresholds": project.thresholds.bench.model_dump(),
     },
     compute=_manifest,
