@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -41,6 +42,33 @@ def test_a_dry_run_gives_the_calls_that_the_run_then_makes(captioner, captures, 
     assert (write_times(out), trimmed["from_log_alone"]) == (before, [])
     update(captures, out, {"filters": filters})
     assert (trimmed["calls"], trimmed["images"]) == spent(captioner) == (4, 2)
+
+
+def test_a_dry_run_counts_no_copy_and_nothing_excluded(captioner, captures, out):
+    shutil.copytree(make_capture(captures / "a"), captures / "copy")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("BASE_URL", "MODEL", "API_KEY", "ATTEMPTS"):
+            patch.delenv(f"WILDWORLD_CAPTION_{name}")
+        update(captures, out)
+    make_capture(captures / "new", 160)
+    (out / "exclusions.yaml").write_text("exclude: [{session: new, first_tick: 120, note: HUD}]")
+    foreseen = cost(captures, out)
+    update(captures, out)
+    assert (foreseen["calls"], foreseen["images"]) == spent(captioner) == (8, 11)
+    (out / "exclusions.yaml").write_text("exclude: [{session: new, first_tick: 100, note: HUD}]")
+    foreseen = cost(captures, out)
+    update(captures, out)
+    assert (foreseen["calls"], foreseen["images"]) == spent(captioner) == (2, 1)
+
+
+@pytest.mark.slow
+def test_other_commands_spend_nothing_unseen(captioner, captures, out):
+    make_capture(captures / "s", depth=True)
+    assert wildworld("run", captures, "--out", out, "--max-calls", 1).status == 0
+    assert wildworld("fit-depth", "--out", out).status == 0
+    assert spent(captioner)[0] == table(out, "segment_captions")["caption"].count() == 1
+    assert "Models: 2 calls" in wildworld("export", "release", "--out", out, "--max-calls", 2).stdout
+    assert spent(captioner)[0] == 2
 
 
 @pytest.mark.slow

@@ -189,7 +189,7 @@ def test_a_command_with_no_server_keeps_a_models_captions(server, captures, out)
         update(captures, out)
     assert update(captures, out)["s"].computed == []
     outcome = update(captures, out, {"filters": TRIM["filters"] | {"max_extreme_frames": 5}})["s"]
-    assert "2 of 5 segments: WILDWORLD_CAPTION_BASE_URL is not set" in " ".join(outcome.warnings)
+    assert "2 of 5 segments: no server was asked" in " ".join(outcome.warnings)
     assert set(table(out, "segment_captions")["source"]) == {MODEL}
     for name in CAPTIONS:
         shutil.rmtree(out / name)

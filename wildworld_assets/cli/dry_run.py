@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -9,8 +10,8 @@ from wildworld_assets.captions.models import Usage
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.cli.summary import usage_line
 from wildworld_assets.cli.terminal import plain, stdout
-from wildworld_assets.errors import CaptureError
-from wildworld_assets.stages.caption_cost import Estimate, estimate_cost
+from wildworld_assets.errors import CaptureError, StorageError
+from wildworld_assets.stages.caption_cost import Estimate, MadeUp, estimate_cost, sharing_replies
 from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions
 from wildworld_assets.stages.planning import Plan, plan_sessions, snapshot_of
 from wildworld_assets.stages.project import Project
@@ -19,19 +20,22 @@ from wildworld_assets.wording import counted
 _NAMES_SHOWN = 5
 
 
-def _estimate(plan: Plan) -> Estimate:
-    try:
-        return estimate_cost(plan)
-    except CaptureError:
-        # The run will fail this session before it reaches a model.
-        return Estimate({}, from_log=False)
+def _estimates(group: list[Plan]) -> dict[str, Estimate]:
+    estimates = {}
+    made_up: MadeUp = {}
+    for plan in group:
+        # The run will fail such a session before it reaches a model.
+        with suppress(CaptureError, StorageError):
+            estimates[plan.session.name] = estimate_cost(plan, made_up)
+    return estimates
 
 
 def _model_cost(project: Project, plans: dict[str, Plan]) -> dict[str, Any] | None:
     if not (project.recipes.segments or project.recipes.samples):
         return None
     with ThreadPoolExecutor(project.jobs) as pool:
-        estimates = dict(zip(plans, pool.map(_estimate, plans.values()), strict=True))
+        groups = pool.map(_estimates, sharing_replies(plans.values()))
+        estimates = {name: estimate for group in groups for name, estimate in group.items()}
     by_asset: dict[str, Usage] = defaultdict(Usage)
     for estimate in estimates.values():
         for asset, usage in estimate.by_asset.items():

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from wildworld_assets.cli.options import AsJson, Jobs, Out
+from wildworld_assets.cli.options import AsJson, Jobs, MaxCalls, Out
 from wildworld_assets.cli.terminal import plain, print_json, stdout
 from wildworld_assets.errors import UsageError
 
@@ -15,8 +15,11 @@ export = typer.Typer(help="Write the kept samples out for training.", no_args_is
 app.add_typer(export, name="export")
 
 
-def _export(asset: str, out: str, jobs: int | None, clip_settings: dict[str, Any]) -> dict[str, Any]:
+def _export(
+    asset: str, out: str, jobs: int | None, max_calls: int | None, clip_settings: dict[str, Any]
+) -> dict[str, Any]:
     """Brings the dataset and one export up to date. `clip_settings` hold for this command alone."""
+    from wildworld_assets.captions.models import Clients
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.summary import print_problems
     from wildworld_assets.defs.export_runs import run_export
@@ -24,6 +27,7 @@ def _export(asset: str, out: str, jobs: int | None, clip_settings: dict[str, Any
     from wildworld_assets.thresholds import resolve_thresholds
 
     with ProgressBars() as bars:
+        bars.clients = Clients(max_calls)
         project = reopen_project(out, jobs=jobs, observer=bars)
         settings = project.thresholds.model_dump(mode="json")
         settings["clips"] |= {name: value for name, value in clip_settings.items() if value is not None}
@@ -34,10 +38,16 @@ def _export(asset: str, out: str, jobs: int | None, clip_settings: dict[str, Any
         "folder": project.out.store.uri(index.name),
         "totals": (project.out.read_document(index.key) or {})["totals"],
         "sessions": {name: asdict(outcome) for name, outcome in outcomes.items()},
+        "model_usage": asdict(bars.clients.usage),
     }
 
 
 def _finish(report: dict[str, Any], lines: list[str], *, as_json: bool) -> None:
+    from wildworld_assets.captions.models import Usage
+    from wildworld_assets.cli.summary import usage_line
+
+    if (usage := Usage(**report["model_usage"])).calls:
+        lines = [*lines, f"Models: {usage_line(usage)}"]
     if as_json:
         print_json(report)
     else:
@@ -46,11 +56,11 @@ def _finish(report: dict[str, Any], lines: list[str], *, as_json: bool) -> None:
 
 
 @export.command()
-def release(out: Out, jobs: Jobs = None, as_json: AsJson = False) -> None:
+def release(out: Out, jobs: Jobs = None, as_json: AsJson = False, max_calls: MaxCalls = None) -> None:
     """Write each kept sample to OUT/release, in the layout of the released dataset."""
     from wildworld_assets.wording import counted, duration
 
-    report = _export("release_samples", out, jobs, {})
+    report = _export("release_samples", out, jobs, max_calls, {})
     totals = report["totals"]
     lines = [
         f"{counted(totals['samples'], 'sample')} ({duration(totals['seconds'])}, {totals['bytes'] / 1e6:,.1f} MB) "
@@ -81,6 +91,7 @@ def clips(
     ] = None,
     jobs: Jobs = None,
     as_json: AsJson = False,
+    max_calls: MaxCalls = None,
 ) -> None:
     """Write the training split to OUT/clips, with camera, skeleton and state conditions.
 
@@ -89,7 +100,7 @@ def clips(
     from wildworld_assets.wording import counted
 
     settings = {"frames": frames, "fps": fps, "stride": stride, **_height_and_width(size)}
-    report = _export("training_clips", out, jobs, settings)
+    report = _export("training_clips", out, jobs, max_calls, settings)
     totals = report["totals"]
     lines = [
         f"{counted(totals['clips'], 'clip')} in {report['folder']}: {totals['with_camera']:,} with a pose file, "

@@ -16,3 +16,9 @@ ThresholdsFile = Annotated[
 ]
 Jobs = Annotated[int | None, typer.Option("--jobs", min=1, metavar="N", help="Cores to use. Default: all.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+MaxCalls = Annotated[
+    int | None,
+    typer.Option(
+        "--max-calls", min=0, metavar="N", help="Stop asking models after N calls. The next run goes on."
+    ),
+]

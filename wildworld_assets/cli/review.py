@@ -58,8 +58,11 @@ def what_if(
         Path | None, typer.Option("--thresholds", metavar="FILE", help="A candidate thresholds file.")
     ] = None,
     sweep: Annotated[
-        str | None,
-        typer.Option(metavar="KEY=A,B,...", help="Values to try, such as filters.min_luma=5,10,20."),
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B,...",
+            help="Values to try, such as filters.min_luma=5,10,20. Several are tried one by one.",
+        ),
     ] = None,
     as_json: AsJson = False,
     jobs: Jobs = None,
@@ -74,7 +77,8 @@ def what_if(
         project = reopen_project(out, jobs=jobs, observer=bars)
         cases = [("today", project.thresholds)] + [
             (label, with_defects(candidate, on_defect))
-            for label, candidate in candidates_for(project.thresholds, thresholds, sweep)
+            for one_sweep in sweep or [""]
+            for label, candidate in candidates_for(project.thresholds, thresholds, one_sweep)
             for on_defect in ("discard", "trim")
         ]
         hours = hours_under(project, [candidate for _, candidate in cases])
@@ -98,6 +102,7 @@ def fit_depth(out: Out, jobs: Jobs = None, as_json: AsJson = False) -> None:
     from wildworld_assets.stages.project import reopen_project
 
     with ProgressBars() as bars:
+        bars.asks_models = False
         project = reopen_project(out, jobs=jobs, observer=bars)
         outcomes = run_graph(project, on_request=[DEPTH_SCALES.name])
     print_problems(outcomes)

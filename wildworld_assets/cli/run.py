@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from wildworld_assets.cli.options import AsJson, Captures, Jobs, Out, ThresholdsFile
+from wildworld_assets.cli.options import AsJson, Captures, Jobs, MaxCalls, Out, ThresholdsFile
 from wildworld_assets.cli.terminal import print_json
 
 app = typer.Typer()
@@ -51,12 +51,7 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would run, why, and at what cost. Changes nothing.")
     ] = False,
-    max_calls: Annotated[
-        int | None,
-        typer.Option(
-            "--max-calls", min=0, metavar="N", help="Stop asking models after N calls. The next run goes on."
-        ),
-    ] = None,
+    max_calls: MaxCalls = None,
     as_json: AsJson = False,
 ) -> None:
     """Bring every session up to date, then the statistics and the benchmark's manifest."""

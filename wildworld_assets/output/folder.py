@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wildworld_assets.output.catalog import JUDGEMENTS
+from wildworld_assets.output.exclusions import Exclusion, read_exclusions
 from wildworld_assets.output.receipts import (
     Failure,
     Fingerprint,
@@ -88,6 +89,9 @@ class Output:
 
     def write_document(self, key: str, content: dict[str, Any], *, indent: bool = True) -> None:
         self.store.write(key, encode_document(content, indent=indent))
+
+    def exclusions(self) -> dict[str, list[Exclusion]]:
+        return read_exclusions(self.store)
 
     def failed_sessions(self) -> list[str]:
         return self._stems(FAILURES, ".json")

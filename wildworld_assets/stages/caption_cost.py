@@ -2,7 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from wildworld_assets.captions.shots import SHORT_SIDE_PIXELS, whole_log
 from wildworld_assets.captions.summaries import summarise
 from wildworld_assets.curation.segments import action_segments
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
+from wildworld_assets.output.exclusions import Exclusion
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import ENGINE_STATES, QR_TIMESTAMPS
@@ -34,6 +36,7 @@ from wildworld_assets.stages.caption_inputs import cache_scope, sample_passages,
 from wildworld_assets.stages.curate import ALIGN, FILTER
 from wildworld_assets.stages.measure import READ_LOG, SCAN_VIDEOS
 from wildworld_assets.stages.planning import Plan
+from wildworld_assets.stages.project import Project
 from wildworld_assets.stages.session import Session
 from wildworld_assets.stages.stage import Stage, Writes
 from wildworld_assets.storage import LocalStore
@@ -43,24 +46,30 @@ _PIXELS_PER_TOKEN_SIDE = 32  # Qwen3-VL's
 _REPLY_TOKENS = 150
 _USUAL_PICTURE = {"width": 1280, "height": 720}
 
+MadeUp = dict[str, Answer[str]]
+"""The replies that have been counted, by key."""
+
 
 @dataclass(frozen=True)
 class Estimate:
     by_asset: dict[str, Usage]
     from_log: bool
-    """The video has not been scanned, so the whole log is taken as one kept sample."""
+    """The video has not been scanned, so all of the log that is not excluded is taken as kept."""
 
 
 class _Draft(Output):
     """Writes to a scratch folder, and reads from the real output whatever it has not written."""
 
-    def __init__(self, folder: Path, real: Output) -> None:
+    def __init__(self, folder: Path, real: Project) -> None:
         super().__init__(LocalStore(folder))
         self._real = real
 
+    def exclusions(self) -> dict[str, list[Exclusion]]:
+        return self._real.exclusions
+
     @contextmanager
     def parquet(self, table: Table, session: str) -> Iterator[pq.ParquetFile]:
-        holder = Output(self.store) if self.sessions(table) else self._real
+        holder = Output(self.store) if self.sessions(table) else self._real.out
         with holder.parquet(table, session) as parquet:
             yield parquet
 
@@ -68,9 +77,7 @@ class _Draft(Output):
 @contextmanager
 def _as_it_will_be(session: Session, stages: Sequence[Stage]) -> Iterator[Session]:
     with tempfile.TemporaryDirectory() as folder:
-        draft = Session(
-            replace(session.project, out=_Draft(Path(folder), session.project.out)), session.capture
-        )
+        draft = Session(replace(session.project, out=_Draft(Path(folder), session.project)), session.capture)
         for stage in stages:
             stage.compute(draft, Writes(draft, {}))
         yield draft
@@ -79,15 +86,19 @@ def _as_it_will_be(session: Session, stages: Sequence[Stage]) -> Iterator[Sessio
 def _a_tick_per_frame(session: Session) -> pl.DataFrame:
     ticks = session.read(ENGINE_STATES, ["tick", "tick_us"])
     period = ((pl.col("tick_us") - pl.col("tick_us").first()) * session.spec.fps / 1e6).round()
-    return whole_log(ticks.filter(period.ne_missing(period.shift())), session.states())
+    frames = whole_log(ticks.filter(period.ne_missing(period.shift())), session.states())
+    entries = session.project.exclusions.get(session.name, [])
+    excluded = pl.any_horizontal(
+        pl.col("tick") < 0, *(pl.col("tick").is_between(e.first_tick, e.last_tick) for e in entries)
+    )
+    return frames.with_columns(sample_id=excluded.rle_id().cast(pl.String)).filter(~excluded)
 
 
 class _Tally:
     """Answers from the cache, or else counts the call and makes up a reply of the usual length."""
 
-    def __init__(self, recipe: Recipe, cache: ReplyCache | None) -> None:
-        self._model, self._cache = recipe.settings.model, cache
-        self._made_up: dict[str, Answer[str]] = {}
+    def __init__(self, recipe: Recipe, cache: ReplyCache | None, made_up: MadeUp) -> None:
+        self._model, self._cache, self._made_up = recipe.settings.model, cache, made_up
         self.usage = Usage()
 
     def answer(self, key: str, text: str, images: int = 0, tokens_per_image: int = 0) -> Answer[str]:
@@ -104,13 +115,15 @@ class _Tally:
         return {question.key: self.answer(question.key, str(question.parts()[0])) for question in questions}
 
 
-def _usage(session: Session, frames: pl.DataFrame, cache: ReplyCache | None) -> dict[str, Usage]:
+def _usage(
+    session: Session, frames: pl.DataFrame, cache: ReplyCache | None, made_up: MadeUp
+) -> dict[str, Usage]:
     usage = {}
     if recipe := recipe_for(session, SEGMENT_CAPTIONS):
         picture = session.facts(QR_TIMESTAMPS) if cache else _USUAL_PICTURE
         size = scaled_size(picture["width"], picture["height"], SHORT_SIDE_PIXELS)
         tokens = math.prod(math.ceil(side / _PIXELS_PER_TOKEN_SIDE) for side in size)
-        tally, segments = _Tally(recipe, cache), action_segments(frames)
+        tally, segments = _Tally(recipe, cache, made_up), action_segments(frames)
         captions = [
             tally.answer(shot.key, recipe.prompt.filled(shot.data), len(shot.frames), tokens).value
             for shot in session_shots(session, segments, frames, recipe)
@@ -120,13 +133,25 @@ def _usage(session: Session, frames: pl.DataFrame, cache: ReplyCache | None) -> 
     else:
         segments = template_segments(session, frames)
     if recipe := session.project.recipes.samples:
-        summarise(sample_passages(segments, session.spec.fps), recipe, tally := _Tally(recipe, cache))
+        summarise(
+            sample_passages(segments, session.spec.fps), recipe, tally := _Tally(recipe, cache, made_up)
+        )
         usage[SAMPLE_CAPTIONS.name] = tally.usage
     return usage
 
 
-def estimate_cost(plan: Plan) -> Estimate:
-    """Under the thresholds of this run, which need not be those of the stored samples."""
+def sharing_replies(plans: Iterable[Plan]) -> list[list[Plan]]:
+    """In groups: copies of a capture are paid for once, but are known only once they have been scanned."""
+    groups = defaultdict(list)
+    for plan in plans:
+        is_scanned = SCAN_VIDEOS not in plan.work and plan.session.receipt(QR_TIMESTAMPS)
+        groups[cache_scope(plan.session) if is_scanned else plan.session.name].append(plan)
+    return list(groups.values())
+
+
+def estimate_cost(plan: Plan, made_up: MadeUp | None = None) -> Estimate:
+    """Under the thresholds of this run. Plans that share replies are given the same `made_up`, in turn."""
+    made_up = {} if made_up is None else made_up
     if CAPTION_SAMPLES not in plan.work:
         return Estimate({}, from_log=False)
     from_log = SCAN_VIDEOS in plan.work
@@ -135,6 +160,6 @@ def estimate_cost(plan: Plan) -> Estimate:
     ]
     with _as_it_will_be(plan.session, stages) as draft:
         if from_log:
-            return Estimate(_usage(draft, _a_tick_per_frame(draft), None), from_log)
+            return Estimate(_usage(draft, _a_tick_per_frame(draft), None, made_up), from_log)
         cache = read_cache(plan.session.project.out.store, cache_scope(draft))
-        return Estimate(_usage(draft, draft.kept.frames, cache), from_log)
+        return Estimate(_usage(draft, draft.kept.frames, cache, made_up), from_log)

@@ -10,7 +10,7 @@ from wildworld_assets.captions.models import Clients
 from wildworld_assets.captions.recipe import Recipes
 from wildworld_assets.dataset.copies import Splits
 from wildworld_assets.errors import UsageError, WildWorldError
-from wildworld_assets.output.exclusions import Exclusion, read_exclusions
+from wildworld_assets.output.exclusions import Exclusion
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.last_run import require_last_run
 from wildworld_assets.storage import Store, open_store
@@ -36,6 +36,8 @@ class Observer:
         self.stopped_by: WildWorldError | None = None
         self.clients = Clients()
         """Kept here because their limits and budget span all the runs of one command."""
+        self.asks_models = True
+        """False in a command that must cost nothing: it goes as if no server were set."""
 
     def note(self, message: str) -> None:
         pass
@@ -73,7 +75,7 @@ class Project:
 
     @cached_property
     def exclusions(self) -> dict[str, list[Exclusion]]:
-        return read_exclusions(self.out.store)
+        return self.out.exclusions()
 
     @cached_property
     def splits(self) -> Splits:
@@ -95,8 +97,10 @@ def open_project(
     captures_store, out_store = open_store(captures), open_store(out)
     if f"{out_store.uri().rstrip('/')}/".startswith(f"{captures_store.uri().rstrip('/')}/"):
         raise UsageError(f"{out} is inside {captures}, which is never written to. Choose another --out.")
+    observer = observer or Observer()
+    recipes = Recipes.from_environment() if observer.asks_models else Recipes()
     return Project(
-        captures_store, Output(out_store), thresholds, jobs or available_cores(), observer or Observer()
+        captures_store, Output(out_store), thresholds, jobs or available_cores(), observer, recipes=recipes
     )
 
 

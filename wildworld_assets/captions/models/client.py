@@ -58,7 +58,9 @@ class ModelClient:
         self._lock = Lock()
         self._openai: openai.OpenAI | None = None
         if settings.base_url is None:
-            self.gate.close(f"{settings.variable('base_url')} is not set")
+            self.gate.close(
+                f"no server was asked; `wildworld run` asks the one in {settings.variable('base_url')}"
+            )
 
     @property
     def outage(self) -> str | None:
