@@ -87,6 +87,37 @@ def test_a_copy_is_named_and_kept_out_of_training(captures, out, tmp_path):
     }
 
 
+def test_copies_give_the_benchmark_no_clip_twice_and_stay_held_out_while_the_original_fails(captures, out):
+    shutil.copytree(make_capture(captures / "a", 160), captures / "b")
+    update(captures, out, {"bench": {"test_share": 1}})
+    assert [clip["clip_id"] for clip in document(out, "bench_manifest/manifest.json")["clips"]] == [
+        "a-c0000000"
+    ]
+    (captures / "a/session.json").write_text("{")
+    update(captures, out, {"bench": {"pinned_splits": {"a": "test", "b": "train"}}})
+    assert open_dataset(out).samples["session", "split"].rows() == [("b", "test")]
+
+
+def test_an_exclusion_that_covers_nothing_is_a_warning(captures, out):
+    make_capture(captures / "s")
+    out.mkdir()
+    (out / "exclusions.yaml").write_text("exclude: [{session: s, first_tick: 5000, note: a menu}]")
+    [warning] = update(captures, out)["s"].warnings
+    assert "from tick 5,000 covers no aligned tick. Those run from 0 to 99." in warning
+
+
+def test_a_what_if_takes_several_sweeps_and_names_a_session_that_it_cannot_read(captures, out):
+    for name in ("good", "broken"):
+        make_capture(captures / name, 90)
+    update(captures, out)
+    (captures / "broken/session.json").write_text("{")
+    done = wildworld(
+        "what-if", "--out", out, "--json", "--sweep", "min_frames=91", "--sweep", "max_lag_ms=40"
+    )
+    assert "broken is left out of every row: session.json is not JSON" in done.stderr
+    assert [round(case["hours"]["kept"] * 3600) for case in done.json["cases"]] == [3, 0, 0, 3, 3]
+
+
 def test_a_preview_has_skeletons_depth_and_words(captures, out, tmp_path):
     make_capture(captures / "s", depth=True)
     update(captures, out)
@@ -102,6 +133,10 @@ def test_a_preview_has_skeletons_depth_and_words(captures, out, tmp_path):
     assert is_coloured[100, round(5 * (64 - 40 / 6))]
     assert is_coloured[:, :640].mean() < 0.05 < 0.5 < is_coloured[:, 640:].mean()
     assert pictures[0][390:].max() > 150
+    rest = wildworld(
+        "preview", "s-0000000", "--out", out, "--to", tmp_path / "p.mp4", "--start", 3, "--seconds", "inf"
+    )
+    assert "Wrote 10 frames" in rest.stdout
     assert wildworld("preview", "s-0000001", "--out", out).status == 2
 
 

@@ -11,4 +11,4 @@ if __name__ == "__main__":
     logging.getLogger("dagster").addFilter(
         lambda record: not record.getMessage().startswith("Found a dagster instance configuration value")
     )
-    main()
+    main()  # type: ignore[no-untyped-call]

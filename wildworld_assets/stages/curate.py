@@ -1,5 +1,7 @@
 """The stages that judge: alignment and the filters."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from wildworld_assets.curation.alignment import Alignment, Rig, align
@@ -84,6 +86,17 @@ def judge_samples(session: Session, pairs: pl.DataFrame | None = None) -> pl.Dat
         return FILTERED_SAMPLES.from_rows(list(map(_unjudged, measured)))
 
 
+def _idle_exclusions(session: Session) -> Iterator[str]:
+    if entries := session.project.exclusions.get(session.name):
+        ticks = session.read(ALIGNED_SAMPLES, ["tick"])["tick"]
+        for entry in entries:
+            if not ticks.is_between(entry.first_tick, entry.last_tick).any():
+                yield (
+                    f"the entry of exclusions.yaml from tick {entry.first_tick:,} covers no aligned tick. "
+                    f"Those run from {ticks[0]:,} to {ticks[-1]:,}."
+                )
+
+
 def _filter(session: Session, write: Writes) -> None:
     samples = judge_samples(session)
     frames = dict.fromkeys(("kept", *REASONS), 0)
@@ -96,7 +109,7 @@ def _filter(session: Session, write: Writes) -> None:
         "kept_hours": frames["kept"] / session.spec.fps / 3600,
         **{f"hours_lost_to_{reason}": frames[reason] / session.spec.fps / 3600 for reason in REASONS},
     }
-    write.table(FILTERED_SAMPLES, samples, facts)
+    write.table(FILTERED_SAMPLES, samples, facts, list(_idle_exclusions(session)))
 
 
 ALIGN = Stage(

@@ -27,7 +27,8 @@ def write_preview(project: Project, sample_id: str, target: Path, *, start_s: fl
     footage = SessionFootage(out, Capture.at(project.captures, session), threads=project.jobs)
     fps = footage.capture.spec.fps
     ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
-    ticks = ticks[round(start_s * fps) : round((start_s + seconds) * fps)]
+    first, stop = (round(min(len(ticks), time_s * fps)) for time_s in (start_s, start_s + seconds))
+    ticks = ticks[first:stop]
     if not len(ticks):
         raise UsageError(f"{sample_id} is only {sample['frames'] / fps:.1f} s long. Lower --start.")
     segments = (

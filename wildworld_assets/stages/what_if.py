@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.curation.filters import REASONS
-from wildworld_assets.errors import CaptureError
+from wildworld_assets.errors import CaptureError, StorageError
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, QR_TIMESTAMPS
 from wildworld_assets.stages.curate import alignment_of, judge_samples
 from wildworld_assets.stages.project import Project
@@ -39,14 +39,20 @@ def hours_under(project: Project, candidates: list[Thresholds]) -> list[dict[str
     names = [n for n in project.out.sessions(ALIGNED_SAMPLES) if n in captures and not captures[n].is_waiting]
     projects = [replace(project, thresholds=candidate) for candidate in candidates]
 
-    def judge(name: str) -> list[Counter[str]]:
-        return [_frames_by_outcome(Session(one, captures[name]), project.thresholds) for one in projects]
+    def judge(name: str) -> list[Counter[str]] | None:
+        try:
+            # Read here, or a broken session.json would pass for a candidate that matches nothing.
+            _ = captures[name].spec
+            return [_frames_by_outcome(Session(one, captures[name]), project.thresholds) for one in projects]
+        except (CaptureError, StorageError, FileNotFoundError) as error:
+            project.observer.note(f"warning: {name} is left out of every row: {error}")
+            return None
 
     totals = [dict.fromkeys(OUTCOMES, 0.0) for _ in candidates]
     project.observer.sessions_expected(len(names))
     with ThreadPoolExecutor(project.jobs) as pool:
         for name, cases in zip(names, pool.map(judge, names), strict=True):
-            for hours, frames_by_outcome in zip(totals, cases, strict=True):
+            for hours, frames_by_outcome in zip(totals, cases or (), strict=False):
                 for outcome, frames in frames_by_outcome.items():
                     hours[outcome] += frames / captures[name].spec.fps / 3600
             project.observer.session_measured(name)
