@@ -1,5 +1,6 @@
 """The `wildworld` command. Commands import their heavy parts when called, so `--help` is quick."""
 
+import atexit
 import gc
 import sys
 
@@ -22,6 +23,8 @@ for group in (run, ui, record, export, bench, review):
 def main() -> None:
     # Imports and log parsing make millions of objects and no cycles; the default would scan them over and over.
     gc.set_threshold(500_000, 20, 20)
+    # Collecting the libraries' objects on the way out would take two seconds, and free nothing that matters.
+    atexit.register(gc.freeze)
     # A decoding thread needs the interpreter for a moment per frame, and should not wait 5 ms for it.
     sys.setswitchinterval(0.001)
     # Many images set PYTHONDONTWRITEBYTECODE, and compiling the libraries anew would triple every start.

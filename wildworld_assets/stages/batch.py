@@ -1,7 +1,6 @@
 """Bringing a batch of sessions up to date. One session's failure stops no other."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from wildworld_assets.errors import CaptureError, StorageError, UsageError, Wild
 from wildworld_assets.output.receipts import Failure
 from wildworld_assets.quality.figures import Figures
 from wildworld_assets.quality.validation import validate, warm_up
+from wildworld_assets.stages.cores import share_cores
 from wildworld_assets.stages.planning import failure_fingerprint, still_stands, stored_warnings
 from wildworld_assets.stages.project import Outcome, Project
 from wildworld_assets.stages.session import Session, StoppedError
@@ -123,12 +123,11 @@ class Batch:
             out.record_failure(session.name, Failure(step.name, fingerprint, message))
 
     def _in_parallel(self, work: Callable[[Progress], None]) -> Iterator[Progress]:
-        """Largest capture first. The last ones get more threads, so that no core idles at the end."""
+        """Largest capture first."""
         going = sorted(self._going(), key=lambda progress: -progress.size_bytes)
-        jobs, bytes_left = self._project.jobs, sum(progress.size_bytes for progress in going)
-        for progress in going:
-            progress.session.threads = max(1, math.ceil(jobs * progress.size_bytes / bytes_left - 0.1))
-            bytes_left -= progress.size_bytes
+        jobs = self._project.jobs
+        for progress, threads in zip(going, share_cores([p.size_bytes for p in going], jobs), strict=True):
+            progress.session.threads = threads
         with ThreadPoolExecutor(jobs) as pool:
             futures = {pool.submit(work, progress): progress for progress in going}
             try:
