@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import settings
 from tests.support.servers import minio  # noqa: F401
 
 sys.dont_write_bytecode = False
+# A background shell leaves SIGINT ignored. Dagster copies that to SIGTERM, and no child could then be ended.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
