@@ -29,6 +29,8 @@ def test_a_log_in_pieces_gives_the_same_frames_as_a_whole_one(ticks_per_piece):
     pieces = kept_frames(aligned, samples, states.iter_slices(ticks_per_piece))
     assert_frame_equal(pieces.frames, whole.frames)
     assert_frame_equal(pieces.monsters, whole.monsters)
+    assert pieces.frames["row"].to_list() == list(range(9))
+    assert {"camera_pos", "player_pos", "tracking"} <= set(pieces.frames.columns)
     assert pieces.frames["damage_taken"].to_list() == [0, 3, 3, 3, 3, 0, 3, 3, 3]
     assert pieces.frames["damage_dealt"].to_list() == [0, 6, 6, 6, 6, 0, 6, 6, 6]
 

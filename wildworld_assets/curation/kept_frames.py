@@ -95,10 +95,8 @@ def _flattened(rows: pl.DataFrame) -> KeptFrames:
         damage_taken=damage,
         player_died=died,
     )
-    return KeptFrames(
-        frames.drop("row", "camera_pos", "player_pos", "tracking"),
-        monsters.select("tick", "type_id", "motion_bank_id", "motion_id", "cond", "nearest"),
-    )
+    monsters = monsters.select("tick", "type_id", "motion_bank_id", "motion_id", "cond", "nearest")
+    return KeptFrames(frames.drop("row"), monsters)
 
 
 def kept_pieces(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) -> Iterator[KeptFrames]:
@@ -116,7 +114,8 @@ def kept_pieces(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) ->
 
 def kept_frames(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) -> KeptFrames:
     pieces = list(kept_pieces(aligned, samples, states))
-    return KeptFrames(pl.concat(p.frames for p in pieces), pl.concat(p.monsters for p in pieces))
+    frames = pl.concat(piece.frames for piece in pieces).with_row_index("row")
+    return KeptFrames(frames, pl.concat(piece.monsters for piece in pieces))
 
 
 def conditions(cond: str | None) -> list[str]:
