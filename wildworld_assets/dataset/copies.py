@@ -16,11 +16,15 @@ def _pictures(out: Output, session: str) -> str | None:
     return f"{receipt.facts['content_hash']}@{receipt.facts['first_stamp_us']}" if receipt else None
 
 
+def _kept_frames(out: Output, session: str) -> int:
+    return judged.facts["kept_frames"] if (judged := out.receipt(FILTERED_SAMPLES, session)) else 0
+
+
 def copies_among(out: Output, sessions: Iterable[str]) -> dict[str, list[str]]:
     """For each session with kept frames whose RGB stream and starting time others have too, those others."""
     by_pictures = defaultdict(list)
     for session in sessions:
-        if (judged := out.receipt(FILTERED_SAMPLES, session)) and judged.facts["kept_frames"]:
+        if _kept_frames(out, session):
             by_pictures[_pictures(out, session)].append(session)
     groups = [group for pictures, group in by_pictures.items() if pictures and len(group) > 1]
     # A few names are enough to say so, however many there are.
@@ -31,12 +35,8 @@ def copies_among(out: Output, sessions: Iterable[str]) -> dict[str, list[str]]:
 
 def spare_copies(out: Output, sessions: Iterable[str]) -> list[str]:
     """All but one of each capture's names: the first of those that keep the most frames."""
-
-    def kept_frames(session: str) -> int:
-        return judged.facts["kept_frames"] if (judged := out.receipt(FILTERED_SAMPLES, session)) else 0
-
     chosen: dict[str, str] = {}
-    ranked = sorted(sessions, key=lambda session: (-kept_frames(session), session))
+    ranked = sorted(sessions, key=lambda session: (-_kept_frames(out, session), session))
     return [name for name in ranked if chosen.setdefault(_pictures(out, name) or name, name) != name]
 
 

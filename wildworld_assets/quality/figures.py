@@ -13,17 +13,21 @@ Figures = dict[str, float | None]
 """None where there is nothing to judge."""
 
 
-def _is_extreme(filters: FilterThresholds) -> pl.Expr:
+def is_extreme(filters: FilterThresholds) -> pl.Expr:
     return ~pl.col("luma").is_between(filters.min_luma, filters.max_luma)
+
+
+def is_tick_gap(step_us: pl.Expr, filters: FilterThresholds, fps: float) -> pl.Expr:
+    return ~step_us.is_between(1, longest_within_us(filters.max_gap_periods, fps))
 
 
 def capture_figures(
     ticks: pl.DataFrame, luma: pl.DataFrame, filters: FilterThresholds, fps: float
 ) -> Figures:
-    is_gap = ~pl.col("tick_us").diff().is_between(1, longest_within_us(filters.max_gap_periods, fps))
+    is_gap = is_tick_gap(pl.col("tick_us").diff(), filters, fps)
     return {
         "tick_gap_share": ticks.select(is_gap.mean()).item(),
-        "extreme_luma_share": luma.select(_is_extreme(filters).mean()).item(),
+        "extreme_luma_share": luma.select(is_extreme(filters).mean()).item(),
     }
 
 
@@ -33,7 +37,7 @@ def kept_sample_figures(
     """Measured afresh from the aligned frames and their luma, so that a fault in the filters shows."""
     kept = kept_pairs(frames, samples).group_by("sample_id")
     per_sample = kept.agg(
-        _is_extreme(filters).alias("extreme"), steps_us=pl.col("tick_us").diff().drop_nulls()
+        is_extreme(filters).alias("extreme"), steps_us=pl.col("tick_us").diff().drop_nulls()
     )
     steps_us = per_sample["steps_us"].explode().drop_nulls().to_numpy()
     longest_gap = None

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from wildworld_assets.capture.spec import SessionSpec
-from wildworld_assets.curation.periods import is_fast_log, longest_within_us
+from wildworld_assets.curation.periods import is_fast_log
+from wildworld_assets.quality.figures import is_tick_gap
 from wildworld_assets.review.finding import Finding, judged
 from wildworld_assets.thresholds import FilterThresholds, Thresholds
 from wildworld_assets.wording import counted
@@ -41,7 +42,7 @@ def _timing(spec: SessionSpec, steps: pl.DataFrame, limits: Thresholds) -> Itera
         is_good=0 < step_us <= 1.25e6 / spec.fps,
         remedy="Log at least once per video frame, in milliseconds, or every sample will have gaps.",
     )
-    is_gap = ~pl.col("step_us").is_between(1, longest_within_us(limits.filters.max_gap_periods, spec.fps))
+    is_gap = is_tick_gap(pl.col("step_us"), limits.filters, spec.fps)
     gaps, torn = steps.select((is_gap & (pl.col("torn") == 0)).sum(), pl.col("torn").sum()).row(0)
     back = int((steps_us < 0).sum())
     yield judged(

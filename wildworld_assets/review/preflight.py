@@ -9,6 +9,7 @@ from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.curation.lag import estimate_lag
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.quality.figures import is_extreme
 from wildworld_assets.review.clock_findings import clock_findings, ticks_during
 from wildworld_assets.review.finding import Finding as Finding
 from wildworld_assets.review.finding import judged
@@ -63,8 +64,8 @@ def _pictures(spec: SessionSpec, header: StreamHeader, stretches: list[pl.DataFr
 
 
 def _luma(luma: pl.Series, thresholds: Thresholds) -> Finding:
-    values, filters = luma.to_numpy(), thresholds.filters
-    extreme = float(((values < filters.min_luma) | (values > filters.max_luma)).mean())
+    values = luma.to_numpy()
+    extreme = luma.to_frame("luma").select(is_extreme(thresholds.filters).mean()).item()
     return judged(
         "luma",
         f"Mean luma runs from {values.min():.0f} to {values.max():.0f}; {extreme:.0%} of frames are beyond the limits.",

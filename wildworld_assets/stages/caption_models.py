@@ -24,7 +24,7 @@ from wildworld_assets.captions.prompt import read_caption
 from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.shots import Shot
 from wildworld_assets.captions.summaries import summarise
-from wildworld_assets.curation.segments import whole_samples
+from wildworld_assets.curation.segments import in_whole_runs, whole_samples
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
 from wildworld_assets.output.schema import Table
 from wildworld_assets.stages.caption_inputs import (
@@ -110,7 +110,7 @@ def describe_segments(session: Session, write: Writes, recipe: Recipe) -> None:
 
 
 def summarise_samples(session: Session, write: Writes, recipe: Recipe) -> None:
-    samples = whole_samples(session.kept.frames)
+    samples = pl.concat(map(whole_samples, in_whole_runs(session.kept_in_pieces(), ["sample_id"])))
     passages = sample_passages(session.read(SEGMENT_CAPTIONS), session.spec.fps)
     with open_cache(session.project.out.store, cache_scope(session)) as cache:
         asker = _Asker(session, recipe, cache)
