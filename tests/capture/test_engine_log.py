@@ -69,6 +69,10 @@ def test_the_player_is_the_tracked_entry(tracking, player):
     assert one_tick(npc={"tracking": tracking, "list": members})["player"] == player
 
 
+def test_an_unsigned_handle_keeps_its_bits():
+    assert one_tick(npc={"list": [{"member_id": 2**64 - 2}]})["npcs"][0]["member_id"] == -2
+
+
 def test_undeclared_fields_are_kept():
     tick = one_tick(wind=[1, 2], sky={"kind": "rain"}, wet=True, seed=2**60, gone=None, camera={"fov": "90"})
     assert {entry["name"]: entry["value"] or entry["text"] for entry in tick["extra"]} == {

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,10 @@ def as_text(value: Any) -> str | None:
 
 
 def ids(values: Iterable[Any]) -> pa.Array:
+    values = list(values)
+    if set(map(type, values)) <= {int, NoneType}:
+        with suppress(OverflowError):
+            return pa.array(values, pa.int64())
     return pa.array(list(map(as_id, values)), pa.int64())
 
 

@@ -23,6 +23,28 @@ class FrameProgress(Protocol):
         """More frames are done. May raise to stop the scan."""
 
 
+class ScanStoppedError(Exception):
+    """Nothing waits for this scan's result any more."""
+
+
+class StoppableProgress:
+    """Passes progress on until it is stopped, and then ends the scan at its next frame."""
+
+    def __init__(self, progress: FrameProgress) -> None:
+        self._progress, self._is_stopped = progress, False
+
+    def stop(self) -> None:
+        self._is_stopped = True
+
+    def expect(self, frames: int | None) -> None:
+        self._progress.expect(frames)
+
+    def advance(self, frames: int = 1) -> None:
+        if self._is_stopped:
+            raise ScanStoppedError
+        self._progress.advance(frames)
+
+
 class PaneMeter:
     def __init__(self, *, rgb: StreamSpec | None, clock: StreamSpec | None, progress: FrameProgress) -> None:
         self._rgb, self._clock, self._progress = rgb, clock, progress

@@ -34,6 +34,10 @@ class Capture:
     def is_waiting(self) -> bool:
         return not self.has(SESSION_FILE) and not (self.has(RGB_FILE) and self.has(STATE_FILE))
 
+    @property
+    def size_bytes(self) -> int:
+        return max(1, sum(file.size_bytes for file in self.listing.values()))
+
     @cached_property
     def spec(self) -> SessionSpec:
         if not self.has(SESSION_FILE) and not self.is_waiting:

@@ -1,6 +1,6 @@
 """Scanning a session's video files once each, and pairing their frames by time."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.capture.meters import FrameProgress, PaneMeter
+from wildworld_assets.capture.meters import FrameProgress, PaneMeter, ScanStoppedError, StoppableProgress
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import StreamSpec
 from wildworld_assets.errors import CaptureError
@@ -78,7 +78,7 @@ class _Unreported:
 
 
 def _scan_files(
-    capture: Capture, threads: int, progress: FrameProgress
+    capture: Capture, threads: int, progress: StoppableProgress, *, side_by_side: bool
 ) -> tuple[dict[str, FrameIndex], dict[str, PaneMeter]]:
     spec = capture.spec
     # OpenCV's own threads would spin between frames, on cores that the decoders need.
@@ -100,10 +100,17 @@ def _scan_files(
 
     # The cheap files first, so that a fault in one is found before the long decode.
     files = list(dict.fromkeys(stream.file for stream in reversed(spec.videos.values())))
-    if threads == 1:
+    if not side_by_side:
         return {file: scan(file) for file in files}, meters
     with ThreadPoolExecutor(2) as pool:
-        return dict(zip(files, pool.map(scan, files), strict=True)), meters
+        scans = {file: pool.submit(scan, file) for file in files}
+        try:
+            wait(scans.values(), return_when=FIRST_EXCEPTION)
+        finally:
+            progress.stop()
+    # A file's own fault is raised before that of one which it stopped.
+    files.sort(key=lambda file: isinstance(scans[file].exception(), ScanStoppedError))
+    return {file: scans[file].result() for file in files}, meters
 
 
 def _length_warnings(
@@ -123,9 +130,14 @@ def _length_warnings(
     return warnings
 
 
-def scan_streams(capture: Capture, *, threads: int, progress: FrameProgress) -> StreamScan:
+def scan_streams(
+    capture: Capture, *, threads: int, progress: FrameProgress, side_by_side: bool = False
+) -> StreamScan:
+    """`side_by_side` reads two files at once, as several threads always do."""
     spec = capture.spec
-    indexes, meters = _scan_files(capture, threads, progress)
+    indexes, meters = _scan_files(
+        capture, threads, StoppableProgress(progress), side_by_side=side_by_side or threads > 1
+    )
     rgb, clock = indexes[spec.rgb.file], indexes[spec.clock.file]
     times_us = {name: indexes[s.file].time_us + round(s.start_ms * 1000) for name, s in spec.videos.items()}
     warnings = [problem for index in indexes.values() for problem in index.problems]

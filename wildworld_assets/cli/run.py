@@ -23,16 +23,21 @@ def run_and_report(
 ) -> int:
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
     from wildworld_assets.captions.models import Clients
+    from wildworld_assets.capture.root import list_captures
     from wildworld_assets.cli.progress import ProgressBars
-    from wildworld_assets.cli.summary import print_problems, print_summary
-    from wildworld_assets.defs.runner import run_graph
+    from wildworld_assets.stages.head_start import head_start
     from wildworld_assets.stages.project import open_project
     from wildworld_assets.thresholds import load_thresholds
 
     with ProgressBars() as bars:
         bars.clients = Clients(max_calls)
         project = open_project(captures, out, load_thresholds(thresholds_file), jobs=jobs, observer=bars)
-        outcomes = run_graph(project)
+        found = list_captures(project.captures)
+        with head_start(project, found):
+            from wildworld_assets.cli.summary import print_problems, print_summary
+            from wildworld_assets.defs.runner import run_graph
+
+            outcomes = run_graph(project, captures=found)
     print_problems(outcomes)
     if as_json:
         sessions = {name: asdict(outcome) for name, outcome in outcomes.items()}

@@ -20,7 +20,6 @@ from wildworld_assets.defs.partitions import sync_partitions, unreported_session
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.exclusions import read_exclusions
 from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
 from wildworld_assets.output.snapshot import OutputSnapshot
 from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions
@@ -80,6 +79,7 @@ class Runner:
         unreported = unreported_sessions(self._instance, plans)
         pending = [name for name, plan in plans.items() if plan.work or name in unreported]
         observer = project.observer
+        pending.sort(key=lambda name: name not in observer.early_scans)
         observer.sessions_expected(len(pending))
         job, selection = self.job(UPDATE_SESSIONS.name), None
         if on_request:
@@ -122,6 +122,7 @@ def open_runner(project: Project) -> Iterator[Runner]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
+        project.observer.abandon_early_scans()
         project.observer.note(f"Waiting for another command that is using {project.out.store.uri()}.")
         lock.acquire()
     logging.getLogger("alembic").setLevel(logging.WARNING)
@@ -141,15 +142,17 @@ def open_runner(project: Project) -> Iterator[Runner]:
         lock.release()
 
 
-def run_graph(project: Project, *, on_request: Sequence[str] = ()) -> dict[str, Outcome]:
+def run_graph(
+    project: Project, *, on_request: Sequence[str] = (), captures: dict[str, Capture] | None = None
+) -> dict[str, Outcome]:
     """Brings the whole dataset up to date, and says how each session fared."""
-    captures = list_captures(project.captures)
+    captures = captures or list_captures(project.captures)
     if all(capture.is_waiting for capture in captures.values()):
         return {name: Outcome("waiting") for name in captures}
     # A wrong bucket, a later release's output or a broken exclusions file is refused before anything is made.
     try:
         read_last_run(project.out)
-        read_exclusions(project.out.store)
+        project.out.exclusions()
     except StorageError as error:
         raise UsageError(str(error)) from error
     with open_runner(project) as runner:

@@ -38,10 +38,11 @@ class Progress:
 
     def fail(self, message: str) -> None:
         self.outcome.status, self.outcome.error = "failed", message
+        self.session.has_failed = True
 
     @property
     def size_bytes(self) -> int:
-        return max(1, sum(file.size_bytes for file in self.session.capture.listing.values()))
+        return self.session.capture.size_bytes
 
 
 class Batch:
@@ -145,6 +146,7 @@ class Batch:
             for _, group in groupby(stages, key=lambda stage: stage if stage.needs else stage.after):
                 self._update_together(progress, list(group))
             progress.session.release_memory()
+            self._project.observer.abandon_early_scans(progress.session.name)
             self._project.observer.session_measured(progress.session.name)
 
         return self._in_parallel(work) if stages else iter(())
@@ -152,11 +154,12 @@ class Batch:
     def _update_together(self, progress: Progress, stages: list[Stage]) -> None:
         session = progress.session
         with ThreadPoolExecutor(len(stages)) as pool:
-            side_by_side = progress.is_going and len(stages) > 1 and session.threads > 1
+            # Parsing holds the interpreter, so sessions that all began with their logs would share one core.
+            side_by_side = progress.is_going and len(stages) > 1 and self._project.jobs > 1
             started = {stage: pool.submit(_update, session, stage) for stage in stages if side_by_side}
             for stage in stages:
-                session.check_not_stopped()
                 if progress.is_going:
+                    session.check_not_stopped()
                     with self._attempt(progress, stage):
                         computed = started[stage].result() if started else _update(session, stage)
                         progress.current.append((stage, computed))

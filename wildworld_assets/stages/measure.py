@@ -1,13 +1,12 @@
 """The stages that measure a capture. They know no thresholds, so each capture is decoded once."""
 
 from collections.abc import Iterable
-from functools import partial
 
 import pyarrow as pa
 
 from wildworld_assets.capture.engine_log import EngineLog
 from wildworld_assets.capture.released_streams import index_released
-from wildworld_assets.capture.streams import scan_streams
+from wildworld_assets.capture.streams import StreamScan, scan_streams
 from wildworld_assets.dataset.contents import most_joints
 from wildworld_assets.output.tables import ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS, RAW_STREAMS
 from wildworld_assets.output.writer import TableWriter
@@ -44,12 +43,19 @@ def _scan_ingredients(session: Session) -> dict[str, object]:
     return video_ingredients(session) | decoding
 
 
+def _scan(session: Session) -> StreamScan:
+    capture, project = session.capture, session.project
+    early = project.observer.early_scans.pop(session.name, None)
+    if early and (scan := early.result_for(capture, session.check_not_stopped)):
+        return scan
+    if session.spec.is_released:
+        decode = not released.is_kept_whole(session)
+        return index_released(capture, decode=decode, threads=session.threads, progress=session)
+    return scan_streams(capture, threads=session.threads, progress=session, side_by_side=project.jobs > 1)
+
+
 def _scan_videos(session: Session, write: Writes) -> None:
-    capture, is_released = session.capture, session.spec.is_released
-    scan_with = (
-        partial(index_released, decode=not released.is_kept_whole(session)) if is_released else scan_streams
-    )
-    scan = scan_with(capture, threads=session.threads, progress=session)
+    scan, is_released = _scan(session), session.spec.is_released
     frames = scan.frames
     facts = {
         "frames": frames.height,

@@ -8,6 +8,7 @@ from threading import Event
 
 from wildworld_assets.captions.models import Clients
 from wildworld_assets.captions.recipe import Recipes
+from wildworld_assets.capture.early_scan import EarlyScan
 from wildworld_assets.dataset.copies import Splits
 from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.output.exclusions import Exclusion
@@ -29,15 +30,23 @@ class Outcome:
 
 
 class Observer:
-    """Hears how a run is going, from any thread. This one only keeps the results."""
+    """What all the runs of one command share. It hears how they go, from any thread, and keeps the results."""
 
     def __init__(self) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.stopped_by: WildWorldError | None = None
         self.clients = Clients()
-        """Kept here because their limits and budget span all the runs of one command."""
+        """With the command's limits and budget."""
         self.asks_models = True
         """False in a command that must cost nothing: it goes as if no server were set."""
+        self.early_scans: dict[str, EarlyScan] = {}
+        """By session: those begun before the first run, and not yet taken up."""
+
+    def abandon_early_scans(self, *sessions: str) -> None:
+        """Those of these sessions, or all."""
+        for session in sessions or list(self.early_scans):
+            if scan := self.early_scans.pop(session, None):
+                scan.abandon()
 
     def note(self, message: str) -> None:
         pass

@@ -21,7 +21,7 @@ from wildworld_assets.stages.project import Project
 
 
 class StoppedError(Exception):
-    """The run was interrupted."""
+    """The run was interrupted, or another stage of the session has failed."""
 
 
 class Session:
@@ -31,6 +31,7 @@ class Session:
         self.thresholds = project.thresholds
         self.threads = 1
         """Threads that this session's decoding may use."""
+        self.has_failed = False
         self._receipts: dict[Table, Receipt | None] = {}
 
     @property
@@ -97,7 +98,7 @@ class Session:
             yield overlap_at
 
     def check_not_stopped(self) -> None:
-        if self.project.stop.is_set():
+        if self.has_failed or self.project.stop.is_set():
             raise StoppedError
 
     def expect(self, frames: int | None) -> None:

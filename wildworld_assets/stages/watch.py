@@ -184,7 +184,7 @@ def batches(plans: Sequence[Plan], *, most_sessions: int, most_bytes: float) -> 
     batch: list[Plan] = []
     batch_bytes = 0
     for plan in plans:
-        size_bytes = sum(file.size_bytes for file in plan.session.capture.listing.values())
+        size_bytes = plan.session.capture.size_bytes
         if batch and (len(batch) == most_sessions or batch_bytes + size_bytes > most_bytes):
             yield batch
             batch, batch_bytes = [], 0
