@@ -71,6 +71,7 @@ def test_how_the_log_is_cut_into_pieces_changes_no_request(captioner, captures, 
     captioner.reply = lambda call: f"{shown(call)} {data_of(call)}"
     update(captures, tmp_path / "whole", TRIM)
     monkeypatch.setattr("wildworld_assets.capture.engine_log._BATCH_TICKS", 3)
+    monkeypatch.setattr("wildworld_assets.capture.engine_log._PIECE_TICKS", 3)
     update(captures, tmp_path / "pieces", TRIM)
     assert pq.ParquetFile(tmp_path / "pieces/engine_states/s.parquet").num_row_groups > 50
     whole, pieces = (table(tmp_path / name, "segment_captions") for name in ("whole", "pieces"))

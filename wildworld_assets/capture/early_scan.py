@@ -17,6 +17,7 @@ class EarlyScan:
         self._listing = capture.listing
         self._progress = StoppableProgress(progress)
         self._pool = ThreadPoolExecutor(1)
+        # Imports hold the interpreter, which a decoder needs between frames. Two decoders wait less than one.
         self._scan = self._pool.submit(
             scan_streams, capture, threads=threads, progress=self._progress, side_by_side=True
         )

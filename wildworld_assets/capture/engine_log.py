@@ -17,7 +17,10 @@ MAX_TICKS = 2_000_000
 MAX_TIME_US = 2**61
 
 _BATCH_TICKS = 1024
-_BATCH_CHARACTERS = 8 * 2**20
+_BATCH_BYTES = 8 * 2**20
+# Few enough that their Python objects stay in the CPU's cache, and that no one call keeps a decoder waiting.
+_PIECE_TICKS = 128
+_PIECE_CHARACTERS = 2**20
 _LINE_NUMBERS_SHOWN = 5
 
 
@@ -43,24 +46,36 @@ class EngineLog:
 
     def batches(self) -> Iterator[pa.Table]:
         self._check_length()
-        batch: list[Tick] = []
-        characters = 0
-        for line_number, line in self._lines():
-            if tick := self._parse(line, line_number):
-                batch.append(tick)
-                characters += len(line)
-            self.ticks += 1
-            if len(batch) == _BATCH_TICKS or characters > _BATCH_CHARACTERS:
-                yield state_columns(batch, self._name)
-                batch, characters = [], 0
-        if batch:
-            yield state_columns(batch, self._name)
+        pieces: list[pa.Table] = []
+        size_bytes = 0
+        for piece in self._pieces():
+            pieces.append(piece)
+            size_bytes += piece.get_total_buffer_size()
+            if sum(map(len, pieces)) >= _BATCH_TICKS or size_bytes > _BATCH_BYTES:
+                yield pa.concat_tables(pieces).combine_chunks()
+                pieces, size_bytes = [], 0
+        if pieces:
+            yield pa.concat_tables(pieces).combine_chunks()
         if self.torn_lines == self.ticks:
             cause = f"none of its {self.ticks:,} lines is a JSON object with a timestamp_ms"
             raise CaptureError(
                 f"{self._name} has no usable line: {cause if self.ticks else 'it is empty'}. "
                 "Check that the engine's logger ran, and writes one object per line."
             )
+
+    def _pieces(self) -> Iterator[pa.Table]:
+        ticks: list[Tick] = []
+        characters = 0
+        for line_number, line in self._lines():
+            if tick := self._parse(line, line_number):
+                ticks.append(tick)
+                characters += len(line)
+            self.ticks += 1
+            if len(ticks) == _PIECE_TICKS or characters > _PIECE_CHARACTERS:
+                yield state_columns(ticks, self._name)
+                ticks, characters = [], 0
+        if ticks:
+            yield state_columns(ticks, self._name)
 
     def _check_length(self) -> None:
         """If the log looks near the limit, count its lines: that takes seconds, and parsing them minutes."""

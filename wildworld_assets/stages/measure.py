@@ -51,7 +51,7 @@ def _scan(session: Session) -> StreamScan:
     if session.spec.is_released:
         decode = not released.is_kept_whole(session)
         return index_released(capture, decode=decode, threads=session.threads, progress=session)
-    return scan_streams(capture, threads=session.threads, progress=session, side_by_side=project.jobs > 1)
+    return scan_streams(capture, threads=session.threads, progress=session)
 
 
 def _scan_videos(session: Session, write: Writes) -> None:

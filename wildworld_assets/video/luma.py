@@ -8,6 +8,7 @@ from typing import Any
 import av
 import cv2
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
@@ -71,7 +72,7 @@ def _planar_luma_bits(format_name: str) -> int | None:
 
 def luma_plane(frame: av.VideoFrame) -> LumaPlane:
     """The view is valid for as long as it is held."""
-    format_name, plane = frame.format.name, frame.planes[0]
+    format_name, plane = frame.format.name, VideoPlane(frame, 0)
     bits = _planar_luma_bits(format_name)
     if bits is None or plane.line_size < 0:
         return LumaPlane(cv2.cvtColor(frame.to_ndarray(format="rgb24"), cv2.COLOR_RGB2GRAY), 0, 255, frame)
