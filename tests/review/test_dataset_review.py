@@ -10,6 +10,7 @@ import pytest
 from tests.support.captures import make_capture
 from tests.support.commands import SHARED, document, needs_shared, table, update, wildworld, write_times
 from wildworld_assets import open_dataset
+from wildworld_assets.cli.review import what_if
 from wildworld_assets.dataset.depth_scale import fit_depth_scale
 from wildworld_assets.errors import UsageError
 
@@ -116,6 +117,14 @@ def test_a_what_if_takes_several_sweeps_and_names_a_session_that_it_cannot_read(
     )
     assert "broken is left out of every row: session.json is not JSON" in done.stderr
     assert [round(case["hours"]["kept"] * 3600) for case in done.json["cases"]] == [3, 0, 0, 3, 3]
+
+
+def test_a_program_may_give_the_what_if_one_sweep_as_a_string(captures, out, capsys):
+    make_capture(captures / "s", 90)
+    update(captures, out)
+    what_if(out, sweep="min_frames=91", as_json=True)
+    cases = json.loads(capsys.readouterr().out)["cases"]
+    assert [round(case["hours"]["kept"] * 3600) for case in cases] == [3, 0, 0]
 
 
 def test_a_preview_has_skeletons_depth_and_words(captures, out, tmp_path):
