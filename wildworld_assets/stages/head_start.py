@@ -14,6 +14,8 @@ from wildworld_assets.stages.project import Observer, Project
 
 @dataclass
 class _Progress:
+    """A `Session` would serve, but importing it loads SciPy, which would delay the scans."""
+
     observer: Observer
     session: str
 
