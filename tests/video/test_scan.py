@@ -9,7 +9,7 @@ from tests.support.commands import SHARED, needs_shared
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.luma import luma_plane
 from wildworld_assets.video.reader import FrameAddress, read_frames
-from wildworld_assets.video.scan import scan_frames, scan_packets
+from wildworld_assets.video.scan import StreamPass, scan_frames, scan_packets
 
 REAL_FRAME_COUNTS = {
     "owa_0.4.2.mkv": 34,
@@ -66,6 +66,23 @@ def test_any_container_gives_even_times_and_exact_frames(tmp_path, name):
     order = [69, 0, 24, 25, 25, 26, 51, 3]
     frames = read_frames(path, [address(index, frame) for frame in order], name=name)
     assert [number_of(frame.to_ndarray(format="rgb24")) for frame in frames] == order
+
+
+@pytest.mark.parametrize(("side_pixels", "most_waiting"), [(256, 16), (3000, 2)])
+def test_large_frames_do_not_pile_up_before_they_are_measured(
+    tmp_path, monkeypatch, side_pixels, most_waiting
+):
+    path, meter, waiting = write_video(tmp_path / "a.mkv", [numbered_picture(0)]), Numbers(), []
+    frame = av.VideoFrame(side_pixels, side_pixels, "gray")
+
+    def frames(*_):
+        for count in range(1, 36):
+            waiting.append(count - len(meter.seen))
+            yield frame
+
+    monkeypatch.setattr(StreamPass, "frames", frames)
+    scan_frames(path, meter, name="a.mkv", fps=30)
+    assert (max(waiting), len(meter.seen)) == (most_waiting, 35)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """One pass over a stream: decoding every frame, or only reading its packets."""
 
+import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,6 +20,8 @@ from wildworld_assets.wording import counted, duration
 
 # Headers are often a frame or two out, and audio may run on after the picture.
 _HEADER_SLACK_S = 0.5
+_BURST_FRAMES = 16
+_BURST_PIXELS = 2**24
 
 
 class FrameMeter(Protocol):
@@ -114,6 +118,13 @@ class StreamPass:
         )
 
 
+def _in_bursts(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    """Decoding drives the interpreter out of the CPU's cache. Frames measured in a row cost half as much."""
+    for first in frames:
+        count = min(_BURST_FRAMES, math.ceil(_BURST_PIXELS / (first.width * first.height)))
+        yield from [first, *islice(frames, count - 1)]
+
+
 def scan_frames(
     path: Path, meter: FrameMeter | None, *, name: str, fps: float, threads: int = 1
 ) -> FrameIndex:
@@ -131,7 +142,7 @@ def scan_frames(
             stream_pass = StreamPass(*opened)
             if meter:
                 meter.start(round(claimed * fps) if (claimed := stream_pass.claimed_seconds) else None)
-            for frame in stream_pass.frames(on_damage):
+            for frame in _in_bursts(stream_pass.frames(on_damage)):
                 check_size(frame.width, frame.height, name)
                 pts.append(frame.pts)
                 keyframe.append(bool(frame.key_frame))
