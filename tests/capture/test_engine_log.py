@@ -63,6 +63,23 @@ def test_what_is_absent_null_nan_or_misshapen_is_unknown():
     assert str(npc["joints"]) == "[[nan, nan, nan], [1.0, 2.0, 3.0]]"
 
 
+@pytest.mark.parametrize(
+    ("joint", "expected"),
+    [
+        ([0.5, -2, "3"], "[0.5, -2.0, 3.0]"),
+        ([None, [1], 1], "[nan, nan, 1.0]"),
+        ([1e39, float("-inf"), 1], "[nan, nan, 1.0]"),
+        ([10**400, 1, 1], "[nan, 1.0, 1.0]"),
+        *((joint, "[nan, nan, nan]") for joint in ([], [1, 2], [1, 2, 3, 4], "123", dict.fromkeys("123"), 7)),
+    ],
+)
+def test_an_odd_joint_keeps_its_place_and_spoils_no_other(joint, expected):
+    monsters = [{"weapon_joints": [joint, [4, 5, 6]], "joints": "none"}, {"weapon_joints": [[7, 8, 9]]}]
+    first, second = one_tick(monster={"list": monsters})["monsters"]
+    assert str(first["weapon_joints"]) == f"[{expected}, [4.0, 5.0, 6.0]]"
+    assert (first["joints"], first["extra"], second["weapon_joints"]) == ([], [], [[7, 8, 9]])
+
+
 @pytest.mark.parametrize(("tracking", "player"), [(None, 0), ("8", 1), (2**60 + 1, 2), (9, None)])
 def test_the_player_is_the_tracked_entry(tracking, player):
     members = [{"member_id": member_id} for member_id in (2**60, 8, 2**60 + 1)]

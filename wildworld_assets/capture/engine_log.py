@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from wildworld_assets.capture.json_text import MAX_DOCUMENT_BYTES, LimitError, parse_json, text_encoding
 from wildworld_assets.capture.log_values import as_number
-from wildworld_assets.capture.state_columns import Tick, state_columns
+from wildworld_assets.capture.state_columns import Tick, pack_skeletons, state_columns
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.wording import counted
 
@@ -116,6 +116,7 @@ class EngineLog:
             isinstance(state, dict)
             and abs(time_us := as_number(state.get("timestamp_ms")) * 1000) < MAX_TIME_US
         ):
+            pack_skeletons(state)
             return Tick(self.ticks, round(time_us), state)
         self.torn_lines += 1
         if len(self._first_torn_lines) < _LINE_NUMBERS_SHOWN:

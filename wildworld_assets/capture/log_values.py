@@ -2,9 +2,10 @@
 
 import json
 import math
+import struct
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, starmap
 from types import NoneType
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 _LARGEST_EXACT_FLOAT = 2**53
+_POINT = struct.Struct("3d")
+POINT_BYTES = _POINT.size
 
 
 def as_number(value: Any) -> float:
@@ -56,10 +59,13 @@ def texts(values: Iterable[Any]) -> pa.Array:
     return pa.array(list(map(as_text, values)), pa.large_string())
 
 
+def _of_size(values: Sequence[Any], size: int) -> Sequence[Any]:
+    unknown = [math.nan] * size
+    return [value if type(value) is list and len(value) == size else unknown for value in values]
+
+
 def vectors(values: Sequence[Any], size: int, dtype: type = np.float64) -> pa.Array:
-    if set(map(type, values)) - {list} or set(map(len, values)) - {size}:
-        unknown = [math.nan] * size
-        values = [value if type(value) is list and len(value) == size else unknown for value in values]
+    values = _of_size(values, size)
     with np.errstate(over="ignore"):
         try:
             flat: Any = np.fromiter(chain.from_iterable(values), dtype, len(values) * size)
@@ -67,6 +73,22 @@ def vectors(values: Sequence[Any], size: int, dtype: type = np.float64) -> pa.Ar
             flat = np.fromiter(map(as_number, chain.from_iterable(values)), dtype, len(values) * size)
     flat[np.isinf(flat)] = np.nan
     return pa.FixedSizeListArray.from_arrays(flat, size)
+
+
+def pack_points(values: Sequence[Any]) -> bytes:
+    """Three doubles a point, to be joined and given to `points`."""
+    try:
+        return b"".join(starmap(_POINT.pack, values))
+    except (TypeError, struct.error):
+        return b"".join(_POINT.pack(*map(as_number, point)) for point in _of_size(values, 3))
+
+
+def points(packed: bytes) -> pa.Array:
+    """In single precision."""
+    with np.errstate(over="ignore"):
+        flat = np.frombuffer(packed).astype(np.float32)
+    flat[np.isinf(flat)] = np.nan
+    return pa.FixedSizeListArray.from_arrays(flat, 3)
 
 
 def nested(items: pa.Array, lengths: Iterable[int]) -> pa.Array:

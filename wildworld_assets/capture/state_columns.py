@@ -4,11 +4,21 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from wildworld_assets.capture.json_text import LimitError
-from wildworld_assets.capture.log_values import ExtraFields, as_id, ids, nested, numbers, texts, vectors
+from wildworld_assets.capture.log_values import (
+    POINT_BYTES,
+    ExtraFields,
+    as_id,
+    ids,
+    nested,
+    numbers,
+    pack_points,
+    points,
+    texts,
+    vectors,
+)
 from wildworld_assets.output.tables import ENTITY
 
 MAX_ENTITIES = 256
@@ -18,6 +28,7 @@ Fields = dict[str, Any]
 
 _ENTITY_FIELDS = {field.name for field in ENTITY.fields} - {"extra"}
 _PARTS = {"camera": {"K", "pos", "rot"}, "npc": {"tracking", "list"}, "monster": {"list"}}
+_SKELETONS = ("joints", "weapon_joints")
 _TICK_FIELDS = {"timestamp_ms", "stage", "mode", *_PARTS}
 
 
@@ -48,11 +59,24 @@ def _player_place(npcs: list[Fields], tracking: int | None) -> int | None:
     return next((place for place, npc in enumerate(npcs) if as_id(npc.get("member_id")) == tracking), None)
 
 
+def _packed(joints: Any) -> bytes:
+    return joints if type(joints) is bytes else pack_points(joints) if type(joints) is list else b""
+
+
+def pack_skeletons(state: Fields) -> None:
+    """Joints are most of a line, and cost half as much to convert while they are in the CPU's cache."""
+    for entity in _entities(state, "npc") + _entities(state, "monster"):
+        for field in _SKELETONS:
+            if field in entity:
+                entity[field] = _packed(entity[field])
+
+
 def _joints(entities: list[Fields], field: str, file: str) -> pa.Array:
-    skeletons = [joints if type(joints := entity.get(field)) is list else [] for entity in entities]
-    if max(map(len, skeletons), default=0) > MAX_JOINTS:
+    skeletons = [_packed(entity.get(field)) for entity in entities]
+    counts = [len(skeleton) // POINT_BYTES for skeleton in skeletons]
+    if max(counts, default=0) > MAX_JOINTS:
         raise LimitError(f"a skeleton in {file}", f"{MAX_JOINTS:,} joints in an entity")
-    return nested(vectors(list(chain.from_iterable(skeletons)), 3, np.float32), map(len, skeletons))
+    return nested(points(b"".join(skeletons)), counts)
 
 
 def _entity_column(per_tick: list[list[Fields]], file: str) -> pa.Array:
@@ -74,7 +98,7 @@ def _entity_column(per_tick: list[list[Fields]], file: str) -> pa.Array:
         "cond": texts(field("cond")),
         "pos": vectors(field("pos"), 3),
         "rot": vectors(field("rot"), 4),
-        **{name: _joints(entities, name, file) for name in ("joints", "weapon_joints")},
+        **{name: _joints(entities, name, file) for name in _SKELETONS},
         "extra": extra.column(),
     }
     return nested(pa.StructArray.from_arrays(list(columns.values()), list(columns)), map(len, per_tick))
