@@ -154,8 +154,8 @@ class Batch:
     def _update_together(self, progress: Progress, stages: list[Stage]) -> None:
         session = progress.session
         with ThreadPoolExecutor(len(stages)) as pool:
-            # More busy threads than cores would only evict each other's pictures from the cache.
-            side_by_side = progress.is_going and len(stages) > 1 and session.threads > 1
+            # Logs take turns at the interpreter, so two of them alone would leave a core idle.
+            side_by_side = progress.is_going and len(stages) > 1 and self._project.jobs > 1
             started = {stage: pool.submit(_update, session, stage) for stage in stages if side_by_side}
             for stage in stages:
                 if progress.is_going:
