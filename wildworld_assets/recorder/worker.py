@@ -20,7 +20,10 @@ class Worker(Generic[Item]):
         """A `polite` one, and the threads that it starts, give way to the game."""
         self._polite = polite
         self._handle = handle
-        self._items: queue.Queue[Item | None] = queue.Queue(capacity)
+        self._capacity = capacity
+        # Ctrl-C in the middle of a `queue.Queue` call can lose a wake-up. These calls are atomic.
+        self._items: queue.SimpleQueue[Item | None] = queue.SimpleQueue()
+        self._room_made: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._error: Exception | None = None
         # A daemon, so that a game which never closes its recorder can still exit.
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -28,11 +31,13 @@ class Worker(Generic[Item]):
 
     @property
     def is_full(self) -> bool:
-        return self._items.full()
+        return 0 < self._capacity <= self._items.qsize()
 
     def put(self, item: Item) -> None:
         """Hand over an item, waiting for room."""
         self.raise_error()
+        while self.is_full:
+            self._room_made.get()
         self._items.put(item)
 
     def stop(self) -> None:
@@ -49,6 +54,8 @@ class Worker(Generic[Item]):
             _lower_own_priority()
         # After an error the queue is still emptied, or `put` would wait for ever.
         while (item := self._items.get()) is not None:
+            if self._room_made.empty():
+                self._room_made.put(None)
             if self._error is None:
                 try:
                     self._handle(item)

@@ -70,6 +70,10 @@ def test_being_told_to_stop_leaves_a_whole_session_and_no_engine(tmp_path):
             time.sleep(0.1)
         engines = psutil.Process(command.pid).children()
         command.terminate()
+        try:
+            command.wait(120)
+        finally:
+            command.kill()
     assert len(engines) == 1
     assert not psutil.wait_procs(engines, timeout=10)[1]
     assert reading.file_names(folder) == reading.SESSION_FILES
