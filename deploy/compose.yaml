@@ -60,7 +60,11 @@ services:
     command: [redis-server, --requirepass, "${REDIS_PASSWORD:?set it in deploy/.env}"]
 
   minio:
-    image: ${MINIO_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
+    build:
+      context: ..
+      dockerfile: deploy/minio.Dockerfile
+      # An argument and not `image:`, where `up --build` would put our build under your image's name.
+      args: {MINIO_IMAGE: "${MINIO_IMAGE:-conda-forge-minio}"}
     restart: unless-stopped
     command: server /data
     environment:

@@ -1,4 +1,4 @@
-# Values for Dagster's own Helm chart. docs/operations.md has the secrets to make and the command.
+# Values for Dagster's own Helm chart. docs/deploying.md has the secrets to make and the command.
 # Each run is a Kubernetes job, so there is no Celery and no Redis.
 global:
   postgresqlSecretName: wildworld-postgresql
@@ -8,6 +8,8 @@ generatePostgresqlPasswordSecret: false
 # Your own PostgreSQL server. The chart's bundled one comes with a default password.
 postgresql:
   enabled: false
+  # With plain postgresql://, SQLAlchemy 2.1 wants psycopg 3, and Dagster installs psycopg2.
+  postgresqlScheme: postgresql+psycopg2
   postgresqlHost: postgresql
   postgresqlUsername: dagster
   postgresqlDatabase: dagster
@@ -38,7 +40,7 @@ dagster-user-deployments:
         - {name: WILDWORLD_THRESHOLDS, value: /settings/thresholds.yaml}
         # A pod sees all of its node's cores, so say how many are its own.
         - {name: WILDWORLD_JOBS, value: "4"}
-        # Time for a node to start and pull the image.
+        # Time for a node to start and pull the image. Raise startTimeoutSeconds, below, with it.
         - {name: WILDWORLD_LEASE_S, value: "900"}
       envSecrets:
         - name: wildworld-secrets
@@ -56,6 +58,9 @@ runLauncher:
         limits: {memory: 8Gi}
 
 dagsterDaemon:
+  runMonitoring:
+    # At least WILDWORLD_LEASE_S. The chart's 300 would fail a run that is still waiting for its node.
+    startTimeoutSeconds: 900
   runCoordinator:
     enabled: true
     type: QueuedRunCoordinator
