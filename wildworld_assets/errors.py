@@ -15,3 +15,11 @@ class CaptureError(WildWorldError):
 
 class StorageError(WildWorldError):
     """A folder or bucket could not be read or written: a later try may succeed."""
+
+
+class MissingFileError(CaptureError):
+    """A file that the session names is not there, which may only be for now."""
+
+
+class AccessDeniedError(UsageError):
+    """The credentials are good, but not for this place."""

@@ -1,8 +1,9 @@
 """The pinhole camera of a capture, and the areas that bodies cover in its picture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import shapely
@@ -51,3 +52,18 @@ def largest_overlap(skeletons: Sequence[Floats], camera: Camera, *, width: int, 
             areas.append(area)
     shares = ((a & b).area / min(a.area, b.area) for a, b in combinations(areas, 2))
     return min(1.0, float(max(shares, default=0.0)))
+
+
+def lenses_as_shown(intrinsics: Floats, frames: NDArray[np.int64], picture: Mapping[str, Any]) -> Floats:
+    """`(frames, 4)` intrinsics in pixels of the pictures that we give, where frames were stored at another size.
+
+    `picture` is the facts of `qr_timestamps`. A log may or may not follow a change of size. It is taken to
+    mean whichever size has its principal point nearer to the middle.
+    """
+    shown, middle = intrinsics.copy(), np.array([picture["width"], picture["height"]]) / 2
+    for first, last, *scales in picture.get("resized", ()):
+        scaled = intrinsics * (scales * 2)
+        miss, miss_if_scaled = (np.abs(lenses[:, 2:] - middle).sum(axis=1) for lenses in (intrinsics, scaled))
+        follows = (first <= frames) & (frames <= last) & (miss_if_scaled < miss)
+        shown[follows] = scaled[follows]
+    return shown

@@ -8,8 +8,10 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from wildworld_assets.errors import UsageError
+from wildworld_assets.limits import MAX_DOCUMENT_BYTES, MAX_NESTING, mebibytes, read_setting_file
 from wildworld_assets.shipped import DEFAULT_THRESHOLDS
-from wildworld_assets.wording import invalid_keys
+from wildworld_assets.slips import ANY_CASE
+from wildworld_assets.wording import invalid_keys, sentence
 
 Split = Literal["train", "test"]
 
@@ -35,7 +37,7 @@ class AlignmentThresholds(_Section):
 
 
 class FilterThresholds(_Section):
-    on_defect: Literal["discard", "trim"]
+    on_defect: Annotated[Literal["discard", "trim"], ANY_CASE]
     min_frames: Annotated[_Count, Field(ge=1)]
     max_gap_periods: Annotated[float, Field(gt=0, le=1e9)]
     max_extreme_frames: _Count
@@ -68,7 +70,7 @@ class BenchThresholds(_Section):
     clips: _Count
     test_share: _Share
     seed: Annotated[int, Field(ge=0, lt=2**63)]
-    pinned_splits: Annotated[dict[str, Split], _if_null({})]
+    pinned_splits: Annotated[dict[str, Annotated[Split, ANY_CASE]], _if_null({})]
     pinned_clips: _ClipIds
     excluded_clips: _ClipIds
 
@@ -105,31 +107,63 @@ class Thresholds(_Section):
     clips: ClipSettings
 
 
-class _TextLoader(yaml.BaseLoader):
+class _TextLoader(yaml.CBaseLoader):
     """Leaves every scalar as text, so `0042` stays a session's name and `no` is not taken for 0."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
+            seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
         return super().construct_mapping(node, deep)
+
+
+def _check_size(content: bytes, source: str) -> None:
+    """An alias stands for all that its anchor holds, so a few lines can unfold into gigabytes."""
+    anchored: dict[str | None, int] = {}
+    unfinished: list[tuple[str | None, int]] = []
+    characters = 0
+    for event in yaml.parse(content, yaml.CBaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor, characters))
+            characters += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unfinished.pop()
+            anchored[anchor] = characters - before
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = len(event.value) + 1
+            characters += len(event.value) + 1
+        elif isinstance(event, yaml.AliasEvent):
+            characters += anchored.get(event.anchor, 0)
+        if len(unfinished) > MAX_NESTING:
+            raise UsageError(
+                f"{source} is over the limit of {MAX_NESTING} levels of nesting. Check its brackets."
+            )
+        if characters > MAX_DOCUMENT_BYTES:
+            raise UsageError(
+                f"{source} is over the limit of {mebibytes(MAX_DOCUMENT_BYTES)} once its aliases are written out. "
+                "Use fewer aliases."
+            )
 
 
 def parse_yaml(content: bytes, source: str) -> Any:
     try:
+        _check_size(content, source)
         return yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UsageError(f"{source}, line {line}: {error.problem}. Correct the YAML there.") from error
     except (yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"{source} is not YAML text. Save it as UTF-8.") from error
+        raise UsageError(
+            f"{source} is not UTF-8 text. It may be in a code page such as Windows-1252: save it as UTF-8."
+        ) from error
 
 
 def _read_yaml(path: Path) -> Any:
     try:
-        return parse_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            return parse_yaml(read_setting_file(file, str(path)), str(path))
     except OSError as error:
         raise UsageError(f"cannot read the thresholds file {path}: {error.strerror}.") from error
 
@@ -154,7 +188,7 @@ def resolve_thresholds(changes: Any = None, *, source: str = "thresholds") -> Th
         return Thresholds.model_validate(merged)
     except ValidationError as error:
         known = [*_defaults(), *(f"{name}.{key}" for name, keys in _defaults().items() for key in keys)]
-        raise UsageError(f"{source}: {invalid_keys(error, known)}") from error
+        raise UsageError(f"{source}: {sentence(invalid_keys(error, known))}") from error
 
 
 def load_thresholds(path: Path | None = None) -> Thresholds:

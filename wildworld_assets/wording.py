@@ -1,9 +1,13 @@
 """Numbers, lists and validation errors in words."""
 
 import difflib
+import re
+import reprlib
 from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
+
+from wildworld_assets.errors import UsageError
 
 
 def duration(seconds: float) -> str:
@@ -27,6 +31,15 @@ def listed(items: Sequence[object]) -> str:
     return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
 
 
+def _shown(value: object) -> str:
+    return (value if isinstance(value, str) else reprlib.repr(value))[:40]
+
+
+def sentence(text: str) -> str:
+    """With a full stop, so that another sentence can follow."""
+    return text if text.endswith(".") else f"{text}."
+
+
 def invalid_keys(error: ValidationError, known_keys: Iterable[str] = ()) -> str:
     """Each refused value, by its dotted key."""
     known = list(known_keys)
@@ -40,9 +53,16 @@ def invalid_keys(error: ValidationError, known_keys: Iterable[str] = ()) -> str:
         elif problem["type"] == "missing":
             problems.append(f"{key} is missing")
         elif problem["type"] == "value_error":
-            problems.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}")
+            problems.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": "))
         else:
             rule = "must hold keys and values" if problem["type"] == "model_type" else problem["msg"]
             rule = rule.replace("Input should", "must")
-            problems.append(f"{key or 'it'} is {str(problem['input'])[:40]!r} but {rule}")
+            problems.append(f"{key or 'it'} is {_shown(problem['input'])!r} but {rule}")
     return "; ".join(problems)
+
+
+def height_and_width(size: str) -> tuple[int, int]:
+    """From the text of `--size`."""
+    if not (sides := re.fullmatch(r"\s*([0-9]{1,18})\s*[xX×,]\s*([0-9]{1,18})\s*", size)):
+        raise UsageError(f"--size is {size!r} but must be the height and the width, such as 544x960.")
+    return int(sides[1]), int(sides[2])

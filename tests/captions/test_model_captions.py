@@ -225,3 +225,21 @@ def test_a_log_with_next_to_nothing_in_it_is_captioned(captioner, captures, out)
     update(captures, out)
     facts = {"view": "first_person", "seconds": 3, "player": {"action": "an unknown action"}}
     assert (data_of(captioner.calls[0]), shown(captioner.calls[0])) == (facts, [14, 44, 74])
+
+
+def test_a_segment_that_the_model_refuses_does_not_cost_its_sample_the_summary(
+    captioner, captures, out, monkeypatch
+):
+    captioner.reply = lambda call: (
+        says("I'm sorry, I can't help.") if call.jpegs and shown(call)[0] == 44 else echo(call)
+    )
+    make_capture(captures / "s")
+    assert "no caption for 1 of 3 segments" in update(captures, out)["s"].warnings[0]
+    assert table(out, "segment_captions")["caption"].null_count() == 1
+    summary = table(out, "sample_captions")["caption"].item()
+    assert summary.startswith("steps [4, 34] then The ranger")
+    assert "thrust" in summary
+    for name in ("BASE_URL", "MODEL"):
+        monkeypatch.delenv(f"WILDWORLD_CAPTION_{name}")
+    update(captures, out)
+    assert table(out, "sample_captions")["caption"].item() == summary

@@ -18,6 +18,7 @@ from wildworld_assets.output.catalog import JUDGEMENTS, MEASUREMENTS
 from wildworld_assets.output.last_run import LastRun, record_last_run
 from wildworld_assets.stages.batch import Batch
 from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions, retire_sessions
+from wildworld_assets.stages.export_index import existing_indexes
 from wildworld_assets.stages.graph import ROUTINE_STEPS, steps_for
 from wildworld_assets.stages.project import open_project
 from wildworld_assets.thresholds import resolve_thresholds
@@ -65,7 +66,7 @@ def update(captures, out, thresholds=None, *, on_request=()):
     ).run():
         pass
     retire_sessions(project, departed_sessions(project, found))
-    for stage in DATASET_STAGES:
+    for stage in (*DATASET_STAGES, *existing_indexes(project)):
         stage.update(project)
     return project.observer.outcomes
 

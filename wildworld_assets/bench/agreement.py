@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from wildworld_assets.bench.intervals import estimate
-from wildworld_assets.capture.json_text import text_encoding
+from wildworld_assets.capture.json_text import decode_text
 from wildworld_assets.errors import UsageError
 from wildworld_assets.wording import listed
 
@@ -49,7 +49,7 @@ def _segment(cells: Mapping[str, str], known: Collection[SegmentKey]) -> Segment
 def read_verdicts(content: bytes, source: str, known: Collection[SegmentKey]) -> dict[SegmentKey, list[int]]:
     """Each segment's verdicts: from several lines, several `verdict_*` columns, or both. Blanks are skipped."""
     try:
-        records = list(_records(content.decode(text_encoding(content), errors="replace"), source))
+        records = list(_records(decode_text(content, source, UsageError), source))
     except csv.Error as error:
         raise UsageError(f"{source} is not a CSV file: {error}. Save it as CSV.") from error
     verdicts = defaultdict(list)

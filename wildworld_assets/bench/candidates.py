@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.curation.kept_frames import ACTION, conditions
 from wildworld_assets.curation.runs import split_at
-from wildworld_assets.curation.windows import window_offsets
+from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, Timeline
 
 HALVES = ("cooperative", "one_on_one")
 
@@ -41,6 +43,8 @@ class ClipSource:
     """`KeptFrames.frames`."""
     can_start_at: Callable[[int], bool]
     """Whether a tick passes the overlap rule."""
+    timeline: Callable[[int, int], Timeline] | None = None
+    """Of the frames from one tick to another. Without it they come at the recording rate."""
 
 
 def clip_candidates(source: ClipSource, pinned_ticks: Sequence[int] = ()) -> list[dict[str, Any]]:
@@ -55,35 +59,34 @@ def clip_candidates(source: ClipSource, pinned_ticks: Sequence[int] = ()) -> lis
         .then(pl.lit(HALVES[1]))
     )
     frames = source.frames.with_columns(half=half)
-    offsets = window_offsets(source.spec.fps)
-    span = int(offsets[-1]) + 1
     stretch = frames.select(pl.struct("sample_id", "half").rle_id()).to_series().to_numpy()
     clips = []
     for start, stop in split_at(np.diff(stretch) != 0):
         if frames["half"][start] is not None:
             ticks = frames["tick"][start:stop].to_list()
-            for first in _starts(ticks, span, set(pinned_ticks), source.can_start_at):
-                clips.append(_clip(source, frames.slice(start + first, span), offsets.tolist()))
+            for places in _windows(source, ticks, set(pinned_ticks)):
+                covered = frames[start + int(places[0]) : start + int(places[-1]) + 1]
+                clips.append(_clip(source, covered, (places - places[0]).tolist()))
     return clips
 
 
-def _starts(
-    ticks: list[int], span: int, pinned: set[int], can_start_at: Callable[[int], bool]
-) -> Iterator[int]:
-    last_start = len(ticks) - span
+def _windows(source: ClipSource, ticks: list[int], pinned: set[int]) -> Iterator[NDArray[np.int64]]:
+    fps = source.spec.fps
+    even_us = np.rint(np.arange(len(ticks)) * 1e6 / fps).astype(np.int64)
+    timeline = source.timeline(ticks[0], ticks[-1]) if source.timeline else Timeline(even_us, fps)
+    window_at = partial(timeline.window, frames=CLIP_FRAMES, fps=CLIP_FPS)
     pins = [
         place
         for place, tick in enumerate(ticks)
-        if tick in pinned and place <= last_start and can_start_at(tick)
+        if tick in pinned and window_at(place) is not None and source.can_start_at(tick)
     ]
     place = 0
-    while place <= last_start:
-        next_pin = next((pin for pin in pins if pin >= place), None)
-        if next_pin is not None and next_pin < place + span:
-            place = next_pin
-        if can_start_at(ticks[place]):
-            yield place
-            place += span
+    while place < len(ticks) and (places := window_at(place)) is not None:
+        if (pin := next((pin for pin in pins if place <= pin <= places[-1]), place)) != place:
+            place = pin
+        elif source.can_start_at(ticks[place]):
+            yield places
+            place = int(places[-1]) + 1
         else:
             place += 1
 

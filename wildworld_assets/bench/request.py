@@ -1,17 +1,19 @@
 """What is to be scored."""
 
-import re
 from collections.abc import Sequence
 
 from pydantic import BaseModel
 
 from wildworld_assets.bench.metrics import REFERENCES
 from wildworld_assets.errors import UsageError
+from wildworld_assets.limits import MAX_RESULTS_BYTES, read_setting_file
 from wildworld_assets.storage import LocalStore, open_store
 from wildworld_assets.video.encoding import Size
-from wildworld_assets.wording import listed
+from wildworld_assets.wording import height_and_width, listed
 
 _MIN_SIDE = 64
+# A clip's 81 frames are held in memory.
+_MAX_SIDE = 4096
 
 
 class Entry(BaseModel):
@@ -32,7 +34,8 @@ def split_location(file: str) -> tuple[str, str]:
 def read_file(file: str) -> bytes:
     folder, name = split_location(file)
     try:
-        return open_store(folder).read(name)
+        with open_store(folder).open(name) as opened:
+            return read_setting_file(opened, file, MAX_RESULTS_BYTES)
     except FileNotFoundError:
         raise UsageError(f"there is no file {file}.") from None
 
@@ -88,19 +91,17 @@ def parse_entries(
 
 
 def parse_size(text: str) -> Size | None:
-    """None for no text."""
+    """The size of the benchmark's clips; None for no text."""
     if not text:
         return None
-    found = re.fullmatch(r"(\d{1,4}) ?[x×] ?(\d{1,4})", text.strip().lower())
-    height, width = map(int, found.groups()) if found else (0, 0)
-    if (
-        height % 2
-        or width % 2
-        or min(height, width) < _MIN_SIDE
-        or max(height, width) > 4 * min(height, width)
-    ):
-        raise UsageError(
-            f"the size is {text!r}, but must be a height and a width such as 544x960: both even, at least "
-            f"{_MIN_SIDE}, and neither over four times the other."
-        )
+    height, width = height_and_width(text)
+    shorter, longer = sorted((height, width))
+    faults = {
+        f"is over the limit of {_MAX_SIDE:,} pixels a side": longer > _MAX_SIDE,
+        f"is under the limit of {_MIN_SIDE} pixels a side": shorter < _MIN_SIDE,
+        "has an odd side, which H.264 cannot hold": height % 2 or width % 2,
+        "has one side over four times the other": longer > 4 * shorter,
+    }
+    if fault := next((fault for fault, is_so in faults.items() if is_so), None):
+        raise UsageError(f"the size {text!r} {fault}. Give a height and a width such as 544x960.")
     return height, width

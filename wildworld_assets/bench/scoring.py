@@ -29,6 +29,7 @@ from wildworld_assets.bench.request import Entry, read_file
 from wildworld_assets.bench.trajectory import Alignment, align, still_poses, trajectory_errors
 from wildworld_assets.errors import UsageError
 from wildworld_assets.geometry import Floats
+from wildworld_assets.limits import MAX_RESULTS_BYTES
 from wildworld_assets.storage import open_store
 
 
@@ -66,7 +67,8 @@ class _Folder:
 
     def read(self, clip_id: str) -> bytes:
         try:
-            return self._store.read(f"{self._prefix}{clip_id}.npz")
+            with self._store.open(f"{self._prefix}{clip_id}.npz") as file:
+                return file.read(MAX_RESULTS_BYTES + 1)
         except FileNotFoundError:
             raise UnusableFileError("it is missing") from None
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import orjson
 
-from wildworld_assets.capture.json_text import text_encoding
+from wildworld_assets.capture.json_text import decode_text
 from wildworld_assets.errors import UsageError
 from wildworld_assets.hashing import digest
+from wildworld_assets.limits import read_setting_file
 
 _SHIPPED = Path(__file__).parent / "prompts"
 _PLACEHOLDER = re.compile(r"\{\{\s*data\s*\}\}")
@@ -49,12 +50,10 @@ def load_prompt(name: str) -> Prompt:
     """From the folder in WILDWORLD_PROMPTS if it has this prompt, else the shipped one."""
     path = _prompt_file(name)
     try:
-        content = path.read_bytes()
-        lines = content.decode(text_encoding(content)).splitlines()
+        with path.open("rb") as file:
+            lines = decode_text(read_setting_file(file, str(path)), str(path), UsageError).splitlines()
     except OSError as error:
         raise UsageError(f"cannot read the prompt {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise UsageError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
     # What an editor changes by itself must not make a new version, which would be paid for.
     text = unicodedata.normalize("NFC", "\n".join(line.rstrip() for line in lines).strip())
     if not _PLACEHOLDER.search(text):

@@ -3,19 +3,40 @@
 import csv
 import io
 import re
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.capture.json_text import text_encoding
+from wildworld_assets.capture.json_text import decode_text
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.limits import (
+    MAX_DOCUMENT_BYTES,
+    MAX_SHEET_BYTES,
+    MAX_SHEET_CELLS,
+    MAX_SHEET_COLUMNS,
+    LimitError,
+    mebibytes,
+)
+from wildworld_assets.output.tables import ENTITY
+from wildworld_assets.slips import bare
 
 _HEADER = re.compile(r"^.*?\b(?:camera|npc|monster)\.\w.*$", re.MULTILINE | re.IGNORECASE)
 _HEADER_WITHIN_CHARACTERS = 2**22
 _PARTS = ("camera.", "npc.", "monster.")
 _SEPARATORS = ",;\t|"
 _UNKNOWN = ["", "nan", "NaN", "NAN", "-nan", "None", "null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>"]
+_EDGE_ROWS = 3
+_NO_VECTOR = re.compile(r"\s*[(\[]\s*(np\.\w+\()?(-?nan|None|[)\]])", re.IGNORECASE)
+_NUMBER = re.compile(r"^\s*[(\[]?\s*(np\.\w+\()?[-+]?[.,]?\d[\d.,eE+-]*\s*($|[,)\]])")
+_TOTAL = re.compile(r"(?i)^\s*((grand |sub)?totals?|sum|average|mean)\s*:?\s*$")
+TICK_TITLES = (
+    *("camera.K", "camera.pos", "camera.rot"),
+    *("npc.count", "npc.tracking", "monster.count", "timestamp_ms", "stage", "mode"),
+)
+_TICK_SPELLINGS = {bare(title): title for title in TICK_TITLES}
+_ENTITY_SPELLINGS = {bare(field.name): field.name for field in ENTITY.fields}
 _TEXT_MARK = "'"
 _WORDS_THAT_ARE_VALUES = [*_UNKNOWN, "inf", "infinity"]
 
@@ -36,12 +57,25 @@ def as_texts(cells: pl.Series) -> pl.Series:
     return cells.str.strip_prefix(_TEXT_MARK).str.replace_all(r"([,;|\t\r\n])'( *['\"=+\-@])", "${1}${2}")
 
 
+def read_sheet(file: BinaryIO, name: str) -> "Sheet":
+    """Refuses a file or a line that is over the limits before it holds either in memory."""
+    if file.seek(0, io.SEEK_END) > MAX_SHEET_BYTES:
+        raise LimitError(name, mebibytes(MAX_SHEET_BYTES))
+    file.seek(0)
+    blocks = []
+    while block := file.read(MAX_DOCUMENT_BYTES):
+        if len(block) == MAX_DOCUMENT_BYTES and b"\n" not in block and b"\r" not in block:
+            raise LimitError(f"a line or cell of {name}", mebibytes(MAX_DOCUMENT_BYTES))
+        blocks.append(block)
+    return Sheet(b"".join(blocks), name)
+
+
 class Sheet:
     """Columns of text by name. An unknown cell is null; a malformed one is refused, never guessed."""
 
     def __init__(self, content: bytes, name: str) -> None:
         self.name = name
-        text = content.decode(text_encoding(content), errors="replace")
+        text = decode_text(content, name)
         if "\n" not in text:
             text = text.replace("\r", "\n")
         if (header := _HEADER.search(text, endpos=_HEADER_WITHIN_CHARACTERS)) is None:
@@ -49,7 +83,13 @@ class Sheet:
                 f"{name} has no header with columns such as camera.pos. Download or copy it again."
             )
         self._separator = max(_SEPARATORS, key=header[0].count)
+        if (columns := header[0].count(self._separator) + 1) > MAX_SHEET_COLUMNS:
+            raise LimitError(name, f"{MAX_SHEET_COLUMNS:,} columns")
+        if columns * text.count("\n") > MAX_SHEET_CELLS:
+            raise LimitError(name, f"{MAX_SHEET_CELLS:,} cells")
         cells = self._parse(text[header.start() :])
+        if (cells.select(pl.max_horizontal(pl.all().str.len_bytes().max())).item() or 0) > MAX_DOCUMENT_BYTES:
+            raise LimitError(f"a cell of {name}", mebibytes(MAX_DOCUMENT_BYTES))
         titles = _titles(cells.row(0))
         # A column with no title is pandas' row numbers, or a spreadsheet's empty margin.
         named = {
@@ -65,6 +105,27 @@ class Sheet:
         self._lines = filled.arg_true() + first_line
         self._cells = rows.filter(filled).select(pl.when(~pl.all().is_in(_UNKNOWN)).then(pl.all()))
         self.titles, self.rows = self._cells.columns, self._cells.height
+        self._refuse_stray_rows(cells.slice(1).filter(filled))
+
+    def _refuse_stray_rows(self, rows: pl.DataFrame) -> None:
+        """Rows that people add at the top or the bottom in a spreadsheet, and that are no frame's."""
+        ends = sorted({*range(rows.height)[:_EDGE_ROWS], *range(rows.height)[-_EDGE_ROWS:]})
+        cells = [[cell or "" for cell in rows.row(place)] for place in ends]
+        is_number = np.array([[bool(_NUMBER.match(cell)) for cell in row] for row in cells])
+        for place, row, numbers in zip(ends, cells, is_number, strict=True):
+            in_number_columns = [
+                cell for cell, is_so in zip(row, is_number.any(axis=0), strict=True) if is_so
+            ]
+            has_words = any(
+                cell.strip() not in _UNKNOWN and not _NO_VECTOR.match(cell) for cell in in_number_columns
+            )
+            is_total = any(_TOTAL.match(cell) and sum(cell in other for other in cells) == 1 for cell in row)
+            if len(ends) > 1 and (is_total or (has_words and not numbers.any())):
+                kind = "a row of totals" if is_total else "a row of units, or a second header"
+                raise CaptureError(
+                    f"{self.name}, line {self._lines[place]}: this looks like {kind}, but every row "
+                    "must be a frame. Delete that row."
+                )
 
     def _parse(self, text: str) -> pl.DataFrame:
         try:
@@ -149,9 +210,13 @@ def _titles(header: tuple[str | None, ...]) -> list[str]:
         plain = title.lower().replace(" ", "_")
         is_retyped = plain.startswith(_PARTS) and not title.startswith(_PARTS)
         title = plain if is_retyped else title
-        return "camera.K" if title == "camera.k" else title
+        entity = re.fullmatch(r"(\w+\.list\.\d+\.)(.+)", title)
+        prefix, field = entity.groups() if entity else ("", title)
+        return prefix + (_ENTITY_SPELLINGS if entity else _TICK_SPELLINGS).get(bare(field), field)
 
-    return list(map(respelled, as_texts(pl.Series([title or "" for title in header]).str.strip_chars())))
+    titles = list(as_texts(pl.Series([title or "" for title in header]).str.strip_chars()))
+    # Beside a column with the right spelling, another spelling is a field of its own.
+    return [title if respelled(title) in titles else respelled(title) for title in titles]
 
 
 def _finite(numbers: pl.Series) -> pl.Series:

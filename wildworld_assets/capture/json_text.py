@@ -7,24 +7,36 @@ from typing import Any
 
 import orjson
 
-from wildworld_assets.errors import CaptureError
-
-MAX_DOCUMENT_BYTES = 4 * 2**20
-MAX_NESTING = 32
+from wildworld_assets.errors import CaptureError, WildWorldError
+from wildworld_assets.limits import MAX_DOCUMENT_BYTES as MAX_DOCUMENT_BYTES
+from wildworld_assets.limits import MAX_NESTING as MAX_NESTING
+from wildworld_assets.limits import LimitError as LimitError
 
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
-class LimitError(CaptureError):
-    def __init__(self, where: str, limit: str) -> None:
-        super().__init__(f"{where} is over the limit of {limit}. Check the tool that wrote it.")
+class EncodingError(CaptureError):
+    """Text that is neither UTF-8 nor UTF-16."""
 
 
 def text_encoding(first_bytes: bytes) -> str:
     """UTF-8 or UTF-16, with or without a byte order mark. Leading NUL padding says nothing about it."""
     return "utf-8" if first_bytes.startswith(b"\0\0") else json.detect_encoding(first_bytes)
+
+
+def not_text(where: str) -> str:
+    return f"{where} is not UTF-8. It may be in a code page such as Windows-1252: save it as UTF-8."
+
+
+def decode_text(content: bytes, name: str, error_type: type[WildWorldError] = EncodingError) -> str:
+    """Strictly: a byte that would have to be guessed at is refused, with its line."""
+    try:
+        return content.decode(text_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise error_type(not_text(f"line {line:,} of {name}")) from error
 
 
 def _is_too_deep(content: bytes) -> bool:

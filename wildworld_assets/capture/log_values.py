@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+TIME_UNITS = {"seconds": 1e-3, "microseconds": 1e3, "nanoseconds": 1e6}
+"""What a timestamp_ms may be in by mistake, and how many of each make a millisecond."""
 _LARGEST_EXACT_FLOAT = 2**53
 _POINT = struct.Struct("3d")
 POINT_BYTES = _POINT.size

@@ -7,10 +7,11 @@ from weakref import WeakKeyDictionary
 
 from pydantic import ValidationError
 
-from wildworld_assets.capture.json_text import MAX_DOCUMENT_BYTES, LimitError, parse_json, text_encoding
+from wildworld_assets.capture.json_text import MAX_DOCUMENT_BYTES, LimitError, decode_text, parse_json
 from wildworld_assets.capture.spec import CAPTURE_FORMAT, Names, SessionSpec, StreamSpec
-from wildworld_assets.errors import CaptureError, StorageError
+from wildworld_assets.errors import AccessDeniedError, CaptureError, StorageError
 from wildworld_assets.hashing import digest
+from wildworld_assets.slips import did_you_mean
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import invalid_keys
 
@@ -53,7 +54,7 @@ def _read_object(store: Store, key: str) -> dict[str, Any]:
     if len(content) > MAX_DOCUMENT_BYTES:
         raise LimitError(store.uri(key), "4 MiB")
     try:
-        document = parse_json(content.decode(text_encoding(content)), store.uri(key))
+        document = parse_json(decode_text(content, store.uri(key)), store.uri(key))
     except ValueError as error:
         raise CaptureError(f"{store.uri(key)} is not JSON: {error}. Correct it, or copy it again.") from error
     if not isinstance(document, dict):
@@ -74,7 +75,7 @@ def _in_or_beside(root: Store, file: str) -> tuple[dict[str, Any], str]:
     above = root.uri().rstrip("/").rpartition("/")[0]
     # A bucket has nothing above it, and what is above a root may be closed to this user.
     if not above.endswith(":/"):
-        with suppress(FileNotFoundError, StorageError):
+        with suppress(FileNotFoundError, StorageError, AccessDeniedError):
             parent = open_store(above or "/")
             return _read_object(parent, file), parent.uri(file)
     return {}, file
@@ -87,7 +88,8 @@ def shared_fields(root: Store) -> dict[str, Any]:
         names, names_source = _in_or_beside(root, NAMES_FILE)
         if unknown := sorted(names.keys() - Names.model_fields.keys()):
             raise CaptureError(
-                f"{names_source}: unknown key {unknown[0]}. Use {', '.join(Names.model_fields)}."
+                f"{names_source}: unknown key {unknown[0]}{did_you_mean(unknown[0], Names.model_fields)}. "
+                f"Use {', '.join(Names.model_fields)}."
             )
         bones = {key: pairs for key, pairs in edges.items() if key == "npc" or key.startswith(("em_", "wp_"))}
         _SHARED[root] = {

@@ -5,7 +5,7 @@ import polars as pl
 from wildworld_assets.capture.meters import FrameProgress, PaneMeter
 from wildworld_assets.capture.released import DEPTH_FILE, RGB_FILE
 from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.streams import StreamScan, depth_columns, seek_columns
+from wildworld_assets.capture.streams import StreamScan, depth_columns, seek_columns, traits_by_stream
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.index import FrameIndex
 from wildworld_assets.video.scan import scan_frames, scan_packets
@@ -41,6 +41,6 @@ def index_released(capture: Capture, *, decode: bool, threads: int, progress: Fr
         thumbnail=pl.Series(meter.thumbnails if decode else nothing, dtype=pl.Binary),
         motion=pl.Series(meter.motion if decode else nothing, dtype=pl.Float64),
     )
-    return StreamScan(
-        frames, rgb.width, rgb.height, rgb.content_hash, rgb.problems + (depth.problems if depth else [])
-    )
+    warnings = rgb.problems + rgb.notices + (depth.problems if depth else [])
+    traits = traits_by_stream({"rgb": rgb, "depth": depth})
+    return StreamScan(frames, rgb.width, rgb.height, rgb.content_hash, warnings, traits, rgb.resized)

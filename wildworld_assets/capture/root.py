@@ -11,7 +11,8 @@ from typing import BinaryIO
 from wildworld_assets.capture.json_text import MAX_DOCUMENT_BYTES, LimitError
 from wildworld_assets.capture.released import RGB_FILE, STATE_FILE, released_spec
 from wildworld_assets.capture.spec import SESSION_FILE, SessionSpec, parse_session_spec
-from wildworld_assets.errors import CaptureError, StorageError, UsageError
+from wildworld_assets.errors import CaptureError, MissingFileError, StorageError, UsageError
+from wildworld_assets.slips import is_slip_of
 from wildworld_assets.storage import FileInfo, Listing, Store
 from wildworld_assets.video.rate import header_fps
 
@@ -33,6 +34,17 @@ class Capture:
     @property
     def is_waiting(self) -> bool:
         return not self.has(SESSION_FILE) and not (self.has(RGB_FILE) and self.has(STATE_FILE))
+
+    @property
+    def waiting_for(self) -> str:
+        """In words, for a session that `is_waiting`."""
+        if not self.listing:
+            return "its files: the folder is empty, or on a disk that is not mounted"
+        wanted = RGB_FILE if self.has(STATE_FILE) else SESSION_FILE
+        for name in (wanted, *([STATE_FILE] if self.has(RGB_FILE) else [])):
+            if slip := next((file for file in sorted(self.listing) if is_slip_of(file, name)), None):
+                return f"{name} (rename {slip}, if that is meant)"
+        return wanted
 
     @property
     def size_bytes(self) -> int:
@@ -65,7 +77,7 @@ class Capture:
 
     def info(self, file: str) -> FileInfo:
         if (name := self._listed_name(file)) is None:
-            raise CaptureError(
+            raise MissingFileError(
                 f"{file} is missing. Copy it into the session's folder, or correct {SESSION_FILE}."
             )
         if fault := self.listing[name].fault:

@@ -12,6 +12,7 @@ from wildworld_assets.capture.json_text import LimitError
 from wildworld_assets.capture.released import SKELETON_FILE, STATE_FILE
 from wildworld_assets.capture.state_columns import MAX_JOINTS
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.limits import MAX_SKELETON_BYTES, mebibytes
 
 Joints = NDArray[np.float32]
 Skeletons = dict[tuple[str, int], dict[int | None, Joints]]
@@ -35,7 +36,7 @@ def _read_joints(member: IO[bytes], key: str, rows: int) -> Joints:
     if shape[0] != rows:
         raise CaptureError(
             f"{key} in {SKELETON_FILE} has {shape[0]:,} frames, but {STATE_FILE} has {rows:,} rows. "
-            "Download the sample again."
+            f"Delete any row of totals or units from {STATE_FILE}, or download the sample again."
         )
     if shape[1] > MAX_JOINTS:
         raise LimitError(f"{key} in {SKELETON_FILE}", f"{MAX_JOINTS:,} joints in an entity")
@@ -50,11 +51,13 @@ def read_skeletons(file: BinaryIO, rows: int) -> Skeletons:
     skeletons: Skeletons = {}
     try:
         with zipfile.ZipFile(file) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_SKELETON_BYTES:
+                raise LimitError(SKELETON_FILE, f"{mebibytes(MAX_SKELETON_BYTES)} unpacked")
             for key in filter(None, map(_KEY.fullmatch, archive.namelist())):
                 with archive.open(key[0]) as member:
                     joints = _read_joints(member, key[0].removesuffix(".npy"), rows)
                 skeletons.setdefault((key[1], int(key[2])), {})[int(key[3]) if key[3] else None] = joints
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, RuntimeError) as error:
         raise CaptureError(
             f"{SKELETON_FILE} is damaged or is no NumPy archive. Download it again, or remove it to do without."
         ) from error

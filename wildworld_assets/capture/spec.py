@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -15,8 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from wildworld_assets.capture.json_text import parse_json, text_encoding
+from wildworld_assets.capture.json_text import decode_text, parse_json
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.slips import ANY_CASE, bare, meant_by
 from wildworld_assets.wording import invalid_keys
 
 SESSION_FILE = "session.json"
@@ -40,8 +42,6 @@ def _known_format(number: int) -> int:
 
 
 def _rate(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
     is_ratio = isinstance(value, str) and re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}", value)
     return float(Fraction(value)) if is_ratio else value
 
@@ -57,12 +57,39 @@ class _Part(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_is_absent(cls, given: Any) -> Any:
-        return (
-            {key: value for key, value in given.items() if value is not None}
-            if isinstance(given, dict)
-            else given
-        )
+    def _as_typed(cls, given: Any) -> Any:
+        """Null is absent, a key's letter case does not matter, and true is no number."""
+        if not isinstance(given, dict):
+            return given
+        spelling = {bare(name): name for name in cls.model_fields if name not in given}
+        fields = {
+            spelling.get(bare(str(key)), key): value for key, value in given.items() if value is not None
+        }
+        for name in fields.keys() & cls.model_fields.keys():
+            if _holds_a_boolean(fields[name]):
+                raise ValueError(f"{name} holds true or false where a number or text belongs")
+        return fields
+
+
+def _holds_a_boolean(value: Any) -> bool:
+    return any(map(_holds_a_boolean, value)) if isinstance(value, list) else isinstance(value, bool)
+
+
+def _slips(given: Any, part: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """Unknown keys are allowed, but one that is close to a known key was probably meant to be that."""
+    known = {bare(name): name for name in part.model_fields}
+    for key, value in given.items() if isinstance(given, dict) else ():
+        if (name := known.get(bare(key))) is None:
+            if meant := meant_by(key, set(known.values()) - given.keys()):
+                yield f"The key {prefix}{key} in {SESSION_FILE} is ignored. Did you mean {prefix}{meant}?"
+        elif name == "action":
+            for action, entry in value.items() if isinstance(value, dict) else ():
+                yield from _slips(entry, ActionName, f"{prefix}{name}.{action}.")
+        else:
+            annotation = part.model_fields[name].annotation
+            for inner in (annotation, *get_args(annotation)):
+                if isinstance(inner, type) and issubclass(inner, _Part):
+                    yield from _slips(value, inner, f"{prefix}{name}.")
 
 
 class StreamSpec(_Part):
@@ -78,7 +105,7 @@ class DepthSpec(StreamSpec):
 
 class ActionName(_Part):
     name: _Text | None = None
-    category: Category | None = None
+    category: Annotated[Category, ANY_CASE] | None = None
 
 
 class Names(_Part):
@@ -107,9 +134,15 @@ class SessionSpec(_Part):
     rgb: StreamSpec
     clock: StreamSpec
     depth: DepthSpec | None = None
-    view: Literal["third_person", "first_person"] = "third_person"
+    view: Annotated[Literal["third_person", "first_person"], ANY_CASE] = "third_person"
     skeleton_edges: dict[_Text, list[tuple[_Offset, _Offset]]] = {}
     names: Names = Names()
+    _slips: tuple[str, ...] = ()
+
+    @property
+    def slips(self) -> list[str]:
+        """Warnings of keys that are probably misspelt."""
+        return list(self._slips)
 
     @property
     def is_released(self) -> bool:
@@ -129,12 +162,16 @@ class SessionSpec(_Part):
 
 def parse_session_spec(content: bytes) -> SessionSpec:
     try:
-        document = parse_json(content.decode(text_encoding(content)), SESSION_FILE)
-    except UnicodeError as error:
-        raise CaptureError(f"{SESSION_FILE} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+        document = parse_json(decode_text(content, SESSION_FILE), SESSION_FILE)
     except ValueError as error:
         raise CaptureError(f"{SESSION_FILE} is not JSON: {error}. Correct it, or copy it again.") from error
+    slips = tuple(_slips(document, SessionSpec))
     try:
-        return SessionSpec.model_validate(document)
+        spec = SessionSpec.model_validate(document)
     except ValidationError as error:
-        raise CaptureError(f"{SESSION_FILE}: {invalid_keys(error)}. Correct it and run again.") from error
+        hints = "".join(f" {slip}" for slip in slips)
+        raise CaptureError(
+            f"{SESSION_FILE}: {invalid_keys(error)}.{hints} Correct it and run again."
+        ) from error
+    spec._slips = slips
+    return spec

@@ -1,6 +1,6 @@
 """Parsed log lines as rows of `engine_states`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from wildworld_assets.capture.log_values import (
     vectors,
 )
 from wildworld_assets.output.tables import ENTITY
+from wildworld_assets.slips import meant_by
 
 MAX_ENTITIES = 256
 MAX_JOINTS = 1024
@@ -30,6 +31,11 @@ _ENTITY_FIELDS = {field.name for field in ENTITY.fields} - {"extra"}
 _PARTS = {"camera": {"K", "pos", "rot"}, "npc": {"tracking", "list"}, "monster": {"list"}}
 _SKELETONS = ("joints", "weapon_joints")
 _TICK_FIELDS = {"timestamp_ms", "stage", "mode", *_PARTS}
+
+
+RELEASED_ATTRIBUTES = {"count", "red_hp", "max_sp"}
+"""Fields of the released dataset that we do not declare, and that look like some which we do."""
+_KEYS_COMPARED = 200
 
 
 class Tick(NamedTuple):
@@ -57,6 +63,48 @@ def _player_place(npcs: list[Fields], tracking: int | None) -> int | None:
     if tracking is None:
         return 0 if npcs else None
     return next((place for place, npc in enumerate(npcs) if as_id(npc.get("member_id")) == tracking), None)
+
+
+def _blank_booleans(fields: Fields, names: Iterable[str], prefix: str) -> Iterator[str]:
+    for name in names:
+        value = fields.get(name)
+        points = value if name in _SKELETONS and type(value) is list else [value]
+        for place, point in enumerate(points):
+            if type(point) is bool or (type(point) is list and bool in map(type, point)):
+                points[place] = None
+                fields[name] = points if points is value else None
+                yield prefix + name
+
+
+def blank_booleans(state: Fields) -> list[str]:
+    """Makes unknown each number or vector that holds true or false, and gives their names."""
+    found = [
+        *_blank_booleans(state, ["stage"], ""),
+        *_blank_booleans(_part(state, "camera"), _PARTS["camera"], "camera."),
+    ]
+    for kind in ("npc", "monster"):
+        for entity in _entities(state, kind):
+            found += _blank_booleans(entity, _ENTITY_FIELDS, f"{kind}.list.")
+    return found
+
+
+def key_slips(states: Iterable[Fields]) -> dict[str, str]:
+    """Undeclared keys that are close to a declared one which is absent, each with that one."""
+    levels: dict[str, tuple[set[str], set[str]]] = {}
+    for state in states:
+        parts = [
+            ("", state, _TICK_FIELDS),
+            *((f"{n}.", _part(state, n), known) for n, known in _PARTS.items()),
+        ]
+        parts += [(f"{k}.list.", e, _ENTITY_FIELDS) for k in ("npc", "monster") for e in _entities(state, k)]
+        for prefix, fields, known in parts:
+            levels.setdefault(prefix, (set(), known))[0].update(fields)
+    return {
+        prefix + key: prefix + meant
+        for prefix, (keys, known) in levels.items()
+        for key in sorted(keys - known - RELEASED_ATTRIBUTES)[:_KEYS_COMPARED]
+        if (meant := meant_by(key, known - keys))
+    }
 
 
 def _packed(joints: Any) -> bytes:

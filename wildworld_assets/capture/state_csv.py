@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,21 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wildworld_assets.capture.csv_cells import TICK_TITLES as TICK_TITLES
 from wildworld_assets.capture.csv_cells import Sheet
 from wildworld_assets.capture.engine_log import MAX_TICKS, MAX_TIME_US
 from wildworld_assets.capture.json_text import LimitError
-from wildworld_assets.capture.log_values import nested
+from wildworld_assets.capture.log_values import TIME_UNITS, nested
 from wildworld_assets.capture.skeleton_file import Joints, Skeletons
-from wildworld_assets.capture.state_columns import MAX_ENTITIES
+from wildworld_assets.capture.state_columns import MAX_ENTITIES, RELEASED_ATTRIBUTES
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.output.tables import ACTION_COLUMNS, ENGINE_STATES
+from wildworld_assets.slips import meant_by
 
 ID_FIELDS = ("type_id", "member_id", "weapon_id", "motion_bank_id", "motion_id")
 NUMBER_FIELDS = ("motion_frame", "hp", "max_hp")
 VECTOR_FIELDS = {"pos": 3, "rot": 4}
 CAMERA_FIELDS = {"K": 4, "pos": 3, "rot": 4}
-TICK_TITLES = (
-    *(f"camera.{name}" for name in CAMERA_FIELDS),
-    *("npc.count", "npc.tracking", "monster.count", "timestamp_ms", "stage", "mode"),
-)
 SKELETON_KINDS = {
     "npc": {"joints": "n", "weapon_joints": "w"},
     "monster": {"joints": "m", "weapon_joints": "x"},
@@ -124,14 +123,48 @@ def _entities(sheet: Sheet, kind: str, skeletons: Skeletons) -> pa.Array:
     return _lists([slot.entities for slot in slots], present, sheet.rows, _ENTITY)
 
 
-def _times_us(sheet: Sheet, fps: float) -> NDArray[np.int64]:
-    """An export's own times, unless a spreadsheet has rounded them. The release has none."""
+def _own_times_us(sheet: Sheet, fps: float) -> NDArray[np.float64] | str | None:
+    """An export's own times, or why they will not do. The release has none."""
     given = sheet.numbers("timestamp_ms").to_numpy() * 1000
-    is_sound = (np.abs(given) < MAX_TIME_US).all() and (np.diff(given) > 0).all()
-    times_us: NDArray[np.int64] = np.rint(given if is_sound else np.arange(sheet.rows) * 1e6 / fps).astype(
+    if np.isnan(given).all():
+        return None
+    if np.isnan(given).any() or (np.diff(given) <= 0).any():
+        return "is not always known and rising, as after a spreadsheet has rounded it"
+    periods = float(np.median(np.diff(given))) * fps / 1e6 if sheet.rows > 1 else 1
+    if unit := next((unit for unit, per_ms in TIME_UNITS.items() if 0.1 < periods / per_ms < 10), None):
+        return f"seems to be in {unit}"
+    return given if (np.abs(given) < MAX_TIME_US).all() else "is too large to be milliseconds"
+
+
+def _times_us(sheet: Sheet, fps: float) -> NDArray[np.int64]:
+    given = _own_times_us(sheet, fps)
+    return np.rint(given if isinstance(given, np.ndarray) else np.arange(sheet.rows) * 1e6 / fps).astype(
         np.int64
     )
-    return times_us
+
+
+def sheet_warnings(sheet: Sheet, fps: float) -> list[str]:
+    slips = {
+        title: meant_by(title, set(TICK_TITLES) - {*sheet.titles})
+        for title in sheet.titles
+        if ".list." not in title and title not in TICK_TITLES
+    }
+    for prefix, titles in groupby(
+        sorted(filter(_ENTITY_TITLE.fullmatch, sheet.titles)), lambda title: title.rpartition(".")[0]
+    ):
+        fields = {title.rpartition(".")[2] for title in titles}
+        for field in sorted(fields - _DECLARED - RELEASED_ATTRIBUTES):
+            slips[f"{prefix}.{field}"] = (
+                meant := meant_by(field, _DECLARED - fields)
+            ) and f"{prefix}.{meant}"
+    warnings = [
+        f"The column {title} in {sheet.name} is kept only as an extra. Did you mean {meant}?"
+        for title, meant in slips.items()
+        if meant
+    ]
+    if isinstance(fault := _own_times_us(sheet, fps), str):
+        warnings.append(f"timestamp_ms in {sheet.name} {fault}, so row k is timed at k / fps instead.")
+    return warnings
 
 
 def _owners(lists: pa.Array) -> NDArray[np.int64]:
@@ -189,7 +222,7 @@ def released_states(sheet: Sheet, skeletons: Skeletons, *, fps: float, combat_di
             "tick": np.arange(sheet.rows),
             "tick_us": _times_us(sheet, fps),
             "stage": _arrow(sheet.ids("stage")),
-            "mode": _arrow(sheet.texts("mode"))
+            "mode": _arrow(sheet.texts("mode").str.strip_chars().str.to_lowercase())
             if has_mode
             else _modes(monsters, player["player_pos"], combat_distance),
             **{

@@ -1,7 +1,8 @@
 """Scanning a session's video files once each, and pairing their frames by time."""
 
+from collections.abc import Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cv2
@@ -13,7 +14,7 @@ from wildworld_assets.capture.meters import FrameProgress, PaneMeter, ScanStoppe
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import StreamSpec
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.video.index import FrameIndex
+from wildworld_assets.video.index import FrameIndex, Resized
 from wildworld_assets.video.luma import check_crop
 from wildworld_assets.video.scan import scan_frames, scan_packets
 from wildworld_assets.wording import counted, duration
@@ -27,6 +28,9 @@ class StreamScan:
     height: int
     content_hash: str
     warnings: list[str]
+    traits: dict[str, list[str]] = field(default_factory=dict)
+    """`FrameIndex.traits` of each stream that has any."""
+    resized: list[Resized] = field(default_factory=list)
 
 
 def nearest_partners(times_us: NDArray[np.int64], other_us: NDArray[np.int64], fps: float) -> pl.Series:
@@ -62,6 +66,10 @@ def depth_columns(depth: FrameIndex | None, partners: pl.Series) -> pl.DataFrame
     if depth is None:
         return pl.DataFrame({f"depth_{name}": partners for name in names})
     return seek_columns(depth).select(pl.col(name).gather(partners).alias(f"depth_{name}") for name in names)
+
+
+def traits_by_stream(indexes: Mapping[str, FrameIndex | None]) -> dict[str, list[str]]:
+    return {name: index.traits for name, index in indexes.items() if index and index.traits}
 
 
 class _Unreported:
@@ -167,4 +175,5 @@ def scan_streams(
         motion=pl.Series(meters[spec.rgb.file].motion, dtype=pl.Float64),
     )
     width, height = spec.rgb.crop[2:] if spec.rgb.crop else (rgb.width, rgb.height)
-    return StreamScan(frames, width, height, rgb.content_hash, warnings)
+    traits = traits_by_stream({name: indexes[stream.file] for name, stream in spec.videos.items()})
+    return StreamScan(frames, width, height, rgb.content_hash, warnings + rgb.notices, traits, rgb.resized)

@@ -1,7 +1,6 @@
 """`wildworld demo`."""
 
 import shlex
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -75,6 +74,7 @@ def _record(seeds: list[int], captures: Path) -> None:
     from filelock import FileLock
 
     from wildworld_assets.recorder.doom import Doom
+    from wildworld_assets.storage.scratch import scratch_folder
 
     games = [Doom(seed) for seed in seeds]
     # A session moves into place when it is whole, so an interrupted demo leaves no short one behind.
@@ -87,9 +87,9 @@ def _record(seeds: list[int], captures: Path) -> None:
         for seed, game in zip(seeds, games, strict=True):
             name = doom_session_name(seed)
             if not (captures / name).exists():
-                shutil.rmtree(workshop / name, ignore_errors=True)
-                record_with_progress(game, workshop / name, SESSION_SECONDS, fault_seed=seed)
-                (workshop / name).rename(captures / name)
+                with scratch_folder(workshop) as scratch:
+                    record_with_progress(game, scratch / name, SESSION_SECONDS, fault_seed=seed)
+                    (scratch / name).rename(captures / name)
                 stderr.print(f" {name}  {game.quest.summary}.", soft_wrap=True)
 
 

@@ -15,6 +15,7 @@ from wildworld_assets.stages.caption_cost import Estimate, MadeUp, estimate_cost
 from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions
 from wildworld_assets.stages.planning import Plan, plan_sessions, snapshot_of
 from wildworld_assets.stages.project import Project
+from wildworld_assets.stages.slips import idle_settings
 from wildworld_assets.wording import counted
 
 _NAMES_SHOWN = 5
@@ -62,6 +63,7 @@ def dry_run(project: Project) -> dict[str, Any]:
             | {"would_compute": {table.name: why for step, why in plan.work.items() for table in step.tables}}
             for name, plan in plans.items()
         },
+        "warnings": list(idle_settings(project, captures)),
         "would_retire": departed,
         "would_compute": {name: why for name, why in reasons.items() if why},
         "model_cost": _model_cost(project, plans),
@@ -88,7 +90,7 @@ def print_dry_run(report: dict[str, Any]) -> None:
     alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name, session in report["sessions"].items():
         work = tuple(f"  {asset}: {why}" for asset, why in session["would_compute"].items())
-        idle = {"ok": "up to date", "waiting": "waiting for session.json"}.get(session["status"])
+        idle = {"ok": "up to date", "waiting": " ".join(session["warnings"])}.get(session["status"])
         alike[work or (f"  {idle or 'failed, with the same input as now: ' + session['error']}",)].append(
             name
         )
@@ -96,6 +98,7 @@ def print_dry_run(report: dict[str, Any]) -> None:
     if report["would_retire"]:
         lines += [f"{_some(report['would_retire'])}:", "  would be retired: the capture has gone"]
     whole = [f"  {asset}: {why}" for asset, why in report["would_compute"].items()]
+    lines += [f"warning: {warning}" for warning in report["warnings"]]
     lines += ["Over all sessions:", *(whole or ["  up to date"])]
     lines += _cost_lines(report["model_cost"]) if report["model_cost"] else []
     stdout.print(plain("\n".join(lines)), soft_wrap=True)

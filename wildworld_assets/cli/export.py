@@ -1,6 +1,5 @@
 """Commands that write the dataset out for training."""
 
-import re
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
@@ -8,7 +7,6 @@ import typer
 
 from wildworld_assets.cli.options import AsJson, Jobs, MaxCalls, Out
 from wildworld_assets.cli.terminal import plain, print_json, stdout
-from wildworld_assets.errors import UsageError
 
 app = typer.Typer()
 export = typer.Typer(help="Write the kept samples out for training.", no_args_is_help=True)
@@ -39,6 +37,7 @@ def _export(
         "totals": (project.out.read_document(index.key) or {})["totals"],
         "sessions": {name: asdict(outcome) for name, outcome in outcomes.items()},
         "model_usage": asdict(bars.clients.usage),
+        "removed": bars.guard.removed,
     }
 
 
@@ -71,14 +70,6 @@ def release(out: Out, jobs: Jobs = None, as_json: AsJson = False, max_calls: Max
     _finish(report, lines, as_json=as_json)
 
 
-def _height_and_width(size: str | None) -> dict[str, int]:
-    if size is None:
-        return {}
-    if not (sides := re.fullmatch(r"\s*([0-9]{1,9})\s*[xX×,]\s*([0-9]{1,9})\s*", size)):
-        raise UsageError(f"--size is {size!r} but must be the height and the width, such as 544x960.")
-    return {"height": int(sides[1]), "width": int(sides[2])}
-
-
 @export.command()
 def clips(
     out: Out,
@@ -97,9 +88,15 @@ def clips(
 
     The defaults are those of the thresholds file's `clips` section.
     """
-    from wildworld_assets.wording import counted
+    from wildworld_assets.wording import counted, height_and_width
 
-    settings = {"frames": frames, "fps": fps, "stride": stride, **_height_and_width(size)}
+    settings = {
+        "frames": frames,
+        "fps": fps,
+        "stride": stride,
+    }
+    if size is not None:
+        settings["height"], settings["width"] = height_and_width(size)
     report = _export("training_clips", out, jobs, max_calls, settings)
     totals = report["totals"]
     lines = [

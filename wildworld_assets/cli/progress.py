@@ -16,6 +16,7 @@ from rich.text import Text
 
 from wildworld_assets.cli.terminal import plain, stderr
 from wildworld_assets.stages.project import Observer, Outcome
+from wildworld_assets.storage.removal import removal_notes
 from wildworld_assets.wording import duration
 
 _FRAMES_PER_UPDATE = 30
@@ -56,6 +57,8 @@ class ProgressBars(Observer):
     def __exit__(self, *_: object) -> None:
         if stderr.is_terminal:
             self._bars.stop()
+        for note in removal_notes(self.guard):
+            self.note(note)
 
     def note(self, message: str) -> None:
         stderr.print(plain(message), soft_wrap=True)

@@ -128,8 +128,11 @@ def preview(
     seconds: Annotated[float, typer.Option(min=0.1, metavar="S", help="At most this long.")] = 30,
 ) -> None:
     """Render a sample with its skeletons, depth, action and caption drawn on."""
+    from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.stages.preview import write_preview
     from wildworld_assets.stages.project import reopen_project
 
-    frames = write_preview(reopen_project(out), sample_id, to, start_s=start, seconds=seconds)
+    frames = write_preview(
+        reopen_project(out, observer=ProgressBars()), sample_id, to, start_s=start, seconds=seconds
+    )
     stdout.print(plain(f"Wrote {frames:,} frames to {to}"), soft_wrap=True)

@@ -41,7 +41,14 @@ def run_and_report(
     print_problems(outcomes)
     if as_json:
         sessions = {name: asdict(outcome) for name, outcome in outcomes.items()}
-        print_json({"sessions": sessions, "model_usage": asdict(bars.clients.usage)})
+        print_json(
+            {
+                "sessions": sessions,
+                "model_usage": asdict(bars.clients.usage),
+                "removed": bars.guard.removed,
+                "warnings": bars.warnings,
+            }
+        )
     else:
         print_summary(project.out, outcomes, bars.clients.usage)
     return int(any(outcome.status == "failed" for outcome in outcomes.values()))

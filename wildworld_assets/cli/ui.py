@@ -35,7 +35,7 @@ def ui(
 ) -> None:
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
     from wildworld_assets.capture.root import list_captures
-    from wildworld_assets.defs.instance import open_instance
+    from wildworld_assets.defs.instance import database_errors, open_instance
     from wildworld_assets.defs.partitions import sync_partitions
     from wildworld_assets.shipped import WORKSPACE
     from wildworld_assets.stages.project import open_project
@@ -44,7 +44,7 @@ def ui(
     project = open_project(captures, out, load_thresholds(thresholds))
     sessions = list_captures(project.captures, allow_empty=True)
     _check_port_is_free(port)
-    with open_instance(project.out.store) as instance:
+    with database_errors(project.out.store), open_instance(project.out.store) as instance:
         if sessions:
             sync_partitions(instance, sessions)
         home = instance.root_directory

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from wildworld_assets.curation.matching import MAX_MEAN_CANDIDATES, TooManyCandidatesError, match
-from wildworld_assets.curation.periods import is_fast_log, longest_within_us
+from wildworld_assets.curation.periods import is_fast_log, longest_within_us, unit_mismatch
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.thresholds import AlignmentThresholds
 from wildworld_assets.wording import duration
@@ -84,6 +84,11 @@ def _no_match_message(
     ticks_us: pl.Series, stamps_us: pl.Series, rig: Rig, thresholds: AlignmentThresholds
 ) -> str:
     ahead_s = (stamps_us[0] - ticks_us[0]) / 1e6
+    if unit := unit_mismatch(ticks_us[0], stamps_us[0]):
+        return (
+            f"timestamp_ms in {rig.log_file} seems to be in {unit}, going by the codes in {rig.clock_file}, so no "
+            "frame matches a tick. Write both in milliseconds."
+        )
     if abs(ahead_s) < 1:
         remedy = "Check the rig's delay against max_lag_ms, max_lead_ms and match_reward_ms."
     else:

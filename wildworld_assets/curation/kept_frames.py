@@ -121,4 +121,4 @@ def kept_frames(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) ->
 def conditions(cond: str | None) -> list[str]:
     """The words of a monster's `cond`, however they are separated."""
     words = "".join(c if c.isalnum() or c == "_" else " " for c in cond or "").split()
-    return [word for word in words if word != "none"]
+    return [word for word in words if word.lower() != "none"]

@@ -1,14 +1,80 @@
 """The one index map from a clip's frames to a sample's."""
 
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
 CLIP_FRAMES = 81
 CLIP_FPS = 16
+# Two clocks that both claim one rate may differ by this much, as 29.97 does from 30.
+_RATE_SLACK = 0.005
 
 
 def window_offsets(
     source_fps: float, *, frames: int = CLIP_FRAMES, fps: float = CLIP_FPS
 ) -> NDArray[np.int64]:
-    """For each frame of a window, the nearest of a sample's frames, counted from the window's first."""
+    """For each frame of a window, the nearest of a sample's frames, if those come at `source_fps`."""
     return np.floor(np.arange(frames) * source_fps / fps + 0.5).astype(np.int64)
+
+
+def window_starts(sample_frames: int, offsets: NDArray[np.int64], stride: int | None) -> range:
+    """Where in a steady sample each of its windows begins. With no stride they do not overlap."""
+    span = int(offsets[-1]) + 1
+    return range(0, sample_frames - span + 1, stride or span)
+
+
+class Timeline:
+    """The times of a sample's frames.
+
+    Where they come at the recording rate, a window counts frames, so jitter never decides between two
+    neighbours. Anywhere else it takes the frames nearest in time.
+    """
+
+    def __init__(self, times_us: NDArray[np.int64], source_fps: float) -> None:
+        self._source_fps = source_fps
+        self._periods = (np.maximum.accumulate(times_us) - times_us[0]) * (source_fps / 1e6)
+        self._lateness = self._periods - np.arange(len(times_us))
+
+    @cached_property
+    def is_steady(self) -> bool:
+        """Whether no stretch is more than a period longer or shorter than its count of frames says."""
+        slack = _RATE_SLACK * self._periods
+        drifts = (self._lateness - slack, -self._lateness - slack)
+        return all((drift - np.minimum.accumulate(drift)).max() <= 1 for drift in drifts)
+
+    @property
+    def fps(self) -> float:
+        """The mean rate at which the frames really come."""
+        if self.is_steady or not self._periods[-1]:
+            return self._source_fps
+        return round(float(self._source_fps * (len(self._periods) - 1) / self._periods[-1]), 3)
+
+    def window(self, start: int, frames: int, fps: float | None) -> NDArray[np.int64] | None:
+        """The places of a window's frames, or None if it does not fit. With no `fps` it takes every frame."""
+        counted = start + window_offsets(self._source_fps, frames=frames, fps=fps or self._source_fps)
+        fits = counted[-1] < len(self._periods)
+        if fps is None or self.is_steady:
+            return counted if fits else None
+        if fits and np.abs(self._lateness[counted] - self._lateness[start]).max() <= 0.5:
+            return counted
+        wanted = self._periods[start] + np.arange(frames) * self._source_fps / fps
+        if wanted[-1] > self._periods[-1] + self._source_fps / self.fps / 2:
+            return None
+        return np.asarray(self._midpoints.searchsorted(wanted, side="right").clip(min=start), np.int64)
+
+    @cached_property
+    def _midpoints(self) -> NDArray[np.float64]:
+        return np.asarray((self._periods[1:] + self._periods[:-1]) / 2, np.float64)
+
+    def starts(self, frames: int, fps: float | None, stride: int | None) -> Sequence[int]:
+        """Where each window begins. With no stride they do not overlap."""
+        if fps is None or self.is_steady:
+            offsets = window_offsets(self._source_fps, frames=frames, fps=fps or self._source_fps)
+            return window_starts(len(self._periods), offsets, stride)
+        starts, start = [], 0
+        while start < len(self._periods) and (places := self.window(start, frames, fps)) is not None:
+            starts.append(start)
+            start = start + stride if stride else int(places[-1]) + 1
+        return starts

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import StreamSpec
+from wildworld_assets.curation.windows import Timeline
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.framing import Framing
-from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Room, States, places_of, read_ticks
+from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Room, States, as_numpy, places_of, read_ticks
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
+from wildworld_assets.geometry import lenses_as_shown
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import (
@@ -47,7 +49,7 @@ class SessionFootage:
 
     @cached_property
     def _aligned(self) -> pa.Table:
-        return self._read(ALIGNED_SAMPLES, ["tick", "frame"]).combine_chunks()
+        return self._read(ALIGNED_SAMPLES, ["tick", "tick_us", "frame"]).combine_chunks()
 
     @cached_property
     def _addresses(self) -> pa.Table:
@@ -60,12 +62,16 @@ class SessionFootage:
         }
 
     @cached_property
-    def source_size(self) -> Size:
+    def _picture(self) -> dict[str, Any]:
         if (receipt := self._out.receipt(QR_TIMESTAMPS, self.capture.name)) is None:
             raise StorageError(
                 f"{self._out.store.uri(QR_TIMESTAMPS.key(self.capture.name))} has gone. Run again."
             )
-        return receipt.facts["height"], receipt.facts["width"]
+        return receipt.facts
+
+    @property
+    def source_size(self) -> Size:
+        return self._picture["height"], self._picture["width"]
 
     @cached_property
     def depth_scale(self) -> float | None:
@@ -96,6 +102,14 @@ class SessionFootage:
         frames: NDArray[np.int64] = self._aligned["frame"].to_numpy()
         return frames[places_of(np.asarray(ticks), self._aligned["tick"].to_numpy())]
 
+    def times_us(self, ticks: Ticks) -> NDArray[np.int64]:
+        times_us: NDArray[np.int64] = self._aligned["tick_us"].to_numpy()
+        return times_us[places_of(np.asarray(ticks), self._aligned["tick"].to_numpy())]
+
+    def timeline(self, ticks: Ticks) -> Timeline:
+        """Of a run of aligned ticks, such as a sample."""
+        return Timeline(self.times_us(ticks), self.capture.spec.fps)
+
     def _stream(self, name: str) -> StreamSpec:
         capture = self.capture
         if (stream := capture.spec.videos.get(name)) is None:
@@ -113,7 +127,12 @@ class SessionFootage:
         rows = self._addresses.select(_ADDRESS_COLUMNS[stream_name]).take(self.frames(ticks))
         addresses = list(map(FrameAddress, *(column.to_pylist() for column in rows.columns)))
         return Selection(
-            partial(self.capture.open, stream.file), stream.file, addresses, stream.crop, self.threads
+            partial(self.capture.open, stream.file),
+            stream.file,
+            addresses,
+            stream.crop,
+            self.threads,
+            self._picture.get("traits", {}).get(stream_name, ()),
         )
 
     def pictures(self, ticks: Ticks, size: Size | None = None) -> Iterator[NDArray[np.uint8]]:
@@ -135,7 +154,17 @@ class SessionFootage:
     def rows(self, ticks: Ticks, columns: Sequence[str] | None = None) -> pa.Table:
         """From `engine_states`."""
         with self._out.parquet(ENGINE_STATES, self.capture.name) as parquet:
-            return read_ticks(parquet, list(ticks), columns)
+            rows = read_ticks(parquet, list(ticks), columns)
+        if self._picture.get("resized") and "camera_K" in rows.column_names:
+            lenses = lenses_as_shown(
+                as_numpy(rows["camera_K"].combine_chunks()), self.frames(ticks), self._picture
+            )
+            place, column = (
+                rows.column_names.index("camera_K"),
+                pa.FixedSizeListArray.from_arrays(lenses.ravel(), 4),
+            )
+            rows = rows.set_column(place, "camera_K", column)
+        return rows
 
     def states(self, ticks: Ticks, room: Room | None = None, *, extras: bool = False) -> States:
         return States(self.rows(ticks, None if extras else WITHOUT_EXTRAS), room)

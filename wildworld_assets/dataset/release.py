@@ -49,7 +49,7 @@ class ExportSource:
 
 
 def _make_video(source: ExportSource, folder: ExportFolder, stream: str, ticks: NDArray[np.int64]) -> Facts:
-    selection, fps = source.footage.selection(stream, ticks), source.footage.capture.spec.fps
+    selection, fps = source.footage.selection(stream, ticks), source.footage.timeline(ticks).fps
 
     def write(path: Path) -> Facts:
         if stream == "rgb":
@@ -80,12 +80,13 @@ def _captions(source: ExportSource, sample: Facts, ticks: NDArray[np.int64]) -> 
     return {"caption": sample["caption"], "source": sample["source"], "segments": segments.to_dicts()}
 
 
-def _description(footage: SessionFootage, sample: Facts) -> Facts:
+def _description(footage: SessionFootage, sample: Facts, fps: float) -> Facts:
     spec = footage.capture.spec
     return {
         **{name: sample[name] for name in ("sample_id", "session", "split", "frames", "derived_mode")},
         "depth_scale": footage.depth_scale,
         **spec.model_dump(include={"game", "view", "fps", "names", "skeleton_edges"}, exclude_none=True),
+        "fps": fps,
     }
 
 
@@ -101,7 +102,7 @@ def export_sample(source: ExportSource, sample: Facts) -> Facts:
     videos = [_make_video(source, folder, stream, ticks) for stream in streams]
     folder.put(SOURCE_FRAMES_FILE, _source_frames(footage, ticks))
     folder.put(CAPTIONS_FILE, encode_document(_captions(source, sample, ticks), indent=True))
-    folder.put(SAMPLE_FILE, encode_document(_description(footage, sample)))
+    folder.put(SAMPLE_FILE, encode_document(_description(footage, sample, footage.timeline(ticks).fps)))
 
     states, made_from = (
         cache(lambda: pl.DataFrame(footage.rows(ticks))),

@@ -3,7 +3,7 @@
 import multiprocessing
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -11,39 +11,50 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.curation.kept_frames import ACTION
-from wildworld_assets.curation.windows import window_offsets
+from wildworld_assets.curation.windows import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.skeleton import skeleton_pictures
-from wildworld_assets.dataset.states import Room, States
+from wildworld_assets.dataset.states import Room, States, places_of
 from wildworld_assets.errors import UsageError
+from wildworld_assets.limits import MAX_SIDE_PIXELS
 from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
 from wildworld_assets.output.folder import Output
+from wildworld_assets.output.tables import ALIGNED_SAMPLES
 from wildworld_assets.storage import Store
 from wildworld_assets.wording import invalid_keys
 
 _SESSIONS_REMEMBERED = 64
-_SAMPLE_COLUMNS = ("session", "sample_id", "first_tick", "last_tick", "frames", "fps", "caption")
+_SAMPLE_COLUMNS = ("session", "sample_id", "first_tick", "last_tick", "frames", "fps", "steady", "caption")
 _ENTITY_FIELDS = ("type_id", *ACTION, "motion_frame", "hp", "max_hp", "pos", "rot")
+_Side = Annotated[int, Field(gt=0, le=MAX_SIDE_PIXELS)]
 
 
 class WindowShape(BaseModel, frozen=True):
     frames: PositiveInt
     fps: Annotated[float, Field(ge=0.001, allow_inf_nan=False)] | None
-    size: tuple[PositiveInt, PositiveInt] | None
+    size: tuple[_Side, _Side] | None
     stride: PositiveInt | None
 
     def offsets(self, source_fps: float) -> NDArray[np.int64]:
         return window_offsets(source_fps, frames=self.frames, fps=self.fps or source_fps)
 
     def starts(self, sample_frames: int, source_fps: float) -> range:
-        """Where in a sample each of its windows begins."""
-        span = int(self.offsets(source_fps)[-1]) + 1
-        return range(0, sample_frames - span + 1, self.stride or span)
+        """Where in a steady sample each of its windows begins."""
+        return window_starts(sample_frames, self.offsets(source_fps), self.stride)
+
+    def starts_on(self, timeline: Timeline) -> Sequence[int]:
+        return timeline.starts(self.frames, self.fps, self.stride)
+
+    def places_on(self, timeline: Timeline, start: int) -> NDArray[np.int64]:
+        if (places := timeline.window(start, self.frames, self.fps)) is None:
+            raise UsageError("the dataset has changed since it was opened. Open it again.")
+        return places
 
 
 def window_shape(**settings: Any) -> WindowShape:
@@ -76,6 +87,7 @@ class Library:
     def __init__(self, out: Output, captures: Store) -> None:
         self.out, self._captures = out, captures
         self._shelved = lru_cache(_SESSIONS_REMEMBERED)(self._open)
+        self._times = lru_cache(_SESSIONS_REMEMBERED)(self._read_times)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Library, (self.out, self._captures)
@@ -93,6 +105,16 @@ class Library:
         except FileNotFoundError:
             segments = []
         return _Shelved(SessionFootage(self.out, capture), segments)
+
+    def _read_times(self, session: str) -> pa.Table:
+        with self.out.parquet(ALIGNED_SAMPLES, session) as parquet:
+            return parquet.read(["tick", "tick_us"], use_threads=False).combine_chunks()
+
+    def timeline(self, sample: Mapping[str, Any]) -> Timeline:
+        """From the tables alone."""
+        ticks, times_us = (column.to_numpy() for column in self._times(sample["session"]).columns)
+        first, last = places_of(np.array([sample["first_tick"], sample["last_tick"]]), ticks)
+        return Timeline(times_us[first : last + 1], sample["fps"])
 
     def footage(self, session: str) -> SessionFootage:
         return self._shelved(session).footage
@@ -125,12 +147,17 @@ class Windows:
         self._library, self._shape = library, shape
         self._depth, self._skeleton, self._threads = depth, skeleton, threads
         self._samples = samples.select(_SAMPLE_COLUMNS).to_dicts()
-        self._starts = [shape.starts(sample["frames"], sample["fps"]) for sample in self._samples]
+        self._starts = list(map(self._starts_in, self._samples))
         self._firsts = np.cumsum([0, *map(len, self._starts)])
         sizes = samples.select("max_characters", "max_monsters", "max_joints", "max_weapon_joints")
         self._room = Room(*sizes.max().fill_null(0).row(0))
         self.too_short = sum(not starts for starts in self._starts)
         """How many samples hold no window."""
+
+    def _starts_in(self, sample: dict[str, Any]) -> Sequence[int]:
+        if sample["steady"]:
+            return self._shape.starts(sample["frames"], sample["fps"])
+        return self._shape.starts_on(self._library.timeline(sample))
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -150,7 +177,7 @@ class Windows:
         footage = self._library.footage(sample["session"])
         footage.threads = self._threads or _default_threads()
         all_ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
-        ticks = all_ticks[start + self._shape.offsets(sample["fps"])]
+        ticks = all_ticks[self._shape.places_on(self._library.timeline(sample), start)]
         return {
             "session": sample["session"],
             "sample_id": sample["sample_id"],

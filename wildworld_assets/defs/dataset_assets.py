@@ -48,7 +48,7 @@ def statistics(
 ) -> dg.MaterializeResult[Any]:
     """The dataset's size, composition and variety, and what was lost at each stage, with a report of charts."""
     with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
-        project = locations.open(config)
+        project = locations.open(config, observer)
         document = _update(STATISTICS, project)
     figures = ("sessions", "kept_samples", "kept_frames", "recorded_hours", "kept_hours")
     metadata = {
@@ -70,7 +70,7 @@ def bench_manifest(
 ) -> dg.MaterializeResult[Any]:
     """WildBench's clips, from held-out sessions: half cooperative and half one-on-one."""
     with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
-        document = _update(MANIFEST, locations.open(config))
+        document = _update(MANIFEST, locations.open(config, observer))
     metadata = {
         "clips": len(document["clips"]),
         "test_sessions": len(document["test_sessions"]),

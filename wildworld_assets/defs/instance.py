@@ -1,11 +1,14 @@
 """Where an output's Dagster instance lives."""
 
 import os
-from contextlib import suppress
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
 import platformdirs
+import sqlalchemy
 import yaml
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.noop_compute_log_manager import NoOpComputeLogManager
@@ -33,10 +36,35 @@ def state_folder(out: Store) -> Path:
     return folder
 
 
+def _home(out: Store) -> Path:
+    """DAGSTER_HOME if it is set, else a folder of the output's own."""
+    return Path(os.environ.get("DAGSTER_HOME") or state_folder(out) / "dagster").expanduser()
+
+
+@contextmanager
+def database_errors(out: Store) -> Iterator[None]:
+    try:
+        yield
+    except (sqlalchemy.exc.DBAPIError, sqlite3.Error, OSError) as error:
+        fault = getattr(error, "orig", error)
+        cause = str(fault).strip().splitlines()[0]
+        # SQLite gives its plainest code for a table that is missing.
+        if getattr(fault, "sqlite_errorname", "").startswith(
+            ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+        ):
+            raise StorageError(
+                f"Dagster's database in {_home(out)} is damaged ({cause}). Delete the folders history and schedules "
+                "there, and run again. That loses the history of runs, but no table, and nothing is decoded again."
+            ) from error
+        raise StorageError(
+            f"Dagster's records cannot be kept: {cause}. Check the disk's free space and the database, "
+            "then run again. No table is lost."
+        ) from error
+
+
 def _prepare_home(out: Store) -> Path:
-    """DAGSTER_HOME if it is set, else a folder of the output's own. A user's settings are never replaced."""
-    chosen = os.environ.get("DAGSTER_HOME")
-    home = Path(chosen).expanduser() if chosen else state_folder(out) / "dagster"
+    """A user's settings are never replaced."""
+    chosen, home = os.environ.get("DAGSTER_HOME"), _home(out)
     settings, shipped = home / "dagster.yaml", INSTANCE_SETTINGS.read_bytes()
     if not chosen and not home.exists():
         # Dagster takes a database that a kill left half made for a finished one.

@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import dagster as dg
-import sqlalchemy
 from filelock import FileLock, Timeout
 
 from wildworld_assets.capture.root import Capture, list_captures
 from wildworld_assets.dataset.copies import copies_among, copy_warning
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.heartbeat import UNFINISHED
-from wildworld_assets.defs.instance import open_instance, state_folder
+from wildworld_assets.defs.instance import database_errors, open_instance, state_folder
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS, dataset_config, sessions_config
 from wildworld_assets.defs.origin import give_runs_an_origin
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
@@ -27,6 +26,7 @@ from wildworld_assets.stages.export_index import existing_indexes
 from wildworld_assets.stages.graph import ROUTINE_STEPS, steps_for
 from wildworld_assets.stages.planning import plan_sessions, snapshot_of
 from wildworld_assets.stages.project import Outcome, Project
+from wildworld_assets.stages.slips import idle_settings
 from wildworld_assets.stages.stage import Stage
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
@@ -98,8 +98,8 @@ class Runner:
         usable = [name for name, outcome in outcomes.items() if outcome.status == "ok"]
         for name, others in copies_among(snapshot, usable).items():
             outcomes[name].warnings.append(copy_warning(others))
-        for name in project.exclusions.keys() - captures.keys():
-            observer.note(f"warning: exclusions.yaml names {name}, which is not a session.")
+        for warning in idle_settings(project, captures):
+            observer.warn(warning)
         return outcomes
 
     def update_dataset(self, captures: dict[str, Capture]) -> None:
@@ -127,17 +127,11 @@ def open_runner(project: Project) -> Iterator[Runner]:
         lock.acquire()
     logging.getLogger("alembic").setLevel(logging.WARNING)
     try:
-        with open_instance(project.out.store) as instance:
+        with database_errors(project.out.store), open_instance(project.out.store) as instance:
             give_runs_an_origin(instance)
             runner = Runner(project, instance)
             runner.close_abandoned_runs()
             yield runner
-    except (sqlalchemy.exc.DBAPIError, OSError) as error:
-        cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
-        raise StorageError(
-            f"Dagster's records cannot be kept: {cause}. Check the disk's free space and the database, "
-            "then run again. No table is lost."
-        ) from error
     finally:
         lock.release()
 
@@ -148,7 +142,7 @@ def run_graph(
     """Brings the whole dataset up to date, and says how each session fared."""
     captures = captures or list_captures(project.captures)
     if all(capture.is_waiting for capture in captures.values()):
-        return {name: Outcome("waiting") for name in captures}
+        return {name: plan.outcome for name, plan in plan_sessions(project, captures).items()}
     # A wrong bucket, a later release's output or a broken exclusions file is refused before anything is made.
     try:
         read_last_run(project.out)

@@ -20,3 +20,6 @@ JUDGEMENTS = (
     *export_tables.TABLES,
 )
 """What leaves the dataset with its session."""
+
+EXPORTS = (export_tables.RELEASE_SAMPLES, export_tables.TRAINING_CLIPS)
+"""These list exported files. They stay, with those files, while their session cannot be seen."""

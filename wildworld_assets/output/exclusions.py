@@ -1,13 +1,15 @@
 """OUT/exclusions.yaml: sessions and ticks that a person has left out. In OUT, every run and worker sees it."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from wildworld_assets.errors import UsageError
+from wildworld_assets.limits import read_setting_file
 from wildworld_assets.storage import Store
 from wildworld_assets.thresholds import parse_yaml
-from wildworld_assets.wording import invalid_keys
+from wildworld_assets.wording import invalid_keys, sentence
 
 EXCLUSIONS_KEY = "exclusions.yaml"
 
@@ -36,18 +38,36 @@ class _File(BaseModel):
     exclude: list[Exclusion] = []
 
 
+def _file_name(out: Store) -> str | None:
+    """Whichever way it is spelt, and with the `.txt` that Notepad adds."""
+    found = [name for name in out.names() if re.fullmatch(r"exclusions\.ya?ml(\.txt)?", name, re.IGNORECASE)]
+    if len(found) > 1:
+        raise UsageError(f"{out.uri()} has both {found[0]} and {found[1]}. Merge them into {EXCLUSIONS_KEY}.")
+    return found[0] if found else None
+
+
+def misnamed_exclusions(out: Store) -> list[str]:
+    """Files that seem meant as the exclusions, and are not read."""
+    if _file_name(out):
+        return []
+    return [name for name in out.names() if re.fullmatch(r"excl?[a-z]{0,9}\.[a-z]{3,4}", name, re.IGNORECASE)]
+
+
 def read_exclusions(out: Store) -> dict[str, list[Exclusion]]:
     """By session."""
-    source = out.uri(EXCLUSIONS_KEY)
+    if (key := _file_name(out)) is None:
+        return {}
+    source = out.uri(key)
     try:
-        document = parse_yaml(out.read(EXCLUSIONS_KEY), source) or {}
+        with out.open(key) as file:
+            document = parse_yaml(read_setting_file(file, source), source) or {}
         if isinstance(document, list):
             document = {"exclude": document}
         entries = _File.model_validate({**document, "exclude": document.get("exclude") or []}).exclude
     except FileNotFoundError:
         return {}
     except ValidationError as error:
-        raise UsageError(f"{source}: {invalid_keys(error)}") from error
+        raise UsageError(f"{source}: {sentence(invalid_keys(error))}") from error
     except (AttributeError, TypeError) as error:
         raise UsageError(f"{source} must hold `exclude:` and a list of entries under it.") from error
     by_session: dict[str, list[Exclusion]] = {}

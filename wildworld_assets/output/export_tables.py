@@ -16,6 +16,8 @@ SAMPLE_CONTENTS = Table(
         "frames": (pl.Int64, "Its length."),
         "game": (pl.String, "The game that its ids belong to."),
         "fps": (pl.Float64, "The recording rate."),
+        "steady": (pl.Boolean, "Whether its ticks come at that rate, but for jitter."),
+        "seconds": (pl.Float64, "Its length on the log's clock."),
         "width": (pl.Int64, "Of the RGB picture."),
         "height": (pl.Int64, "Of the RGB picture."),
         "has_depth": (pl.Boolean, "Whether the session has a depth stream."),

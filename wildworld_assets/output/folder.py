@@ -1,5 +1,6 @@
 """Reading and writing the contents of OUT."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
@@ -9,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wildworld_assets.output.catalog import JUDGEMENTS
+from wildworld_assets.output.catalog import EXPORTS, JUDGEMENTS, MEASUREMENTS
 from wildworld_assets.output.exclusions import Exclusion, read_exclusions
 from wildworld_assets.output.receipts import (
     Failure,
@@ -20,11 +21,15 @@ from wildworld_assets.output.receipts import (
 )
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.writer import RECEIPT_KEY, TableWriter
-from wildworld_assets.storage import Listing, Store
+from wildworld_assets.storage import Listing, Store, remove
 
-FAILURES = "failures"
+FAILURES, RETIRED = "failures", "retired"
 
+OWN_FOLDERS = {table.name for table in (*MEASUREMENTS, *JUDGEMENTS)}
+OWN_FOLDERS |= {FAILURES, RETIRED, "statistics", "bench_manifest", "model_cache", ".wildworld"}
+"""What every run may write to."""
 _GROUPS_PER_PIECE = 4
+_MAX_OWN_DOCUMENT_BYTES = 2**30
 
 
 class Output:
@@ -32,15 +37,22 @@ class Output:
         self.store = store
 
     def sessions(self, table: Table) -> list[str]:
-        """The sessions that have this table."""
-        return self._stems(table.name, ".parquet")
+        """The sessions that have this table. A file named after no measured session is somebody else's."""
+        found = self._stems(table.name, ".parquet")
+        strangers = set(found)
+        for measurement in MEASUREMENTS:
+            if strangers and measurement is not table:
+                strangers -= set(self._stems(measurement.name, ".parquet"))
+        return [session for session in found if session not in strangers]
 
     def _files(self, folder: str) -> Listing:
         return self.store.files(folder)
 
     def _stems(self, folder: str, suffix: str) -> list[str]:
         keys = self._files(folder)
-        return sorted(key.removesuffix(suffix) for key in keys if key.endswith(suffix) and key[0] != ".")
+        return sorted(
+            k.removesuffix(suffix) for k in keys if k.endswith(suffix) and k[0] != "." and "/" not in k
+        )
 
     @contextmanager
     def parquet(self, table: Table, session: str) -> Iterator[pq.ParquetFile]:
@@ -50,7 +62,15 @@ class Output:
     def read(self, table: Table, session: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """A session's table. A column may be one field of a list, such as `npcs.list.element.hp`."""
         with self.parquet(table, session) as parquet:
-            return pl.DataFrame(parquet.read(columns, use_threads=False))
+            rows = pl.DataFrame(parquet.read(columns, use_threads=False))
+            stored = parquet.schema_arrow.names
+        # A column that is newer than the file is unknown.
+        if newer := [
+            name for name in columns or table.columns if name in table.columns and name not in stored
+        ]:
+            rows = rows.with_columns(pl.lit(None, table.schema[name]).alias(name) for name in newer)
+            return rows.select(name for name in columns or table.columns if name in rows.columns)
+        return rows
 
     def read_pieces(self, table: Table, session: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """The same, a few row groups at a time."""
@@ -83,7 +103,11 @@ class Output:
     def read_document(self, key: str) -> dict[str, Any] | None:
         """A JSON file with a format number; None if it is missing or damaged."""
         try:
-            return decode_document(self.store.read(key), self.store.uri(key))
+            with self.store.open(key) as file:
+                if file.seek(0, io.SEEK_END) > _MAX_OWN_DOCUMENT_BYTES:
+                    return None
+                file.seek(0)
+                return decode_document(file.read(), self.store.uri(key))
         except (FileNotFoundError, ValueError):
             return None
 
@@ -94,21 +118,28 @@ class Output:
         return read_exclusions(self.store)
 
     def failed_sessions(self) -> list[str]:
-        return self._stems(FAILURES, ".json")
+        return [session for session in self._stems(FAILURES, ".json") if self.failure(session)]
 
     def failure(self, session: str) -> Failure | None:
-        document = self.read_document(f"{FAILURES}/{session}.json")
-        return Failure(**document) if document else None
+        document = self.read_document(f"{FAILURES}/{session}.json") or {}
+        return Failure(**document) if document.keys() == {"stage", "fingerprint", "message"} else None
 
     def record_failure(self, session: str, failure: Failure) -> None:
         self.write_document(f"{FAILURES}/{session}.json", asdict(failure))
 
     def clear_failure(self, session: str) -> None:
-        self.store.delete(f"{FAILURES}/{session}.json")
+        if self.failure(session):
+            remove(self.store, [f"{FAILURES}/{session}.json"])
 
-    def retire(self, session: str) -> None:
+    def retire(self, session: str, *, keep_exports: bool = False) -> None:
         """Take a session out of the dataset. Its measurements stay, so its return costs no decoding."""
         # Last made first, so that an interruption never leaves a table without those it was made from.
         for table in reversed(JUDGEMENTS):
-            with suppress(FileNotFoundError):
-                self.store.move(table.key(session), f"retired/{table.key(session)}")
+            if not (keep_exports and table in EXPORTS):
+                with suppress(FileNotFoundError):
+                    self.store.move(table.key(session), f"{RETIRED}/{table.key(session)}")
+
+    @contextmanager
+    def retired_parquet(self, table: Table, session: str) -> Iterator[pq.ParquetFile]:
+        with self.store.open(f"{RETIRED}/{table.key(session)}") as file:
+            yield pq.ParquetFile(file)

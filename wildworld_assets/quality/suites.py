@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wildworld_assets.errors import UsageError
+from wildworld_assets.limits import read_setting_file
 from wildworld_assets.quality.figures import Figures
 from wildworld_assets.shipped import EXPECTATIONS
 from wildworld_assets.thresholds import Thresholds
@@ -59,8 +60,9 @@ def load_suite(name: str) -> tuple[Check, ...]:
         raise UsageError(f"WILDWORLD_EXPECTATIONS is {path.parent}, which is not a folder.")
     path = path if path.exists() else EXPECTATIONS / path.name
     try:
-        return tuple(_check(expectation) for expectation in json.loads(path.read_bytes())["expectations"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        with path.open("rb") as file:
+            return tuple(map(_check, json.loads(read_setting_file(file, str(path)))["expectations"]))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} is not a suite like the shipped one ({error!r}).") from error
 
 

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from wildworld_assets.capture.json_text import MAX_DOCUMENT_BYTES
 from wildworld_assets.capture.spec import CAPTURE_FORMAT, SESSION_FILE, SessionSpec, parse_session_spec
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
+from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.video.encoding import clean_cuts, copy_start
 from wildworld_assets.wording import invalid_keys
 
@@ -102,7 +103,7 @@ class SessionFolder:
 
     def remove_lock(self) -> None:
         self.unlock()
-        (self.path / _LOCK_FILE).unlink(missing_ok=True)
+        remove(LocalStore(self.path), [_LOCK_FILE])
 
 
 def is_unfinished(folder: Path) -> bool:
@@ -164,7 +165,7 @@ def _replacing(path: Path) -> Iterator[Path]:
         _sync(new)
         new.replace(path)
     finally:
-        new.unlink(missing_ok=True)
+        remove(LocalStore(new.parent), [new.name])
 
 
 def _sync(path: Path) -> None:

@@ -18,6 +18,7 @@ from wildworld_assets.recorder.folder import LOG_FILE, Description, SessionFolde
 from wildworld_assets.recorder.frames import Frame, FramePool
 from wildworld_assets.recorder.streams import Encoders, Streams, choose_encodings
 from wildworld_assets.recorder.worker import Worker
+from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.video.encoding import Encoding
 
 _QUEUED_LOG_LINES = 4096
@@ -127,7 +128,7 @@ class Recorder:
                 self._folder.publish()
                 return
             if not self.ticks and not self.frames:
-                (self.folder / LOG_FILE).unlink()
+                remove(LocalStore(self.folder), {LOG_FILE: 0})
             self._folder.remove_lock()
         raise UsageError(f"{self.folder} is no session: it needs both a tick and a frame.")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from wildworld_assets.curation.periods import is_fast_log
+from wildworld_assets.curation.periods import is_fast_log, unit_mismatch
 from wildworld_assets.review.finding import Finding, judged
 from wildworld_assets.review.log_probe import LogProbe
 from wildworld_assets.thresholds import AlignmentThresholds, Thresholds
@@ -92,6 +92,8 @@ def clock_findings(
         ahead_s = (stamps_us.drop_nulls()[0] - first_tick_us) / 1e6
         message = f"No frame is near a tick: the video's clock is {duration(ahead_s)} "
         message += f"{'ahead of' if ahead_s > 0 else 'behind'} the log's."
+        if unit := unit_mismatch(first_tick_us, stamps_us.drop_nulls()[0]):
+            message = f"No frame is near a tick: the log's timestamp_ms seems to be in {unit}."
         yield Finding(
             "clock offset", "error", message, "Give the code and the log the same clock, in UTC milliseconds."
         )

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from wildworld_assets.capture.engine_log import EngineLog
-from wildworld_assets.capture.json_text import LimitError, text_encoding
+from wildworld_assets.capture.json_text import EncodingError, LimitError, text_encoding
 from wildworld_assets.errors import CaptureError
 
 _PROBE_BYTES = 32 * 2**10
@@ -20,13 +20,16 @@ class LogProbe:
         start = file.read(4)
         marked = {"utf-16": "utf-16-le" if start.startswith(b"\xff") else "utf-16-be"}
         self._encoding = marked.get(text_encoding(start), text_encoding(start))
+        self.slips: list[str] = []
         self.size_bytes = file.seek(0, io.SEEK_END)
 
     def _piece(self, start: int, length: int) -> pl.DataFrame:
         """A line that the piece cuts counts as torn, and is left out."""
         self._file.seek(start - start % 4)
-        text = self._file.read(length).decode(self._encoding, errors="replace")
-        return pl.DataFrame(pa.concat_tables(EngineLog(io.BytesIO(text.encode()), self._name).batches()))
+        log = EngineLog(io.BytesIO(self._file.read(length)), self._name, encoding=self._encoding)
+        ticks = pl.DataFrame(pa.concat_tables(log.batches()))
+        self.slips = self.slips or log.slips
+        return ticks
 
     def ticks_at(self, start: int, *, until_us: int = -(2**62)) -> pl.DataFrame | None:
         """At least two ticks from a byte offset, and up to a time. None if no line there is usable."""
@@ -35,7 +38,7 @@ class LogProbe:
             is_all = start + length >= self.size_bytes or length >= _LARGEST_PIECE_BYTES
             try:
                 ticks = self._piece(start, length)
-            except LimitError:
+            except (LimitError, EncodingError):
                 raise
             except CaptureError:
                 if is_all and not start:

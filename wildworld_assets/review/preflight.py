@@ -1,6 +1,7 @@
 """Whether a rig is right, judged from a few stretches of one capture."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -18,9 +19,15 @@ from wildworld_assets.review.log_probe import LogProbe
 from wildworld_assets.review.probe import probe_stretches
 from wildworld_assets.thresholds import Thresholds
 from wildworld_assets.video.stretches import StreamHeader, read_header
-from wildworld_assets.wording import counted, duration
+from wildworld_assets.wording import counted, duration, listed
 
 _RATE_TOLERANCE = 0.05
+
+
+def _from_message(topic: str, level: Literal["warning", "error"], message: str) -> Finding:
+    """A message's last sentence is its remedy."""
+    cause, _, remedy = message.rpartition(". ")
+    return Finding(topic, level, f"{cause}." if cause else remedy, remedy)
 
 
 def _streams(spec: SessionSpec, headers: dict[str, StreamHeader]) -> Iterator[Finding]:
@@ -47,6 +54,10 @@ def _pictures(spec: SessionSpec, header: StreamHeader, stretches: list[pl.DataFr
             remedy="Set fps in session.json to the recording rate, and record at a constant one.",
         )
     frames = pl.concat(stretches)
+    yield from (_from_message("picture", "warning", notice) for notice in header.notices)
+    if len(sizes := frames["size"].unique(maintain_order=True)) > 1:
+        remedy = "Frames of the first shape are scaled, and others are left out. Record at one size."
+        yield Finding("picture", "warning", f"{spec.rgb.file} changes size: {listed(list(sizes))}.", remedy)
     seen_s = frames["time_us"][-1] / 1e6 - spec.rgb.start_ms / 1000
     if header.seconds and header.seconds - seen_s > 1 + abs(spec.rgb.start_ms) / 1000:
         message = f"{spec.rgb.file} stops before the {duration(header.seconds)} that its header gives."
@@ -105,6 +116,7 @@ def _depth(stretches: list[pl.DataFrame]) -> Iterator[Finding]:
 
 def _findings(capture: Capture, thresholds: Thresholds) -> Iterator[Finding]:
     spec, headers = capture.spec, {}
+    yield from (_from_message("settings", "warning", slip) for slip in spec.slips)
     for name, stream in spec.videos.items():
         with capture.open(stream.file) as file:
             headers[name] = read_header(file, name=stream.file)
@@ -126,6 +138,7 @@ def _findings(capture: Capture, thresholds: Thresholds) -> Iterator[Finding]:
             ticks for part in range(3) if (ticks := log.ticks_at(log.size_bytes * part // 3)) is not None
         ]
         shown = [ticks_during(stretch, log) for stretch in stretches]
+    yield from (_from_message("log fields", "warning", slip) for slip in log.slips)
     longer = [ticks for ticks in shown if ticks is not None and ticks.height > 1]
     yield from log_findings(spec, longer or pieces, thresholds)
     yield from clock_findings(stretches, shown, pieces[0]["tick_us"][0], spec.fps, thresholds)
@@ -137,6 +150,5 @@ def preflight(capture: Capture, thresholds: Thresholds) -> list[Finding]:
     try:
         findings.extend(_findings(capture, thresholds))
     except CaptureError as error:
-        cause, _, remedy = str(error).rpartition(". ")
-        findings.append(Finding("capture", "error", f"{cause}." if cause else remedy, remedy))
+        findings.append(_from_message("capture", "error", str(error)))
     return findings

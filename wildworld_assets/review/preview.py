@@ -1,7 +1,7 @@
 """A sample with what the dataset says about it drawn on, for checking by eye."""
 
-import textwrap
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 import cv2
@@ -13,13 +13,14 @@ from wildworld_assets.captions.template import action_in_words
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.skeleton import skeleton_pictures
+from wildworld_assets.review.lettering import Lettering
 from wildworld_assets.video.encoding import Size
 
 Picture = NDArray[Any]
 
 _HEIGHT = 360
 _LINE_PIXELS = 22
-_CHARACTER_PIXELS = 9
+_MARGIN_PIXELS = 8
 _CAPTION_LINES = 4
 _TICKS_AT_ONCE = 150
 
@@ -34,13 +35,11 @@ def preview_size(footage: SessionFootage) -> Size:
     return height + (_CAPTION_LINES + 2) * _LINE_PIXELS, width * (2 if footage.capture.spec.depth else 1)
 
 
-def _text(lines: list[str], width: int) -> Picture:
+def _text(lines: list[str], width: int, lettering: Lettering) -> Picture:
     band = np.full(((_CAPTION_LINES + 2) * _LINE_PIXELS, width, 3), 24, np.uint8)
     for row, line in enumerate(lines, start=1):
         colour = (230, 230, 230) if row > 1 else (255, 205, 90)
-        cv2.putText(
-            band, line, (8, row * _LINE_PIXELS), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 1, cv2.LINE_AA
-        )
+        lettering.draw(band, line, (_MARGIN_PIXELS, row * _LINE_PIXELS), colour)
     return band
 
 
@@ -49,10 +48,19 @@ def _in_colour(codes: Picture) -> Picture:
 
 
 def preview_pictures(
-    footage: SessionFootage, ticks: NDArray[np.int64], segments: pl.DataFrame, *, otherwise: str
+    footage: SessionFootage,
+    ticks: NDArray[np.int64],
+    segments: pl.DataFrame,
+    *,
+    otherwise: str,
+    lettering: Lettering | None = None,
 ) -> Iterator[Picture]:
     """RGB with skeletons, depth beside it, and words below. `otherwise` is for ticks with no caption."""
     spec, size, width = footage.capture.spec, _pane_size(footage), preview_size(footage)[1]
+    lettering = lettering or Lettering()
+    wrapped = cache(
+        partial(lettering.wrap, width_pixels=width - 2 * _MARGIN_PIXELS, most_lines=_CAPTION_LINES)
+    )
     for start in range(0, len(ticks), _TICKS_AT_ONCE):
         some = ticks[start : start + _TICKS_AT_ONCE]
         states, frames = footage.states(some), footage.frames(some)
@@ -67,6 +75,5 @@ def preview_pictures(
                 "caption"
             ]
             caption = str(captions.first() or otherwise)
-            lines = textwrap.wrap(caption, max(20, width // _CHARACTER_PIXELS), max_lines=_CAPTION_LINES)
             heading = f"tick {some[place]}   frame {frames[place]}   {action}"
-            yield np.vstack([drawn, _text([heading, *lines], width)])
+            yield np.vstack([drawn, _text([heading, *wrapped(caption)], width, lettering)])

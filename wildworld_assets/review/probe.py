@@ -9,9 +9,11 @@ from wildworld_assets.capture.meters import PaneMeter
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import StreamSpec
 from wildworld_assets.capture.streams import nearest_partners
+from wildworld_assets.video.index import rising_times
 from wildworld_assets.video.stretches import read_stretch
 
 _STRETCHES = 3
+_MARGIN_FRAMES = 4
 # Large pictures get short stretches, so that the whole takes seconds.
 _PIXELS_PER_STRETCH = 40 * 1280 * 720
 _FRAMES_PER_STRETCH = (20, 150)
@@ -32,16 +34,21 @@ def _measure(
         rgb=None if is_clock else stream, clock=stream if is_clock else None, progress=_Unwatched()
     )
     meter.start(None)
-    times_us, beyond = [], []
+    times_us, beyond, sizes = [], [], []
     with capture.open(stream.file) as file:
         start_s = span_s[0] - stream.start_ms / 1000
         for time_us, luma in read_stretch(file, start_s, span_s[1], name=stream.file, fps=capture.spec.fps):
             meter.measure(luma)
+            sizes.append(f"{luma.frame.width}×{luma.frame.height}")
             times_us.append(time_us + round(stream.start_ms * 1000))
             # Compression alone overshoots black and white by a few codes.
             codes, slack = luma.cropped(stream.crop, stream.file).codes[::8, ::8], 8 / luma.gain
             beyond.append(float(((codes < luma.black - slack) | (codes > luma.white + slack)).mean()))
-    columns = {"time_us": pl.Series(times_us, dtype=pl.Int64)}
+    mended_us = (
+        rising_times(np.array(times_us, float), capture.spec.fps) if times_us else np.empty(0, np.int64)
+    )
+    columns = {"time_us": pl.Series(mended_us, dtype=pl.Int64)}
+    columns["size"] = pl.Series(sizes, dtype=pl.String)
     if is_clock:
         return pl.DataFrame(columns | {"stamp_us": pl.Series(meter.stamps_us, dtype=pl.Int64)})
     measured: dict[str, Sequence[float | None]] = {
@@ -65,12 +72,18 @@ def _partners(rgb: pl.DataFrame, other: pl.DataFrame, fps: float) -> pl.DataFram
 def _stretch(capture: Capture, start_s: float, seconds: float) -> pl.DataFrame:
     spec = capture.spec
     frames = _measure(capture, spec.rgb, (start_s, seconds), is_clock=False)
-    wider = (start_s - 1 / spec.fps, seconds + 2 / spec.fps)
+
+    def beside(stream: StreamSpec, *, is_clock: bool) -> pl.DataFrame:
+        if (stream.file, stream.start_ms) == (spec.rgb.file, spec.rgb.start_ms):
+            return _measure(capture, stream, (start_s, seconds), is_clock=is_clock)
+        wider = (start_s - _MARGIN_FRAMES / spec.fps, seconds + 2 * _MARGIN_FRAMES / spec.fps)
+        return _partners(frames, _measure(capture, stream, wider, is_clock=is_clock), spec.fps)
+
     if not spec.is_released:
-        clock = _partners(frames, _measure(capture, spec.clock, wider, is_clock=True), spec.fps)
+        clock = beside(spec.clock, is_clock=True)
         frames = frames.with_columns(clock["stamp_us"])
     if spec.depth:
-        depth = _partners(frames, _measure(capture, spec.depth, wider, is_clock=False), spec.fps)
+        depth = beside(spec.depth, is_clock=False)
         frames = frames.with_columns(depth_motion=depth["motion"], has_depth=depth["time_us"].is_not_null())
     return frames
 

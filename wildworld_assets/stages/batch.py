@@ -9,12 +9,17 @@ from itertools import groupby
 from typing import Any
 
 from wildworld_assets.capture.root import Capture
-from wildworld_assets.errors import CaptureError, StorageError, UsageError, WildWorldError
+from wildworld_assets.errors import CaptureError, MissingFileError, StorageError, UsageError, WildWorldError
 from wildworld_assets.output.receipts import Failure
 from wildworld_assets.quality.figures import Figures
 from wildworld_assets.quality.validation import validate, warm_up
 from wildworld_assets.stages.cores import share_cores
-from wildworld_assets.stages.planning import failure_fingerprint, still_stands, stored_warnings
+from wildworld_assets.stages.planning import (
+    failure_fingerprint,
+    still_stands,
+    stored_warnings,
+    waiting_outcome,
+)
 from wildworld_assets.stages.project import Outcome, Project
 from wildworld_assets.stages.session import Session, StoppedError
 from wildworld_assets.stages.stage import CheckStage, Stage, Step, Writes
@@ -81,7 +86,7 @@ class Batch:
     def _admit(self, progress: Progress) -> None:
         session = progress.session
         if session.capture.is_waiting:
-            progress.outcome.status = "waiting"
+            progress.outcome = waiting_outcome(session)
             return
         if failure := self._project.out.failure(session.name):
             if still_stands(failure, session):
@@ -104,14 +109,14 @@ class Batch:
         except StorageError as error:
             progress.fail(str(error))
         except WildWorldError as error:
-            self._fail(progress, step, str(error), lasting=isinstance(error, CaptureError))
+            self._fail(progress, step, str(error), error)
         except FileNotFoundError as error:
             progress.fail(f"{error.filename or error} vanished during the run. Run again.")
         except Exception as error:
             logger.exception("%s of %s", step.name, progress.session.name)
-            self._fail(progress, step, f"{step.name} met an unexpected {error!r}. Please report it.")
+            self._fail(progress, step, f"{step.name} met an unexpected {error!r}. Please report it.", error)
 
-    def _fail(self, progress: Progress, step: Step, message: str, *, lasting: bool = False) -> None:
+    def _fail(self, progress: Progress, step: Step, message: str, error: Exception) -> None:
         """Takes the session out of the dataset. A fault of storage does not: it says nothing of the session."""
         session, out = progress.session, self._project.out
         progress.fail(message)
@@ -119,8 +124,8 @@ class Batch:
             return
         # If the store is what failed, the next run finds the session out of date anyway.
         with suppress(StorageError, FileNotFoundError):
-            out.retire(session.name)
-            fingerprint = failure_fingerprint(session, step) if lasting else None
+            out.retire(session.name, keep_exports=isinstance(error, MissingFileError))
+            fingerprint = failure_fingerprint(session, step) if isinstance(error, CaptureError) else None
             out.record_failure(session.name, Failure(step.name, fingerprint, message))
 
     def _in_parallel(self, work: Callable[[Progress], None]) -> Iterator[Progress]:

@@ -8,22 +8,24 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from wildworld_assets.bench.candidates import parse_clip_id
 from wildworld_assets.bench.inputs import FILES, TRUTH, VIDEO, Truth, clip_files
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
-from wildworld_assets.dataset.export_folder import remove_export, subfolders
+from wildworld_assets.dataset.export_folder import ForeignFileError, subfolders
 from wildworld_assets.dataset.framing import CLIP_SIZE
 from wildworld_assets.dataset.windows import Library, window_caption
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
 from wildworld_assets.output.folder import Output
+from wildworld_assets.output.ingredients import with_current_keys
 from wildworld_assets.output.receipts import Fingerprint, encode_document
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS, RAW_STREAMS
 from wildworld_assets.stages.bench_workers import in_threads
 from wildworld_assets.stages.dataset import MANIFEST
 from wildworld_assets.stages.project import Project
-from wildworld_assets.storage import Store
+from wildworld_assets.storage import Store, remove
 from wildworld_assets.video.encoding import Size
 from wildworld_assets.wording import listed
 
@@ -101,13 +103,13 @@ def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Finge
     """Without the capture at hand it lacks one part, so inputs that exist can be scored on any machine."""
     receipts = [project.out.receipt(table, clip["session"]) for table in _SOURCE_TABLES]
     ingredients = {
-        "the code": _CODE_VERSION,
-        "the clip": [clip, prompt, size],
-        "its tables": [receipt and receipt.data_version for receipt in receipts],
+        "code": _CODE_VERSION,
+        "clip": [clip, prompt, size],
+        "clip.tables": [receipt and receipt.data_version for receipt in receipts],
     }
     with suppress(StorageError):
         if not (capture := Capture.at(project.captures, clip["session"])).is_waiting:
-            ingredients["session.json"] = capture.spec.model_dump(
+            ingredients["spec.described"] = capture.spec.model_dump(
                 include={"game", "skeleton_edges", "depth", "rgb"}
             )
     return {name: digest(value) for name, value in ingredients.items()}
@@ -118,22 +120,51 @@ def _update_clip(project: Project, clip: Json, size: Size) -> str:
     out, folder = project.out, f"{INPUTS}/{clip['clip_id']}"
     prompt, key = _prompt(out, clip), f"{folder}/{_CLIP_DOCUMENT}"
     fingerprint, made = _fingerprint(project, clip, prompt, size), out.read_document(key)
-    if made and fingerprint.items() <= made["fingerprint"].items() and {*FILES} <= {*out.store.files(folder)}:
+    made = made if made and made.get("clip_id") == clip["clip_id"] else None
+    if (
+        made
+        and "version" in made
+        and fingerprint.items() <= with_current_keys(made["fingerprint"]).items()
+        and {*FILES} <= {*out.store.files(folder)}
+    ):
         return str(made["version"])
-    if "session.json" not in fingerprint:
+    if "spec.described" not in fingerprint:
         where = project.captures.uri(clip["session"])
         raise CaptureError(
             f"{where} holds no capture. Put it back, or run `wildworld run` to drop its clips."
         )
     files = dict(clip_files(Library(out, project.captures).footage(clip["session"]), clip, prompt, size))
-    out.store.delete(key)
+    if not made and (found := out.store.files(folder).keys() & {*FILES, _CLIP_DOCUMENT}):
+        raise ForeignFileError(out.store.uri(f"{folder}/{min(found)}"))
+    # Claims the folder, so that an interrupted clip is written again.
+    out.write_document(key, {"clip_id": clip["clip_id"]})
     for name, content in files.items():
         out.store.write(f"{folder}/{name}", content)
     version = xxhash.xxh3_128_hexdigest(files[VIDEO] + files[TRUTH])
     out.write_document(
-        key, clip | {"size": size, "fps": CLIP_FPS, "version": version, "fingerprint": fingerprint}
+        key,
+        clip
+        | {
+            "size": size,
+            "fps": CLIP_FPS,
+            "version": version,
+            "fingerprint": fingerprint,
+            "bytes": {name: len(content) for name, content in files.items()},
+        },
     )
     return version
+
+
+def _remove_clip(project: Project, folder: str) -> None:
+    out = project.out
+    made = out.read_document(f"{folder}/{_CLIP_DOCUMENT}") or {}
+    if folder != f"{INPUTS}/{made.get('clip_id')}":
+        return
+    session = parse_clip_id(made["clip_id"])[0]
+    if session in project.captures.names() and Capture.at(project.captures, session).is_waiting:
+        return
+    listed = {f"{folder}/{name}": made.get("bytes", {}).get(name) for name in (*FILES, _CLIP_DOCUMENT)}
+    remove(out.store, listed, why="their clip has left the benchmark's manifest")
 
 
 def update_inputs(project: Project, size: Size | None = None) -> ClipSet:
@@ -150,8 +181,7 @@ def update_inputs(project: Project, size: Size | None = None) -> ClipSet:
     manifest |= {"size": [height, width], "clips": made}
     write_if_changed(out.store, _INDEX_KEY, encode_document(manifest))
     for folder in subfolders(out.store, INPUTS) - {f"{INPUTS}/{clip['clip_id']}" for clip in clips}:
-        if out.read_document(f"{folder}/{_CLIP_DOCUMENT}") is not None:
-            remove_export(out.store, folder, (*FILES, _CLIP_DOCUMENT))
+        _remove_clip(project, folder)
     return ClipSet(out.store, None, manifest)
 
 

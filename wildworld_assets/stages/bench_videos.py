@@ -1,8 +1,10 @@
 """Finding each row's videos, and measuring none of them twice."""
 
+import hashlib
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import xxhash
 
@@ -12,7 +14,7 @@ from wildworld_assets.bench.metrics import FROZEN_FRAME
 from wildworld_assets.bench.request import Entry
 from wildworld_assets.bench.videos import read_pictures
 from wildworld_assets.captions.models import jpeg
-from wildworld_assets.errors import StorageError
+from wildworld_assets.errors import CaptureError, StorageError
 from wildworld_assets.geometry import Floats
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.folder import Output
@@ -20,9 +22,19 @@ from wildworld_assets.stages.bench_inputs import ClipSet, Json
 from wildworld_assets.stages.bench_workers import Compute
 from wildworld_assets.storage import LocalStore, Store, open_store
 from wildworld_assets.video.encoding import Size
+from wildworld_assets.video.stretches import read_header
 
 CACHE, RESULTS = "bench_cache", "bench_results"
 _PREVIEWS = "previews"
+
+
+def _traits(file: BinaryIO) -> list[str]:
+    """They are part of a video's identity, since release 1 measured it without them."""
+    try:
+        header = read_header(file, name="the video")
+    except CaptureError:
+        return []
+    return [*header.traits, *(["after a still"] if header.follows_a_still else [])]
 
 
 @dataclass
@@ -48,7 +60,9 @@ class Video:
     def find(self, clip: Json) -> str | None:
         """Sets `content`, or says what is wrong."""
         try:
-            file_hash = xxhash.xxh3_128_hexdigest(self.store.read(self.key))
+            with self.store.open(self.key) as file:
+                file_hash = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]
+                traits = _traits(file)
         except FileNotFoundError:
             return f"the video is missing: there is no {self.store.uri(self.key)}"
         except StorageError as error:
@@ -56,7 +70,7 @@ class Video:
             if not isinstance(self.store, LocalStore):
                 raise
             return f"the video is unreadable: {error}"
-        self.content = digest([file_hash, clip["version"], self.frozen])
+        self.content = digest([file_hash, clip["version"], self.frozen, *traits])
         return None
 
     def jpegs(self, size: Size) -> list[bytes]:

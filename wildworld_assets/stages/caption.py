@@ -52,7 +52,12 @@ def _template_samples(session: Session) -> pl.DataFrame:
     samples = whole_samples(session.kept.frames)
     segments = session.read(SEGMENT_CAPTIONS).partition_by("sample_id", as_dict=True)
     captions = [
-        sample_caption(sample, segments[sample["sample_id"],], session.spec.names, session.spec.fps)
+        sample_caption(
+            sample,
+            segments[sample["sample_id"],],
+            session.spec.names,
+            session.timeline(sample["first_tick"], sample["last_tick"]).fps,
+        )
         for sample in samples.iter_rows(named=True)
     ]
     return _with_templates(samples, captions)
@@ -78,11 +83,11 @@ def _caption_samples(session: Session, write: Writes) -> None:
 
 def _ingredients(session: Session, table: Table) -> dict[str, object]:
     spec, recipe = session.spec, recipe_for(session, table)
-    ingredients: dict[str, object] = {"names or fps in session.json": [spec.names.model_dump(), spec.fps]}
+    ingredients: dict[str, object] = {"spec.names_fps": [spec.names.model_dump(), spec.fps]}
     if recipe:
-        ingredients["the model"] = recipe.settings.model
-        ingredients["the prompt"] = recipe.prompt.version
-        ingredients["what a request holds"] = [recipe.limit, spec.view, spec.rgb.crop]
+        ingredients["caption.model"] = recipe.settings.model
+        ingredients["caption.prompt"] = recipe.prompt.version
+        ingredients["caption.request"] = [recipe.limit, spec.view, spec.rgb.crop]
     return ingredients
 
 
@@ -119,7 +124,7 @@ CHECK_COVERAGE = CheckStage(
     tables=(CAPTION_CHECKS,),
     needs=(SEGMENT_CAPTIONS, SAMPLE_CAPTIONS),
     ingredients=lambda session: {
-        "the suite": [(check.name, check.type, check.resolved(session.thresholds)) for check in _SUITE]
+        "caption.suite": [(check.name, check.type, check.resolved(session.thresholds)) for check in _SUITE]
     },
     checks=_SUITE,
     measure=_coverage,

@@ -69,7 +69,7 @@ class _Draft(Output):
 
     @contextmanager
     def parquet(self, table: Table, session: str) -> Iterator[pq.ParquetFile]:
-        holder = Output(self.store) if self.sessions(table) else self._real.out
+        holder = Output(self.store) if self.store.size_bytes(table.key(session)) else self._real.out
         with holder.parquet(table, session) as parquet:
             yield parquet
 

@@ -24,6 +24,7 @@ from wildworld_assets.captions.prompt import read_caption
 from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.shots import Shot
 from wildworld_assets.captions.summaries import summarise
+from wildworld_assets.captions.template import segment_caption
 from wildworld_assets.curation.segments import in_whole_runs, whole_samples
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
 from wildworld_assets.output.schema import Table
@@ -65,6 +66,30 @@ def _warning(missing: Sequence[Unanswered], total: int, noun: str) -> str:
     return f"no caption for {len(missing):,} of {counted(total, noun)}: {reasons}. The next run tries them again."
 
 
+def _refused_ticks(session: Session, rows: pl.DataFrame, captions: Sequence[str | Unanswered]) -> list[int]:
+    """The first ticks of the segments that the model will not caption, whether or not it was asked this time."""
+    before = receipt.facts.get("refused_ticks", []) if (receipt := session.receipt(SEGMENT_CAPTIONS)) else []
+    return [
+        tick
+        for tick, one in zip(rows["first_tick"], captions, strict=True)
+        if isinstance(one, Unanswered) and (one.lasting or tick in before)
+    ]
+
+
+def _with_stand_ins(session: Session) -> pl.DataFrame:
+    """The segments, with the template's caption for each that the model refuses, so that its sample has a summary."""
+    segments = session.read(SEGMENT_CAPTIONS)
+    if not (refused := session.facts(SEGMENT_CAPTIONS).get("refused_ticks")):
+        return segments
+    rows = segments_and_frames(session)[0].filter(pl.col("first_tick").is_in(refused))
+    stand_ins = {
+        row["first_tick"]: segment_caption(row, session.spec.names) for row in rows.iter_rows(named=True)
+    }
+    return segments.with_columns(
+        pl.col("caption").fill_null(pl.col("first_tick").replace_strict(stand_ins, default=None))
+    )
+
+
 def _store(
     write: Writes, table: Table, rows: pl.DataFrame, captions: Sequence[str | Unanswered], asker: _Asker
 ) -> None:
@@ -85,6 +110,8 @@ def _store(
             "failed": len(missing) - not_sent,
             "not_sent": not_sent,
         }
+        if table is SEGMENT_CAPTIONS and (refused := _refused_ticks(write.session, rows, captions)):
+            writer.facts["refused_ticks"] = refused
         writer.warnings = [_warning(missing, rows.height, noun)] if set(missing) - {_WAITING} else []
         writer.complete = not missing
 
@@ -111,7 +138,7 @@ def describe_segments(session: Session, write: Writes, recipe: Recipe) -> None:
 
 def summarise_samples(session: Session, write: Writes, recipe: Recipe) -> None:
     samples = pl.concat(map(whole_samples, in_whole_runs(session.kept_in_pieces(), ["sample_id"])))
-    passages = sample_passages(session.read(SEGMENT_CAPTIONS), session.spec.fps)
+    passages = sample_passages(_with_stand_ins(session), session.spec.fps)
     with open_cache(session.project.out.store, cache_scope(session)) as cache:
         asker = _Asker(session, recipe, cache)
         summaries = summarise(passages, recipe, asker)

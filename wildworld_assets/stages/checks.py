@@ -51,9 +51,9 @@ def _ingredients(checks: tuple[Check, ...]) -> Callable[[Session], dict[str, obj
     def ingredients(session: Session) -> dict[str, object]:
         filters = session.thresholds.filters
         return {
-            "the suite or its limits": [(c.name, c.type, c.resolved(session.thresholds)) for c in checks],
-            "the luma or gap thresholds": [filters.min_luma, filters.max_luma, filters.max_gap_periods],
-            "fps in session.json": session.spec.fps,
+            "thresholds.checks": [(c.name, c.type, c.resolved(session.thresholds)) for c in checks],
+            "thresholds.luma_gap": [filters.min_luma, filters.max_luma, filters.max_gap_periods],
+            "spec.fps": session.spec.fps,
         }
 
     return ingredients

@@ -7,6 +7,7 @@ import polars as pl
 from wildworld_assets.curation.alignment import Alignment, Rig, align
 from wildworld_assets.curation.filters import REASONS, Footage, filter_samples
 from wildworld_assets.curation.lag import neighbour_frames
+from wildworld_assets.curation.periods import contradicted_rate
 from wildworld_assets.output.tables import (
     ALIGNED_SAMPLES,
     ENGINE_STATES,
@@ -59,7 +60,10 @@ def _align(session: Session, write: Writes) -> None:
         "neighbour_frames": neighbour_frames(pairs, ticks_us, session.thresholds.alignment),
         "fast_log": alignment.fast_log,
     }
-    write.table(ALIGNED_SAMPLES, pairs, facts)
+    frames = session.read(QR_TIMESTAMPS, ["time_us", "stamp_us"])
+    times_us = (frames["time_us"].to_numpy(), frames["stamp_us"].drop_nulls().to_numpy(), ticks_us)
+    warning = contradicted_rate(session.spec.fps, *times_us)
+    write.table(ALIGNED_SAMPLES, pairs, facts, [warning] if warning else [])
 
 
 def aligned_with_luma(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -116,19 +120,20 @@ ALIGN = Stage(
     tables=(ALIGNED_SAMPLES,),
     needs=(QR_TIMESTAMPS, ENGINE_STATES),
     ingredients=lambda session: {
-        "the alignment thresholds": session.thresholds.alignment.model_dump(),
-        "fps or depth in session.json": [session.spec.fps, session.spec.depth is not None],
+        "thresholds.alignment": session.thresholds.alignment.model_dump(),
+        "spec.fps_depth": [session.spec.fps, session.spec.depth is not None],
     },
     compute=_align,
+    code_version=2,
     group="curate",
 )
 FILTER = Stage(
     tables=(FILTERED_SAMPLES,),
     needs=(ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS),
     ingredients=lambda session: {
-        "the filter thresholds": None if is_kept_whole(session) else session.thresholds.filters.model_dump(),
-        "exclusions.yaml": [entry.model_dump() for entry in session.project.exclusions.get(session.name, [])],
-        "fps or view in session.json": [session.spec.fps, session.spec.view],
+        "thresholds.filters": None if is_kept_whole(session) else session.thresholds.filters.model_dump(),
+        "exclusions": [entry.model_dump() for entry in session.project.exclusions.get(session.name, [])],
+        "spec.fps_view": [session.spec.fps, session.spec.view],
     },
     compute=_filter,
     group="curate",

@@ -11,7 +11,7 @@ from wildworld_assets.capture.root import Capture
 from wildworld_assets.curation.splits import split_of
 from wildworld_assets.dataset.copies import spare_copies
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.catalog import JUDGEMENTS
+from wildworld_assets.output.catalog import EXPORTS, JUDGEMENTS
 from wildworld_assets.output.receipts import Fingerprint
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import CLIP_CANDIDATES, SESSION_SUMMARIES
@@ -29,14 +29,18 @@ REPORT_KEY = "statistics/report.html"
 
 def departed_sessions(project: Project, captures: dict[str, Capture]) -> list[str]:
     """Those still in the dataset whose capture has gone, or has lost its session.json."""
+    out = project.out
+    curated = {*out.failed_sessions()}.union(*(out.sessions(t) for t in JUDGEMENTS if t not in EXPORTS))
+    exported = {session for table in EXPORTS for session in out.sessions(table)}
     present = {name for name, capture in captures.items() if not capture.is_waiting}
-    known = {*project.out.failed_sessions()}.union(*(project.out.sessions(table) for table in JUDGEMENTS))
-    return sorted(known - present)
+    return sorted((curated - present) | (exported - captures.keys()))
 
 
 def retire_sessions(project: Project, sessions: Collection[str]) -> None:
+    """A session whose folder is still there may be on a disk that is not mounted, and keeps its exports."""
+    folders = set(project.captures.names() if sessions else ())
     for session in sessions:
-        project.out.retire(session)
+        project.out.retire(session, keep_exports=session in folders)
         project.out.clear_failure(session)
 
 
@@ -54,7 +58,7 @@ class DatasetStage:
     def fingerprint(self, project: Project) -> Fingerprint:
         ingredients = self.ingredients(project)
         return {
-            "the code": str(self.code_version),
+            "code": str(self.code_version),
             **{name: digest(value) for name, value in ingredients.items()},
         }
 
@@ -101,7 +105,7 @@ def _held_out(project: Project) -> dict[str, str]:
 def _copies_held_out(project: Project) -> dict[str, object]:
     """Named only where there are some, so that no other manifest goes out of date."""
     spare = spare_copies(project.out, _held_out(project))
-    return {"the copies among them": spare} if spare else {}
+    return {"sessions.copies": spare} if spare else {}
 
 
 def _manifest(project: Project) -> Json:
@@ -125,12 +129,10 @@ STATISTICS = DatasetStage(
     key="statistics/statistics.json",
     other_keys=(REPORT_KEY,),
     ingredients=lambda project: {
-        "the sessions' summaries": _versions(project, SESSION_SUMMARIES),
-        "the failed sessions": _failures(project),
-        "what the report shows of them": [
-            session_row(project, name) for name in _versions(project, SESSION_SUMMARIES)
-        ],
-        "the thresholds": project.thresholds.model_dump(include={"alignment", "filters"}),
+        "sessions.summaries": _versions(project, SESSION_SUMMARIES),
+        "sessions.failed": _failures(project),
+        "sessions.rows": [session_row(project, name) for name in _versions(project, SESSION_SUMMARIES)],
+        "thresholds.used": project.thresholds.model_dump(include={"alignment", "filters"}),
     },
     compute=_statistics,
     code_version=2,
@@ -139,9 +141,9 @@ MANIFEST = DatasetStage(
     name="bench_manifest",
     key="bench_manifest/manifest.json",
     ingredients=lambda project: {
-        "the held-out sessions' clips": _held_out(project),
+        "sessions.held_out": _held_out(project),
         **_copies_held_out(project),
-        "the bench thresholds": project.thresholds.bench.model_dump(),
+        "thresholds.bench": project.thresholds.bench.model_dump(),
     },
     compute=_manifest,
 )

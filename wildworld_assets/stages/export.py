@@ -24,6 +24,7 @@ from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPT
 from wildworld_assets.output.export_tables import RELEASE_SAMPLES, TRAINING_CLIPS
 from wildworld_assets.output.receipts import Fingerprint
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.stages.export_index import refuse_foreign_index
 from wildworld_assets.stages.measure import video_ingredients
 from wildworld_assets.stages.released import is_kept_whole
 from wildworld_assets.stages.session import Session
@@ -61,11 +62,11 @@ class ExportStage(Stage):
 
 
 def _source(session: Session) -> ExportSource:
-    depth = session.spec.depth
+    depth, traits = session.spec.depth, session.facts(QR_TIMESTAMPS).get("traits", {})
     versions = {
         "rgb": session.facts(QR_TIMESTAMPS)["content_hash"],
-        "depth": depth and session.capture.info(depth.file).version,
-        "states": session.required_receipt(ENGINE_STATES).data_version,
+        "depth": depth and session.capture.info(depth.file).version + "".join(traits.get("depth", [])),
+        "states": session.required_receipt(ENGINE_STATES).data_version + "".join(traits.get("rgb", [])),
     }
     return ExportSource(
         session.project.out,
@@ -81,6 +82,7 @@ def _split(session: Session) -> str:
 
 
 def _export_release(session: Session, write: Writes) -> None:
+    refuse_foreign_index(session.project.out, RELEASE_SAMPLES)
     captions = session.read(SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
     kept = session.read(FILTERED_SAMPLES).filter("kept").join(captions, on="sample_id", maintain_order="left")
     if session.receipt(RELEASE_SAMPLES):
@@ -110,14 +112,15 @@ def _export_release(session: Session, write: Writes) -> None:
 
 
 def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -> Iterator[tuple[Row, Clip]]:
-    settings, fps = session.thresholds.clips, session.spec.fps
+    settings = session.thresholds.clips
     shape = WindowShape(frames=settings.frames, fps=settings.fps, size=None, stride=settings.stride)
     start_us = dict(session.read(ALIGNED_SAMPLES, ["tick", "tick_us"]).iter_rows())
     for sample in samples:
         all_ticks = source.footage.ticks_between(sample["first_tick"], sample["last_tick"])
         segments = source.segments.filter(sample_id=sample["sample_id"]).to_dicts()
-        for start in shape.starts(sample["frames"], fps):
-            ticks = all_ticks[start + shape.offsets(fps)]
+        timeline = source.footage.timeline(all_ticks)
+        for start in shape.starts_on(timeline):
+            ticks = all_ticks[shape.places_on(timeline, start)]
             row = {"clip_id": clip_id(session.name, ticks[0]), "sample_id": sample["sample_id"]}
             row |= {"first_tick": ticks[0], "last_tick": ticks[-1], "frames": len(ticks)}
             folder = f"{SESSIONS_FOLDER}/{session.name}/{row['clip_id']}"
@@ -128,13 +131,14 @@ def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -
 
 
 def _export_clips(session: Session, write: Writes) -> None:
+    refuse_foreign_index(session.project.out, TRAINING_CLIPS)
     settings, store, source = session.thresholds.clips, session.project.out.store, _source(session)
     samples = session.read(FILTERED_SAMPLES).filter("kept").to_dicts() if _split(session) == "train" else []
     planned = list(_planned_clips(session, source, samples))
     for folder in subfolders(store, f"{SESSIONS_FOLDER}/{session.name}") - {
         clip.folder for _, clip in planned
     }:
-        remove_export(store, folder, CLIP_FILES)
+        remove_export(store, folder, CLIP_FILES, "the clips are now cut otherwise, or are held out")
     session.expect(len(planned) * settings.frames)
     rows = [row | export_clip(source, clip, settings) for row, clip in planned]
     names = [file["name"] for row in rows for file in row["files"]]
@@ -156,17 +160,17 @@ def _release_ingredients(session: Session) -> dict[str, object]:
     spec = session.spec
     described = spec.model_dump(include={"game", "view", "names", "skeleton_edges", "depth"})
     return video_ingredients(session) | {
-        "the split": _split(session),
-        "the depth scale": SessionFootage(session.project.out, session.capture).depth_scale,
-        "session.json": [described, is_kept_whole(session)],
+        "split": _split(session),
+        "depth_scale": SessionFootage(session.project.out, session.capture).depth_scale,
+        "spec.described": [described, is_kept_whole(session)],
     }
 
 
 def _clip_ingredients(session: Session) -> dict[str, object]:
     return video_ingredients(session) | {
-        "the split": _split(session),
-        "the clip settings": session.thresholds.clips.model_dump(),
-        "game or bones in session.json": [session.spec.game, session.spec.skeleton_edges],
+        "split": _split(session),
+        "thresholds.clips": session.thresholds.clips.model_dump(),
+        "spec.game_bones": [session.spec.game, session.spec.skeleton_edges],
     }
 
 
@@ -177,7 +181,7 @@ EXPORT_RELEASE = ExportStage(
     needs=(SAMPLE_CAPTIONS, *_NEEDS),
     ingredients=_release_ingredients,
     compute=_export_release,
-    code_version=_FILES_VERSION,
+    code_version=_FILES_VERSION + 1,
     group="export",
     vital=False,
     on_request=True,
@@ -187,7 +191,7 @@ EXPORT_CLIPS = ExportStage(
     needs=_NEEDS,
     ingredients=_clip_ingredients,
     compute=_export_clips,
-    code_version=_FILES_VERSION,
+    code_version=_FILES_VERSION + 1,
     group="export",
     vital=False,
     on_request=True,

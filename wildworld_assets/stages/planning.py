@@ -6,8 +6,11 @@ from dataclasses import dataclass, field, replace
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.errors import CaptureError, StorageError
 from wildworld_assets.hashing import digest
+from wildworld_assets.output.catalog import EXPORTS
+from wildworld_assets.output.ingredients import changed_keys
 from wildworld_assets.output.receipts import Failure, Fingerprint
 from wildworld_assets.output.snapshot import OutputSnapshot
+from wildworld_assets.output.tables import QR_TIMESTAMPS
 from wildworld_assets.stages.graph import ROUTINE_STEPS, STEP_OF, lineage
 from wildworld_assets.stages.project import Outcome, Project
 from wildworld_assets.stages.session import Session
@@ -22,6 +25,8 @@ class Plan:
     """As things stand, before the work."""
     work: dict[Step, str] = field(default_factory=dict)
     """Each step that would run, and why."""
+    changed: frozenset[str] = frozenset()
+    """The fingerprint keys that differ from those of its tables."""
 
 
 def failure_fingerprint(session: Session, step: Step) -> Fingerprint:
@@ -46,13 +51,14 @@ def stored_warnings(session: Session, steps: Sequence[Step]) -> list[str]:
     return [warning for receipt in receipts if receipt for warning in receipt.warnings]
 
 
-def _stale_steps(session: Session, steps: Sequence[Step]) -> dict[Step, str]:
+def _stale_steps(session: Session, steps: Sequence[Step]) -> tuple[dict[Step, str], set[str]]:
     work: dict[Step, str] = {}
+    changed: set[str] = set()
     for step in steps:
         try:
             own = step.own_fingerprint(session)
         except (CaptureError, StorageError, FileNotFoundError) as error:
-            return work | {step: f"it will fail: {error}"}
+            return work | {step: f"it will fail: {error}"}, changed | {"capture.files"}
         # An input that is about to be made again is taken as unchanged, until it has been.
         pending = [table.name for table in step.needs if STEP_OF[table.name] in work]
         made_from = receipt.fingerprint if (receipt := session.receipt(step.tables[0])) else {}
@@ -64,21 +70,31 @@ def _stale_steps(session: Session, steps: Sequence[Step]) -> dict[Step, str]:
         }
         if reason := step.why_stale(session, own | inputs):
             work[step] = reason
+            changed.update(changed_keys(made_from, own | inputs))
         elif pending:
             work[step] = f"if {listed(pending).replace(' and ', ' or ')} changes"
-    return work
+    return work, changed
+
+
+def waiting_outcome(session: Session) -> Outcome:
+    warning = f"it is waiting for {session.capture.waiting_for}."
+    if session.receipt(QR_TIMESTAMPS):
+        warning += " It was whole before, and is out of the dataset until it is whole again."
+    if any(map(session.receipt, EXPORTS)):
+        warning += " Its exports stay, unless you remove its folder."
+    return Outcome("waiting", warnings=[warning])
 
 
 def plan_session(session: Session, steps: Sequence[Step] = ROUTINE_STEPS) -> Plan:
     if session.capture.is_waiting:
-        return Plan(session, Outcome("waiting"))
+        return Plan(session, waiting_outcome(session))
     failure = session.project.out.failure(session.name)
     if failure and still_stands(failure, session):
         return Plan(session, Outcome("failed", failure.message))
-    work = _stale_steps(session, steps)
+    work, changed = _stale_steps(session, steps)
     if failure and not work:
         work = {steps[-1]: "its last run failed"}
-    return Plan(session, Outcome(warnings=stored_warnings(session, steps)), work)
+    return Plan(session, Outcome(warnings=stored_warnings(session, steps)), work, frozenset(changed))
 
 
 def snapshot_of(project: Project) -> tuple[Project, OutputSnapshot]:

@@ -9,6 +9,7 @@ from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.errors import UsageError
 from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
 from wildworld_assets.output.tables import FILTERED_SAMPLES
+from wildworld_assets.review.lettering import Lettering
 from wildworld_assets.review.preview import preview_pictures, preview_size
 from wildworld_assets.stages.project import Project
 from wildworld_assets.storage.local import disk_errors
@@ -25,8 +26,8 @@ def write_preview(project: Project, sample_id: str, target: Path, *, start_s: fl
         raise UsageError(f"there is no sample {sample_id}. The report lists each session's samples.")
     sample = samples.filter(sample_id=sample_id).row(0, named=True)
     footage = SessionFootage(out, Capture.at(project.captures, session), threads=project.jobs)
-    fps = footage.capture.spec.fps
     ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
+    fps = footage.timeline(ticks).fps
     first, stop = (round(min(len(ticks), time_s * fps)) for time_s in (start_s, start_s + seconds))
     ticks = ticks[first:stop]
     if not len(ticks):
@@ -37,12 +38,20 @@ def write_preview(project: Project, sample_id: str, target: Path, *, start_s: fl
         else SEGMENT_CAPTIONS.empty()
     )
     otherwise = "No caption yet." if sample["kept"] else f"Rejected for {', '.join(sample['reasons'])}."
+    lettering = Lettering()
     with tempfile.TemporaryDirectory() as folder:
         # H.264, since every player and browser takes it.
         encoding = lossy_rgb(preview_size(footage), encoder="libx264")
         with VideoWriter(Path(folder) / f"preview{target.suffix}", encoding, fps=fps) as video:
-            for picture in preview_pictures(footage, ticks, segments, otherwise=otherwise):
+            for picture in preview_pictures(
+                footage, ticks, segments, otherwise=otherwise, lettering=lettering
+            ):
                 video.write(picture)
         with disk_errors("write", target):
             shutil.move(video.path, target)
+    if lettering.missing:
+        project.observer.warn(
+            f"no font here has {''.join(lettering.missing[:10])}, so code points are drawn instead. Install one "
+            "(on Debian: apt install fontconfig fonts-noto-cjk), or set WILDWORLD_FONT to a font's file."
+        )
     return len(ticks)

@@ -10,11 +10,12 @@ from wildworld_assets.captions.models import Clients
 from wildworld_assets.captions.recipe import Recipes
 from wildworld_assets.capture.early_scan import EarlyScan
 from wildworld_assets.dataset.copies import Splits
-from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.output.exclusions import Exclusion
-from wildworld_assets.output.folder import Output
+from wildworld_assets.output.folder import OWN_FOLDERS, Output
 from wildworld_assets.output.last_run import require_last_run
 from wildworld_assets.storage import Store, open_store
+from wildworld_assets.storage.base import Guard
 from wildworld_assets.thresholds import Thresholds
 
 
@@ -34,9 +35,12 @@ class Observer:
 
     def __init__(self) -> None:
         self.outcomes: dict[str, Outcome] = {}
+        self.warnings: list[str] = []
         self.stopped_by: WildWorldError | None = None
         self.clients = Clients()
         """With the command's limits and budget."""
+        self.guard = Guard()
+        """The output's, with what this command has removed."""
         self.asks_models = True
         """False in a command that must cost nothing: it goes as if no server were set."""
         self.early_scans: dict[str, EarlyScan] = {}
@@ -50,6 +54,11 @@ class Observer:
 
     def note(self, message: str) -> None:
         pass
+
+    def warn(self, message: str) -> None:
+        """Of something that is no one session's."""
+        self.warnings.append(message)
+        self.note(f"warning: {message}")
 
     def sessions_expected(self, count: int) -> None:
         pass
@@ -95,6 +104,23 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _protect_captures(captures: Store, out: Store) -> None:
+    """The captures may be inside the output, but not in a folder that the output itself fills."""
+    root, above = captures.uri(), f"{out.uri().rstrip('/')}/"
+    try:
+        linked = captures.linked_folders()
+    except StorageError as error:
+        raise UsageError(str(error)) from error
+    out.guard.captures = frozenset([root, *(place for place in linked if place.startswith(above))])
+    if root.startswith(above):
+        top = root.removeprefix(above).partition("/")[0]
+        if top in OWN_FOLDERS or "fingerprint" in (Output(out).read_document(f"{top}/index.json") or {}):
+            raise UsageError(
+                f"{above}{top} is written by the dataset in {out.uri()}, so it cannot also hold that "
+                "dataset's captures. Choose another --out."
+            )
+
+
 def open_project(
     captures: str | Path,
     out: str | Path,
@@ -107,6 +133,8 @@ def open_project(
     if f"{out_store.uri().rstrip('/')}/".startswith(f"{captures_store.uri().rstrip('/')}/"):
         raise UsageError(f"{out} is inside {captures}, which is never written to. Choose another --out.")
     observer = observer or Observer()
+    out_store.guard = observer.guard
+    _protect_captures(captures_store, out_store)
     recipes = Recipes.from_environment() if observer.asks_models else Recipes()
     return Project(
         captures_store, Output(out_store), thresholds, jobs or available_cores(), observer, recipes=recipes

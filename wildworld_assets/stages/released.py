@@ -3,7 +3,7 @@
 import polars as pl
 import pyarrow as pa
 
-from wildworld_assets.capture.csv_cells import Sheet
+from wildworld_assets.capture.csv_cells import Sheet, read_sheet
 from wildworld_assets.capture.released import RGB_FILE, SKELETON_FILE, STATE_FILE
 from wildworld_assets.capture.skeleton_file import read_skeletons
 from wildworld_assets.capture.state_csv import check_rows, released_states
@@ -22,15 +22,20 @@ def state_ingredients(session: Session) -> dict[str, object]:
     files = [file for stream, file in session.spec.files.items() if stream not in session.spec.videos]
     return {
         **{file: session.capture.info(file).version for file in files},
-        "fps or combat_distance": [session.spec.fps, session.thresholds.released.combat_distance],
+        "thresholds.combat_distance": [session.spec.fps, session.thresholds.released.combat_distance],
     }
 
 
-def read_states(session: Session) -> tuple[pa.Table, bool]:
-    """The rows of `engine_states`, and whether their mode was derived."""
+def open_sheet(session: Session) -> Sheet:
     with session.capture.open(STATE_FILE) as file:
-        sheet = Sheet(file.read(), STATE_FILE)
+        sheet = read_sheet(file, STATE_FILE)
     check_rows(sheet)
+    return sheet
+
+
+def read_states(session: Session, sheet: Sheet | None = None) -> tuple[pa.Table, bool]:
+    """The rows of `engine_states`, and whether their mode was derived."""
+    sheet = sheet or open_sheet(session)
     skeletons = {}
     if session.capture.has(SKELETON_FILE):
         with session.capture.open(SKELETON_FILE) as file:
@@ -57,7 +62,7 @@ def pair_in_order(session: Session) -> Alignment:
     if ticks.height != frames.height:
         raise CaptureError(
             f"{STATE_FILE} has {ticks.height:,} rows, but {RGB_FILE} has {frames.height:,} frames, so no row can be "
-            "trusted to be its frame's. Download the sample again."
+            "trusted to be its frame's. Delete any row of totals or units, or download the sample again."
         )
     if (pairs := ticks.hstack(frames).filter("intact")).is_empty():
         raise CaptureError(f"every frame of {RGB_FILE} is damaged. Download it again.")

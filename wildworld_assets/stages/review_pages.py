@@ -1,6 +1,7 @@
 """The review page's row for each session, and the file that it loads when the row is opened."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -21,6 +22,7 @@ from wildworld_assets.output.tables import (
 )
 from wildworld_assets.stages.project import Project
 from wildworld_assets.stats.session_page import session_page
+from wildworld_assets.storage import remove
 
 Row = dict[str, Any]
 
@@ -98,5 +100,11 @@ def publish_sessions(project: Project, names: list[str]) -> list[Row]:
 
 
 def remove_old_pages(project: Project, rows: list[Row]) -> None:
-    for file in project.out.store.files(_FOLDER).keys() - {f"{row['key']}.js" for row in rows}:
-        project.out.store.delete(f"{_FOLDER}/{file}")
+    store = project.out.store
+    for file in store.files(_FOLDER).keys() - {f"{row['key']}.js" for row in rows}:
+        # A page of ours starts by giving its own name.
+        signature = f'showSession("{file.removesuffix(".js")}",'.encode(errors="replace")
+        with suppress(FileNotFoundError):
+            with store.open(f"{_FOLDER}/{file}") as page:
+                is_ours = page.read(len(signature)) == signature
+            remove(store, [f"{_FOLDER}/{file}"] if is_ours else [])

@@ -12,7 +12,9 @@ from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
 from wildworld_assets.curation.overlap import OVERLAP_COLUMNS, character_overlap
+from wildworld_assets.curation.windows import Timeline
 from wildworld_assets.errors import StorageError
+from wildworld_assets.geometry import lenses_as_shown
 from wildworld_assets.output.receipts import Fingerprint, Receipt
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
@@ -75,7 +77,16 @@ class Session:
         return self.project.out.read_pieces(ENGINE_STATES, self.name, STATE_COLUMNS)
 
     def release_memory(self) -> None:
-        vars(self).pop("kept", None)
+        for name in ("kept", "_times"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _times(self) -> pl.DataFrame:
+        return self.read(ALIGNED_SAMPLES, ["tick", "tick_us"])
+
+    def timeline(self, first_tick: int, last_tick: int) -> Timeline:
+        start, stop = map(self._times["tick"].search_sorted, (first_tick, last_tick + 1))
+        return Timeline(self._times["tick_us"][start:stop].to_numpy(), self.spec.fps)
 
     @contextmanager
     def overlaps(self) -> Iterator[Callable[[int], float | None]]:
@@ -88,7 +99,8 @@ class Session:
 
             @lru_cache(maxsize=1)
             def states(group: int) -> pl.DataFrame:
-                return pl.DataFrame(parquet.read_row_group(group, OVERLAP_COLUMNS, use_threads=False))
+                rows = pl.DataFrame(parquet.read_row_group(group, OVERLAP_COLUMNS, use_threads=False))
+                return self._with_lenses_as_shown(rows) if picture.get("resized") else rows
 
             @cache
             def overlap_at(tick: int) -> float | None:
@@ -96,6 +108,12 @@ class Session:
                 return character_overlap(group, tick, width=picture["width"], height=picture["height"])
 
             yield overlap_at
+
+    def _with_lenses_as_shown(self, rows: pl.DataFrame) -> pl.DataFrame:
+        aligned = self.read(ALIGNED_SAMPLES, ["tick", "frame"])
+        frames = rows.select("tick").join_asof(aligned, on="tick", strategy="nearest")["frame"].to_numpy()
+        lenses = lenses_as_shown(rows["camera_K"].to_numpy(), frames, self.facts(QR_TIMESTAMPS))
+        return rows.with_columns(camera_K=lenses)
 
     def check_not_stopped(self) -> None:
         if self.has_failed or self.project.stop.is_set():

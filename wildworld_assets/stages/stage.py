@@ -8,13 +8,13 @@ from typing import Any
 import polars as pl
 
 from wildworld_assets.hashing import digest
+from wildworld_assets.output.ingredients import changed_keys, in_words
 from wildworld_assets.output.receipts import Fingerprint
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.writer import TableWriter
 from wildworld_assets.quality.figures import Figures
 from wildworld_assets.quality.suites import Check
 from wildworld_assets.stages.session import Session
-from wildworld_assets.wording import listed
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Step:
     tables: tuple[Table, ...]
     needs: tuple[Table, ...] = ()
     ingredients: Callable[[Session], dict[str, object]]
-    """The files and settings that the result depends on, under the names that `--dry-run` shows."""
+    """The files and settings that the result depends on, under keys that never change."""
     code_version: int = 1
     """Raise it when the same input should give another result."""
     vital: bool = True
@@ -59,7 +59,7 @@ class Step:
     def own_fingerprint(self, session: Session) -> Fingerprint:
         ingredients = self.ingredients(session)
         return {
-            "the code": str(self.code_version),
+            "code": str(self.code_version),
             **{name: digest(value) for name, value in ingredients.items()},
         }
 
@@ -79,8 +79,7 @@ class Step:
 
 
 def what_changed(before: Fingerprint, now: Fingerprint) -> str | None:
-    changed = [name for name in now | before if before.get(name) != now.get(name)]
-    return f"{listed(changed)} changed" if changed else None
+    return f"{in_words(keys)} changed" if (keys := changed_keys(before, now)) else None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

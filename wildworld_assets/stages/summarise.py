@@ -21,7 +21,7 @@ _NEEDS = (FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS)
 
 def _described(session: Session) -> dict[str, object]:
     spec = session.spec
-    return {"names, game or fps in session.json": [spec.names.model_dump(), spec.game, spec.fps]}
+    return {"spec.names_game_fps": [spec.names.model_dump(), spec.game, spec.fps]}
 
 
 def _summarise(session: Session, write: Writes) -> None:
@@ -36,7 +36,11 @@ def _summarise(session: Session, write: Writes) -> None:
     )
     write.table(SESSION_SUMMARIES, tallies, {"tallies": tallies.height})
     contents = [
-        sample | _shared_contents(session) for sample in sample_contents(session.kept, session.spec.names)
+        sample
+        | _shared_contents(session)
+        | {"steady": timeline.is_steady, "seconds": sample["frames"] / timeline.fps}
+        for sample in sample_contents(session.kept, session.spec.names)
+        for timeline in [session.timeline(sample["first_tick"], sample["last_tick"])]
     ]
     write.table(SAMPLE_CONTENTS, SAMPLE_CONTENTS.from_rows(contents), {"samples": len(contents)})
 
@@ -59,9 +63,12 @@ def _pinned_ticks(session: Session) -> list[int]:
 
 def _candidate_ingredients(session: Session) -> dict[str, object]:
     if (split := split_of(session.name, session.thresholds.bench)) == "train":
-        return {"the split": split}
-    limits = {"max_overlap": session.thresholds.filters.max_overlap, "pinned_clips": _pinned_ticks(session)}
-    return {"the split": split, **limits, **_described(session)}
+        return {"split": split}
+    limits = {
+        "thresholds.max_overlap": session.thresholds.filters.max_overlap,
+        "thresholds.pinned_clips": _pinned_ticks(session),
+    }
+    return {"split": split, **limits, **_described(session)}
 
 
 def _find_candidates(session: Session, write: Writes) -> None:
@@ -70,7 +77,11 @@ def _find_candidates(session: Session, write: Writes) -> None:
         limit = session.thresholds.filters.max_overlap
         with session.overlaps() as overlap_at:
             source = ClipSource(
-                session.name, session.spec, session.kept.frames, lambda tick: (overlap_at(tick) or 0) <= limit
+                session.name,
+                session.spec,
+                session.kept.frames,
+                lambda tick: (overlap_at(tick) or 0) <= limit,
+                session.timeline,
             )
             clips = clip_candidates(source, _pinned_ticks(session))
     write.table(CLIP_CANDIDATES, CLIP_CANDIDATES.from_rows(clips), {"split": split, "clips": len(clips)})
@@ -81,6 +92,7 @@ SUMMARISE = Stage(
     needs=_NEEDS,
     ingredients=_described,
     compute=_summarise,
+    code_version=2,
     group="summarise",
 )
 FIND_CANDIDATES = Stage(
@@ -88,5 +100,6 @@ FIND_CANDIDATES = Stage(
     needs=_NEEDS,
     ingredients=_candidate_ingredients,
     compute=_find_candidates,
+    code_version=2,
     group="summarise",
 )

@@ -11,7 +11,6 @@ from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SESSION_FILE, SessionSpec
 from wildworld_assets.errors import CaptureError, StorageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.exclusions import EXCLUSIONS_KEY
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.tables import ALIGNED_SAMPLES
 from wildworld_assets.stages.graph import ROUTINE_STEPS
@@ -172,11 +171,11 @@ def _has_all_files(capture: Capture, signature: str) -> bool:
 
 def _is_behind_only_on_settings(plan: Plan, *, was_current: bool) -> bool:
     receipts = (plan.session.receipt(table) for step in ROUTINE_STEPS for table in step.tables)
-    reasons = " ".join(plan.work.values())
-    if not all(receipt and receipt.complete for receipt in receipts) or EXCLUSIONS_KEY in reasons:
+    if not all(receipt and receipt.complete for receipt in receipts) or "exclusions" in plan.changed:
         return False
     # A session may have been made before the sensor first saw it.
-    return was_current or (all(step.needs for step in plan.work) and SESSION_FILE not in reasons)
+    is_same_capture = not any(key.startswith(("spec.", "capture.")) for key in plan.changed)
+    return was_current or (all(step.needs for step in plan.work) and is_same_capture)
 
 
 def batches(plans: Sequence[Plan], *, most_sessions: int, most_bytes: float) -> Iterator[list[Plan]]:

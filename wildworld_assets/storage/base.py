@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
+
+from wildworld_assets.errors import UsageError
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +26,59 @@ class FileInfo:
 Listing = dict[str, FileInfo]
 
 
+@dataclass
+class Guard:
+    """What a store must leave alone, and the record of what it has removed."""
+
+    captures: frozenset[str] = frozenset()
+    """The real locations of the capture root, and of sessions that are linked into it."""
+    removed: dict[str, list[str]] = field(default_factory=dict)
+    """Keys, by the reason for their removal."""
+    spared: dict[str, str] = field(default_factory=dict)
+    """Files that were due to be removed, with the reason why each stays."""
+
+
 class Store(ABC):
     """Files by `/`-separated key. A missing file raises FileNotFoundError; other faults, StorageError."""
 
+    @cached_property
+    def guard(self) -> Guard:
+        return Guard()
+
     @abstractmethod
     def uri(self, key: str = "") -> str: ...
+
+    def real_uri(self, key: str) -> str:
+        """Where the file is, once links to folders are followed."""
+        return self.uri(key)
+
+    def is_in_a_capture(self, key: str) -> bool:
+        if not self.guard.captures:
+            return False
+        places = accumulate(self.real_uri(key).split("/"), lambda folder, name: f"{folder}/{name}")
+        return not self.guard.captures.isdisjoint(places)
+
+    def check_writable(self, key: str) -> None:
+        if self.is_in_a_capture(key):
+            raise UsageError(
+                f"{self.uri(key)} is among the captures, which are never written to. Choose another --out."
+            )
+
+    def names(self) -> list[str]:
+        """The files and folders at the top."""
+        return sorted({key.partition("/")[0] for key in self.files("")})
+
+    def linked_folders(self) -> list[str]:
+        """Where the top-level folders that are links lead."""
+        return []
+
+    def size_bytes(self, key: str) -> int | None:
+        """None if there is no such file."""
+        folder, _, name = key.rpartition("/")
+        return found.size_bytes if (found := self.files(folder).get(name)) else None
+
+    def drop_if_empty(self, folder: str) -> None:  # noqa: B027
+        """An empty folder would be read back as a session that is still uploading."""
 
     @abstractmethod
     def files(self, folder: str) -> Listing:
@@ -57,7 +109,7 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Remove a file, if it is there."""
+        """Remove a file, if it is there. The product calls this only through `removal.remove`."""
 
     def read(self, key: str) -> bytes:
         with self.open(key) as file:

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,6 +37,32 @@ class LocalStore(Store):
     def uri(self, key: str = "") -> str:
         return str(self.root / key)
 
+    def real_uri(self, key: str) -> str:
+        path = self.root / key
+        return str(path.parent.resolve() / path.name)
+
+    def _top(self) -> list[Path]:
+        with suppress(FileNotFoundError), disk_errors("list", self.root):
+            return sorted(self.root.iterdir()) if self.root.is_dir() else []
+        return []
+
+    def names(self) -> list[str]:
+        return [path.name for path in self._top()]
+
+    def linked_folders(self) -> list[str]:
+        return [str(path.resolve()) for path in self._top() if path.is_symlink() and path.is_dir()]
+
+    def size_bytes(self, key: str) -> int | None:
+        path = self.root / key
+        with disk_errors("read", path):
+            return path.stat().st_size if path.is_file() else None
+
+    def drop_if_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            for place in filter(None, (folder, folder.rpartition("/")[0])):
+                if not self.is_in_a_capture(place):
+                    (self.root / place).rmdir()
+
     def files(self, folder: str) -> Listing:
         listing = self.survey(folder)
         for key, info in listing.items():
@@ -46,12 +72,13 @@ class LocalStore(Store):
         return {key: info for key, info in listing.items() if not info.fault}
 
     def survey(self, folder: str) -> Listing:
-        top = (self.root / folder).resolve()
+        top = Path(os.path.realpath(self.root / folder))
         return dict(_walk(top, "", top))
 
     def folders(self) -> dict[str, Listing]:
         with disk_errors("list", self.root):
-            names = [path.name for path in self.root.iterdir() if path.is_dir()]
+            # A link that leads nowhere may be a session on a disk that is not mounted.
+            names = [path.name for path in self.root.iterdir() if path.is_dir() or not path.exists()]
         return {
             name: self.survey(name)
             for name in sorted(names)
@@ -72,6 +99,7 @@ class LocalStore(Store):
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:
+        self.check_writable(key)
         target = self.root / key
         with disk_errors("write", target), scratch_folder(self.root / ".wildworld" / "scratch") as folder:
             # Not the target's suffix: a search for `**/*.parquet` must not find a half-written file.
@@ -83,6 +111,8 @@ class LocalStore(Store):
             scratch.replace(target)
 
     def move(self, key: str, new_key: str) -> None:
+        self.check_writable(key)
+        self.check_writable(new_key)
         with disk_errors("move", self.uri(key)):
             (self.root / key).stat()
             (self.root / new_key).parent.mkdir(parents=True, exist_ok=True)
@@ -95,6 +125,17 @@ class LocalStore(Store):
 
 def _unknown(action: str, path: object, error: OSError) -> FileInfo:
     return FileInfo(0, f"error-{error.errno}", 0, fault=_refusal(action, path, error))
+
+
+def _belongs_to(folder: Path, target: Path) -> bool:
+    """Whether a link may lead there.
+
+    The Hugging Face cache keeps the files of `<repository>/snapshots/` in `<repository>/blobs/`, or in one
+    `blobs/` beside all its repositories.
+    """
+    repositories = [above.parent for above in folder.parents if above.name == "snapshots"]
+    blobs = [home / "blobs" for repository in repositories for home in (repository, repository.parent)]
+    return any(map(target.is_relative_to, [folder, *blobs]))
 
 
 def _walk(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, FileInfo]]:
@@ -111,7 +152,7 @@ def _walk(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, FileInfo]
                 yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", top)
             elif entry.is_file():
                 size, modified_ns = entry.stat().st_size, entry.stat().st_mtime_ns
-                outside = entry.is_symlink() and not Path(entry.path).resolve().is_relative_to(top)
+                outside = entry.is_symlink() and not _belongs_to(top, Path(entry.path).resolve())
                 yield prefix + entry.name, FileInfo(size, f"{size}-{modified_ns}", modified_ns / 1e9, outside)
         except OSError as error:
             # A file may vanish, or be a broken link, while an upload is under way.

@@ -1,10 +1,8 @@
 """A store in a bucket."""
 
 import io
-import os
 import re
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +17,7 @@ from wildworld_assets.storage.base import FileInfo, Listing, Store
 from wildworld_assets.storage.local import disk_errors
 from wildworld_assets.storage.s3_connection import connection
 from wildworld_assets.storage.s3_reader import ObjectReader
-from wildworld_assets.storage.scratch import scratch_folder
+from wildworld_assets.storage.scratch import scratch_folder, scratch_home
 
 T = TypeVar("T")
 
@@ -58,6 +56,17 @@ class S3Store(Store):
 
         return self._call(folder, every_page)
 
+    def names(self) -> list[str]:
+        found = self._call("", lambda client: list(client.list_objects(self.bucket, self._prefix)))
+        return sorted(
+            {(one.object_name or "").removeprefix(self._prefix).rstrip("/") for one in found} - {""}
+        )
+
+    def size_bytes(self, key: str) -> int | None:
+        name = self._prefix + key
+        first = self._call(key, lambda client: next(client.list_objects(self.bucket, name), None))
+        return first.size if first and first.object_name == name else None
+
     def folders(self) -> dict[str, Listing]:
         folders: dict[str, Listing] = defaultdict(dict)
         for key, info in self.files("").items():
@@ -73,7 +82,7 @@ class S3Store(Store):
 
     @contextmanager
     def _scratch_file(self, key: str) -> Iterator[Path]:
-        parent = Path(tempfile.gettempdir()) / f"wildworld-{os.getuid()}"
+        parent = scratch_home()
         with disk_errors(f"keep a copy of {self.uri(key)} in", parent), scratch_folder(parent) as folder:
             # FFmpeg tells some formats by their suffix.
             yield folder / f"copy{Path(key).suffix}"
@@ -88,11 +97,14 @@ class S3Store(Store):
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:
+        self.check_writable(key)
         with self._scratch_file(key) as path:
             yield path
             self._call(key, lambda client: client.fput_object(self.bucket, self._prefix + key, str(path)))
 
     def move(self, key: str, new_key: str) -> None:
+        self.check_writable(key)
+        self.check_writable(new_key)
         source = CopySource(self.bucket, self._prefix + key)
         self._call(key, lambda client: client.copy_object(self.bucket, self._prefix + new_key, source))
         self.delete(key)

@@ -1,6 +1,7 @@
 """The connection to a bucket: its settings, its retries, and its errors in plain words."""
 
 import os
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
@@ -10,9 +11,11 @@ import certifi
 import tenacity
 import urllib3
 from minio import Minio
+from minio.credentials.providers import StaticProvider
 from minio.error import InvalidResponseError, MinioException, S3Error, ServerError
 
-from wildworld_assets.errors import StorageError, UsageError
+from wildworld_assets.errors import AccessDeniedError, StorageError, UsageError
+from wildworld_assets.storage.s3_credentials import credentials_provider
 
 T = TypeVar("T")
 
@@ -28,6 +31,8 @@ _TRANSIENT_CODES = (
     "SlowDown",
     "XMinioServerNotInit",
 )
+_DEFAULT_REGION = "us-east-1"
+_REGION_CODES = ("AuthorizationHeaderMalformed", "PermanentRedirect", "InvalidRegion", "RetryHead")
 _KEY_CODES = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken")
 
 
@@ -39,36 +44,64 @@ def _is_transient(error: BaseException) -> bool:
     )
 
 
-class Connection:
-    """Only the keys in the environment are used: no file, and no metadata service, is ever asked for others."""
+def _named_region(error: S3Error) -> str | None:
+    """A server that is asked in the wrong region says which is right."""
+    if error.code not in _REGION_CODES:
+        return None
+    in_body = re.search(rb"<Region>([\w-]+)</Region>", error.response.data or b"")
+    return error.response.headers.get("x-amz-bucket-region") or (in_body[1].decode() if in_body else None)
 
-    def __init__(self, endpoint: str, access_key: str, secret_key: str, token: str, region: str) -> None:
+
+class Connection:
+    """With no region it learns each bucket's from the server's refusal, which takes no right of its own."""
+
+    def __init__(
+        self, endpoint: str, access_key: str = "", secret_key: str = "", token: str = "", region: str = ""
+    ) -> None:
         self._has_answered = False
-        http = urllib3.PoolManager(
+        self._endpoint, self._region_of = endpoint, dict[str, str]()
+        self._http = urllib3.PoolManager(
             timeout=urllib3.Timeout(connect=5, read=60),
             maxsize=32,
             retries=False,
             ca_certs=os.environ.get("AWS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or certifi.where(),
         )
+        self._credentials = (
+            StaticProvider(access_key, secret_key, token or None)
+            if access_key
+            else credentials_provider(self._http)
+        )
+        self._client_in = cache(self._new_client)
+        self.client = self._client_in(region or _DEFAULT_REGION)
+
+    def _new_client(self, region: str) -> Minio:
         try:
-            url = urlsplit(endpoint)
+            url = urlsplit(self._endpoint)
             if url.scheme not in ("http", "https") or "@" in url.netloc or url.path.strip("/"):
                 raise ValueError
-            self.client = Minio(
+            secure = url.scheme == "https"
+            return Minio(
                 url.netloc,
-                access_key=access_key,
-                secret_key=secret_key,
-                session_token=token or None,
-                secure=url.scheme == "https",
-                region=region or None,
-                http_client=http,
+                credentials=self._credentials,
+                secure=secure,
+                region=region,
+                http_client=self._http,
             )
         except ValueError:
             # Not quoted, since a mistaken one may hold a password.
             raise UsageError(
-                "AWS_ENDPOINT_URL must look like http://host:9000, with no user or path."
+                "AWS_ENDPOINT_URL must look like http://host:9000, with no user or path, and AWS_REGION like eu-west-1."
             ) from None
-        self._endpoint = endpoint
+
+    def _in_its_region(self, bucket: str, request: Callable[[Minio], T]) -> T:
+        region = self._region_of.get(bucket)
+        try:
+            return request(self._client_in(region) if region else self.client)
+        except S3Error as error:
+            if (named := _named_region(error)) in (None, region):
+                raise
+            self._region_of[bucket] = str(named)
+            return request(self._client_in(named))
 
     def call(self, uri: str, request: Callable[[Minio], T]) -> T:
         """`request` is tried again, with backoff, after a transient error."""
@@ -79,7 +112,7 @@ class Connection:
             reraise=True,
         )
         try:
-            result = retrying(request, self.client)
+            result: T = retrying(self._in_its_region, uri.split("/")[2], request)
         except S3Error as error:
             self._has_answered = True
             raise self._refusal(error, uri) from None
@@ -99,9 +132,9 @@ class Connection:
                 f"the bucket of {uri} does not exist at {self._endpoint}. Check its name, or make it."
             )
         if error.code in _KEY_CODES:
-            return UsageError(
+            return (AccessDeniedError if error.code == "AccessDenied" else UsageError)(
                 f"{self._endpoint} refuses access to {uri} ({error.code}). Check AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, and what that key may do."
+                "AWS_SECRET_ACCESS_KEY, or the profile or role, and what it may do."
             )
         if error.code == "PreconditionFailed":
             return StorageError(f"{uri} was replaced while it was being read. Run again.")
@@ -111,24 +144,14 @@ class Connection:
 
 
 @cache
-def _connection(process_id: int, *settings: str) -> Connection:
+def _connection(process_id: int, settings: frozenset[tuple[str, str]]) -> Connection:
     """One per process, since a forked child must not share its parent's sockets."""
-    return Connection(*settings)
+    endpoint = os.environ.get("AWS_ENDPOINT_URL") or "https://s3.amazonaws.com"
+    return Connection(
+        endpoint, region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", "")
+    )
 
 
 def connection() -> Connection:
-    access_key, secret_key = (
-        os.environ.get(f"AWS_{name}", "").strip() for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY")
-    )
-    if not (access_key and secret_key):
-        raise UsageError(
-            "an s3:// location needs credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        )
-    return _connection(
-        os.getpid(),
-        os.environ.get("AWS_ENDPOINT_URL") or "https://s3.amazonaws.com",
-        access_key,
-        secret_key,
-        os.environ.get("AWS_SESSION_TOKEN", ""),
-        os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", ""),
-    )
+    names = (name for name in os.environ if name.startswith(("AWS_", "WILDWORLD_INSTANCE_ROLE")))
+    return _connection(os.getpid(), frozenset((name, os.environ[name]) for name in names))

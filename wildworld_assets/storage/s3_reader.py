@@ -33,6 +33,9 @@ class ObjectReader(io.RawIOBase):
             except S3Error as error:
                 if error.code == "InvalidRange":  # The object is empty.
                     return b""
+                # Amazon says this of a missing key too, to a user who may list only part of the bucket.
+                if error.code == "AccessDenied" and not self._is_listed(client):
+                    raise FileNotFoundError(f"s3://{self._bucket}/{self._name}") from None
                 raise
             try:
                 content: bytes = response.read()
@@ -45,6 +48,10 @@ class ObjectReader(io.RawIOBase):
             return content
 
         return connection().call(f"s3://{self._bucket}/{self._name}", request)
+
+    def _is_listed(self, client: Minio) -> bool:
+        first = next(client.list_objects(self._bucket, self._name), None)
+        return first is not None and first.object_name == self._name
 
     def readable(self) -> bool:
         return True

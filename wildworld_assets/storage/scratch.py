@@ -11,6 +11,13 @@ from pathlib import Path
 
 # A folder is made a moment before it is locked.
 _GRACE_S = 5
+# As `mkdtemp` names a folder.
+_OWN_NAME = "tmp????????"
+
+
+def scratch_home() -> Path:
+    """For scratch folders that need not be on any particular disk."""
+    return Path(tempfile.gettempdir()) / f"wildworld-{os.getuid()}"
 
 
 @contextmanager
@@ -38,7 +45,7 @@ def _try_lock(descriptor: int) -> bool:
 
 def _sweep(parent: Path) -> None:
     """Remove the folders whose lock died with their process."""
-    for folder in parent.iterdir():
+    for folder in parent.glob(_OWN_NAME):
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime < _GRACE_S:
                 continue

@@ -13,6 +13,8 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.video.display import Display
+from wildworld_assets.video.hdr import sdr_luma_of_codes
 
 Crop = tuple[int, int, int, int]
 """x, y, width, height."""
@@ -25,6 +27,7 @@ class LumaPlane:
     black: float
     white: float
     frame: av.VideoFrame
+    display: Display | None = None
 
     @property
     def gain(self) -> float:
@@ -85,6 +88,17 @@ def luma_plane(frame: av.VideoFrame) -> LumaPlane:
     return LumaPlane(codes, 16 << (bits - 8), 235 << (bits - 8), frame)
 
 
+def shown_luma(frame: av.VideoFrame, display: Display) -> LumaPlane:
+    """As a player shows it: upright, at the stream's size, and in SDR."""
+    luma = luma_plane(frame)
+    codes = display.shown(luma.codes, cv2.INTER_AREA)
+    if display.hdr_transfer:
+        return LumaPlane(
+            sdr_luma_of_codes(display.hdr_transfer, luma.black, luma.white)[codes], 0, 255, frame, display
+        )
+    return LumaPlane(codes, luma.black, luma.white, frame, display)
+
+
 class Thumbnailer:
     """Small colour JPEGs of one pane. It scales before it converts, which is several times faster."""
 
@@ -92,17 +106,17 @@ class Thumbnailer:
         self._crop, self._width, self._reformatter = crop, width, VideoReformatter()
 
     def jpeg(self, luma: LumaPlane) -> bytes:
-        frame = luma.frame
-        crop = self._crop or (0, 0, frame.width, frame.height)
+        display = luma.display or Display(luma.frame.width, luma.frame.height)
+        crop = self._crop or (0, 0, *display.size)
         scale = min(1, self._width / max(crop[2:]))
-        small = self._reformatter.reformat(
-            frame,
-            width=max(2, math.ceil(frame.width * scale)),
-            height=max(2, math.ceil(frame.height * scale)),
-            format="bgr24",
+        small = display.colours(
+            luma.frame,
+            self._reformatter,
+            width=max(2, math.ceil(display.stored_width * scale)),
+            height=max(2, math.ceil(display.stored_height * scale)),
             interpolation="FAST_BILINEAR",
-            threads=1,
-        ).to_ndarray()
+        )
+        small = cv2.cvtColor(display.upright(small), cv2.COLOR_RGB2BGR)
         x, y, width, height = (int(value * scale) for value in crop)
         pane = small[y : y + max(1, height), x : x + max(1, width)]
         return cv2.imencode(".jpg", pane, [cv2.IMWRITE_JPEG_QUALITY, 60])[1].tobytes()

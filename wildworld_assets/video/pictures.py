@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import av
+import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from wildworld_assets.video.display import Display
 from wildworld_assets.video.luma import Crop, crop_picture, luma_plane
-from wildworld_assets.video.reader import FrameAddress, read_frames
+from wildworld_assets.video.reader import FrameAddress, read_with_display
 
 
 @dataclass(frozen=True)
@@ -22,20 +24,25 @@ class Selection:
     addresses: Sequence[FrameAddress]
     crop: Crop | None = None
     threads: int = 1
+    traits: Sequence[str] = ()
+    """Those that the scan found. With any, a copy of the packets would not be the pictures that we show."""
+
+    def _decoded(self) -> Iterator[tuple[av.VideoFrame, Display]]:
+        with self.open() as file:
+            yield from read_with_display(file, self.addresses, name=self.name, threads=self.threads)
 
     def frames(self) -> Iterator[av.VideoFrame]:
-        """As decoded, and not cropped."""
-        with self.open() as file:
-            yield from read_frames(file, self.addresses, name=self.name, threads=self.threads)
+        """As stored: not cropped, turned or scaled."""
+        return (frame for frame, _ in self._decoded())
 
     def rgb(self) -> Iterator[NDArray[np.uint8]]:
-        """`(height, width, 3)`, converted by the stream's own matrix and range."""
+        """`(height, width, 3)`, as a player shows them."""
         reformatter = VideoReformatter()
-        for frame in self.frames():
-            picture = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        for frame, display in self._decoded():
+            picture = display.shown(display.colours(frame, reformatter), cv2.INTER_AREA)
             yield crop_picture(picture, self.crop, self.name)
 
     def codes(self) -> Iterator[NDArray[Any]]:
-        """`(height, width)`: the luma plane as stored, uint8 or uint16."""
-        for frame in self.frames():
-            yield crop_picture(luma_plane(frame).codes, self.crop, self.name)
+        """`(height, width)`: the luma plane's values as stored, uint8 or uint16, and upright."""
+        for frame, display in self._decoded():
+            yield crop_picture(display.shown(luma_plane(frame).codes), self.crop, self.name)

@@ -11,6 +11,7 @@ from av.video.stream import VideoStream
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.bitstream import Bitstream
 from wildworld_assets.video.container import VideoSource, open_video
+from wildworld_assets.video.display import Display
 from wildworld_assets.video.scan import StreamPass
 
 # The decoder already holds the frames up to a keyframe this near, and a seek would throw them away.
@@ -107,6 +108,9 @@ class FrameReader:
             self._frames_decoded += 1
         return self._current
 
+    def display(self, frame: av.VideoFrame) -> Display:
+        return self._pass.display(frame, self._name)
+
     def read(self, address: FrameAddress) -> av.VideoFrame:
         if address.pts is None or address.seek_pts is None:
             frame = self._by_count(address.frame)
@@ -123,10 +127,17 @@ class FrameReader:
 def read_frames(
     source: VideoSource, addresses: Iterable[FrameAddress], *, name: str, threads: int = 1
 ) -> Iterator[av.VideoFrame]:
-    """The frames at `addresses`, in that order. Rising order decodes no frame twice."""
+    """The frames at `addresses`, in that order, as they are stored. Rising order decodes no frame twice."""
+    return (frame for frame, _ in read_with_display(source, addresses, name=name, threads=threads))
+
+
+def read_with_display(
+    source: VideoSource, addresses: Iterable[FrameAddress], *, name: str, threads: int = 1
+) -> Iterator[tuple[av.VideoFrame, Display]]:
     addresses = list(addresses)
     times = {address.pts for address in addresses if address.pts is not None}
     by_count = any(None in address for address in addresses)
     reader = FrameReader(source, name=name, threads=threads, wanted_pts=None if by_count else times)
     with closing(reader):
-        yield from map(reader.read, addresses)
+        for frame in map(reader.read, addresses):
+            yield frame, reader.display(frame)

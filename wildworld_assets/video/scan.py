@@ -1,8 +1,10 @@
 """One pass over a stream: decoding every frame, or only reading its packets."""
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import islice
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,12 +16,15 @@ from av.video.stream import VideoStream
 
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.container import check_size, open_video
-from wildworld_assets.video.index import FrameIndex, frame_times
-from wildworld_assets.video.luma import LumaPlane, luma_plane
+from wildworld_assets.video.display import Display
+from wildworld_assets.video.index import FrameIndex, Resized, frame_times
+from wildworld_assets.video.luma import LumaPlane, shown_luma
 from wildworld_assets.wording import counted, duration
 
 # Headers are often a frame or two out, and audio may run on after the picture.
 _HEADER_SLACK_S = 0.5
+_SHAPE_TOLERANCE = 0.02
+_FARTHEST_MOVE_FRAMES = 32
 _BURST_FRAMES = 16
 _BURST_PIXELS = 2**24
 
@@ -46,6 +51,13 @@ class StreamPass:
         self.cut_short = False
         self.bad_packets = 0
         self.tainted_pts: set[int] = set()
+        self._size = stream.codec_context.width, stream.codec_context.height
+        self._display: Display | None = None
+
+    def display(self, frame: av.VideoFrame, name: str) -> Display:
+        """The stream's, as the first frame asked about tells it."""
+        self._display = self._display or Display.of(frame, self._size, name)
+        return self._display
 
     def packets(self) -> Iterator[Any]:
         try:
@@ -83,11 +95,28 @@ class StreamPass:
     def claimed_seconds(self) -> float | None:
         if self.stream.duration and self.stream.time_base:
             return float(self.stream.duration * self.stream.time_base)
-        return self.container.duration / av.time_base if self.container.duration else None
+        if not self.container.duration:
+            return None
+        claimed_s = self.container.duration / av.time_base
+        if found := re.fullmatch(r"(\d+):(\d\d):([\d.]+)", self.stream.metadata.get("DURATION", "")):
+            claimed_s = min(claimed_s, 3600 * int(found[1]) + 60 * int(found[2]) + float(found[3]))
+        # These give the time at which the stream ends, wherever it starts.
+        if self.container.format.name.startswith(("matroska", "flv", "nut", "asf")):
+            start_s = float((self.stream.start_time or 0) * (self.stream.time_base or 0))
+            claimed_s -= start_s if start_s < claimed_s else 0
+        return claimed_s
 
     def index(
-        self, pts: list[int | None], keyframe: list[bool], intact: list[bool], *, name: str, fps: float
+        self,
+        pts: list[int | None],
+        keyframe: list[bool],
+        intact: list[bool],
+        *,
+        name: str,
+        fps: float,
+        sizes: Sequence[tuple[int, int]] = (),
     ) -> FrameIndex:
+        """`sizes` has each frame's width and height, if the frames were decoded."""
         if not pts:
             raise CaptureError(f"{name} holds no frame that can be decoded. Copy or record it again.")
         time_us, usable_pts = frame_times(pts, self.stream.time_base, fps)
@@ -105,17 +134,79 @@ class StreamPass:
                 f"{name} ends early, after {duration(seconds)}{of_claimed}. "
                 f"Its {counted(len(pts), 'good frame')} are used."
             )
-        codec = self.stream.codec_context
+        if (repeats := len(pts) - len(set(pts))) and len(set(pts)) > 1 and None not in pts:
+            problems.append(
+                f"{name} gives {counted(repeats, 'frame')} the presentation time of another. They are timed by "
+                "their order instead. If `picture_lag` warns too, record again."
+            )
+        display = self._display or Display(*self._size)
+        resized, is_same_shape = _resized_runs(sizes, display), np.ones(len(pts), bool)
+        for run in resized:
+            is_same_shape[run.first_frame : run.last_frame + 1] = _is_same_shape(run)
+        traits = [*display.traits, *(["resized"] if resized else [])]
+        # The same packets make other pictures under another tag.
+        self.hash.update(repr((display, traits)).encode() if traits else b"")
         return FrameIndex(
-            time_us=time_us,
-            pts=usable_pts,
-            keyframe=np.array(keyframe),
-            intact=np.array(intact),
-            width=codec.width,
-            height=codec.height,
+            time_us,
+            usable_pts,
+            np.array(keyframe),
+            np.array(intact) & is_same_shape,
+            *display.size,
             content_hash=self.hash.hexdigest(),
-            problems=problems,
+            problems=problems + _size_problems(resized, display, name),
+            traits=traits,
+            resized=resized,
+            notices=picture_notices(self.stream, display, name),
         )
+
+
+def _resized_runs(sizes: Sequence[tuple[int, int]], display: Display) -> list[Resized]:
+    runs, first = [], 0
+    for (width, height), frames in groupby(sizes):
+        stop, scales = (
+            first + len(list(frames)),
+            (display.stored_width / width, display.stored_height / height),
+        )
+        if scales != (1, 1):
+            runs.append(Resized(first, stop - 1, *(scales[::-1] if display.transposed else scales)))
+        first = stop
+    return runs
+
+
+def _is_same_shape(run: Resized) -> bool:
+    return abs(run.scale_x / run.scale_y - 1) < _SHAPE_TOLERANCE
+
+
+def _size_problems(resized: list[Resized], display: Display, name: str) -> list[str]:
+    width, height = display.size
+    fates = {
+        True: f"are scaled to {width}×{height}, and their cameras with them",
+        False: "have another shape, and are left out. Record at one size, or give each size its own session",
+    }
+    problems = []
+    for is_same_shape, fate in fates.items():
+        if runs := [run for run in resized if _is_same_shape(run) == is_same_shape]:
+            first, frames = runs[0], sum(run.last_frame - run.first_frame + 1 for run in runs)
+            problems.append(
+                f"{name} changes size from {width}×{height} to {width / first.scale_x:.0f}×"
+                f"{height / first.scale_y:.0f} at frame {first.first_frame:,}. {counted(frames, 'frame')} {fate}."
+            )
+    return problems
+
+
+def picture_notices(stream: VideoStream, display: Display, name: str) -> list[str]:
+    notices = []
+    if display.hdr_transfer:
+        notices.append(
+            f"{name} is HDR. Its pictures are tone-mapped to SDR, which comes near the game's own colours. "
+            "For exact ones, record with HDR off."
+        )
+    if (aspect := stream.sample_aspect_ratio) and abs(aspect - 1) > _SHAPE_TOLERANCE:
+        notices.append(
+            f"{name} has pixels that are {float(aspect):.2f} times as wide as high. They are used as stored, so "
+            "pictures are squeezed, and camera.K must be in stored pixels. Record with square pixels."
+        )
+    return notices
 
 
 def _in_bursts(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
@@ -135,7 +226,7 @@ def scan_frames(
             raise _DamagedError
 
     pts: list[int | None] = []
-    keyframe, intact = [], []
+    keyframe, intact, sizes = [], [], []
     try:
         # Frame threads wait on each other's references, so it takes six a core to leave no core idle.
         with open_video(path, name=name, threads=1 if threads == 1 else min(16, 6 * threads)) as opened:
@@ -144,23 +235,39 @@ def scan_frames(
                 meter.start(round(claimed * fps) if (claimed := stream_pass.claimed_seconds) else None)
             for frame in _in_bursts(stream_pass.frames(on_damage)):
                 check_size(frame.width, frame.height, name)
+                display = stream_pass.display(frame, name)
+                sizes.append((frame.width, frame.height))
                 pts.append(frame.pts)
                 keyframe.append(bool(frame.key_frame))
                 intact.append(not frame.is_corrupt and frame.pts not in stream_pass.tainted_pts)
                 if meter:
-                    meter.measure(luma_plane(frame))
-            return stream_pass.index(pts, keyframe, intact, name=name, fps=fps)
+                    meter.measure(shown_luma(frame, display))
+            return stream_pass.index(pts, keyframe, intact, name=name, fps=fps, sizes=sizes)
     except _DamagedError:
         return scan_frames(path, meter, name=name, fps=fps, threads=1)
 
 
+def _tell_the_order(pts: list[int | None], *, has_b_frames: bool) -> bool:
+    """Whether sorting the packets by their times gives the order in which their frames are shown."""
+    if None in pts or len(set(pts)) < len(pts):
+        return False
+    moves = np.abs(np.argsort(np.array(pts)) - np.arange(len(pts)))
+    # Reordered frames whose times only rise were timed in decoding order.
+    return bool(moves.any() and moves.max() <= _FARTHEST_MOVE_FRAMES) if has_b_frames else not moves.any()
+
+
 def scan_packets(path: Path, *, name: str, fps: float) -> FrameIndex:
-    """The same index from packet times alone. Only a stream without them is decoded."""
-    with open_video(path, name=name) as opened:
-        stream_pass = StreamPass(*opened)
+    """The same index from one frame and the packets' times. Only a stream whose times cannot be trusted is decoded."""
+    first_frame = None
+    # FFmpeg hands out a stream's rotation tag only with its frames.
+    with open_video(path, name=name) as (container, stream), suppress(av.FFmpegError):
+        first_frame = next(container.decode(stream), None)
+    with open_video(path, name=name) as (container, stream):
+        stream_pass = StreamPass(container, stream)
         packets = [(p.pts, p.is_keyframe, p.is_discard or p.is_corrupt) for p in stream_pass.packets()]
-        reordered_avi = opened[0].format.name == "avi" and opened[1].codec_context.has_b_frames
-        if not reordered_avi and all(pts is not None for pts, _, _ in packets):
+        has_b_frames = bool(stream.codec_context.has_b_frames)
+        if first_frame and _tell_the_order([pts for pts, _, _ in packets], has_b_frames=has_b_frames):
+            stream_pass.display(first_frame, name)
             # A decoder shows nothing from before the first keyframe.
             start = next((pts for pts, is_key, _ in packets if is_key), -np.inf)
             shown = sorted((pts, is_key) for pts, is_key, hidden in packets if pts >= start and not hidden)

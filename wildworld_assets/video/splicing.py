@@ -21,6 +21,7 @@ _EDGE_CRF = "16"
 _EDGE_REORDER_FRAMES = 2
 # A group is held in memory until it is known to be wanted whole.
 _MAX_GROUP_BYTES = 2**28
+_TRAITS = {"turned": "it has a rotation tag", "hdr": "it is HDR", "resized": "its size changes"}
 _TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 
 
@@ -191,6 +192,8 @@ def splice(
 ) -> int:
     """Writes the selection at a constant rate, and gives the number of frames that were copied."""
     addresses = selection.addresses
+    if selection.traits:
+        raise UnsafeSpliceError(_TRAITS[selection.traits[0]])
     with selection.open() as file, open_video(file, name=selection.name) as (container, stream):
         if selection.crop not in (None, (0, 0, stream.codec_context.width, stream.codec_context.height)):
             raise UnsafeSpliceError("it is a cropped pane")

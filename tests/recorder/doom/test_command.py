@@ -3,12 +3,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from tests.recorder import reading
 from tests.support.commands import WILDWORLD, wildworld
+from tests.support.servers import wait_for
 
 
 def record_doom(*options):
@@ -77,3 +79,19 @@ def test_being_told_to_stop_leaves_a_whole_session_and_no_engine(tmp_path):
     assert len(engines) == 1
     assert not psutil.wait_procs(engines, timeout=10)[1]
     assert reading.file_names(folder) == reading.SESSION_FILES
+
+
+@pytest.mark.slow
+def test_being_killed_leaves_no_engine(tmp_path):
+    with subprocess.Popen([WILDWORLD, "record", "doom", "--to", tmp_path, "--size", "320x180"]) as command:
+        while command.poll() is None and not (tmp_path / "doom-0000/rgb.mp4").exists():
+            time.sleep(0.1)
+        [engine] = psutil.Process(command.pid).children()
+        command.kill()
+    try:
+        wait_for(
+            lambda: not engine.is_running() or engine.status() == psutil.STATUS_ZOMBIE, "the engine's end", 20
+        )
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            engine.kill()

@@ -17,6 +17,7 @@ from wildworld_assets.bench.trajectory import interpolate_poses
 from wildworld_assets.bench.videos import Sampling
 from wildworld_assets.errors import UsageError
 from wildworld_assets.geometry import Floats
+from wildworld_assets.limits import MAX_RESULTS_BYTES, mebibytes
 
 UNNAMED_TRACKER = "outside tracker"
 
@@ -35,10 +36,17 @@ class UnusableFileError(Exception):
 
 
 def _arrays(content: bytes, *needed: str) -> dict[str, NDArray[Any]]:
+    too_large = UnusableFileError(
+        f"it is over the limit of {mebibytes(MAX_RESULTS_BYTES)}, packed or unpacked"
+    )
+    if len(content) > MAX_RESULTS_BYTES:
+        raise too_large
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as file:
+            if file.zip and sum(member.file_size for member in file.zip.infolist()) > MAX_RESULTS_BYTES:
+                raise too_large
             arrays = {name: np.asarray(file[name]) for name in file}
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise UnusableFileError("it is not an .npz file of plain arrays") from error
     for name in needed:
         if name not in arrays or arrays[name].dtype.kind not in "fiu":

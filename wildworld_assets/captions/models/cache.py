@@ -5,6 +5,7 @@ moment that it arrives, and the files are merged at the end, so a later run read
 A file is deleted only by a worker that has stored all that it holds, so workers need no lock.
 """
 
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,11 +17,12 @@ from wildworld_assets.captions.models.messages import Reply
 from wildworld_assets.errors import StorageError
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.receipts import decode_document, encode_document
-from wildworld_assets.storage import Store
+from wildworld_assets.storage import Store, remove
 
 CACHE_FOLDER = "model_cache"
 
 _STORE_THREADS = 16
+_OWN_NAME = re.compile(r"[0-9a-f]{32}\.json")
 _SCOPE_LOCKS: defaultdict[str, Lock] = defaultdict(Lock)
 
 
@@ -54,7 +56,8 @@ class ReplyCache:
             return {}
 
     def load(self) -> None:
-        listed = {f"{self._folder}/{name}" for name in self._store.files(self._folder)}
+        names = filter(_OWN_NAME.fullmatch, self._store.files(self._folder))
+        listed = {f"{self._folder}/{name}" for name in names}
         files = sorted(listed - self._files)
         with ThreadPoolExecutor(_STORE_THREADS) as pool:
             contents = list(pool.map(self._read, files))
@@ -69,7 +72,7 @@ class ReplyCache:
         if len(self._files) > 1:
             merged, self._files = self._files, {self._write(self._replies)}
             with ThreadPoolExecutor(_STORE_THREADS) as pool:
-                list(pool.map(self._store.delete, merged))
+                list(pool.map(lambda file: remove(self._store, [file]), merged))
 
 
 def read_cache(store: Store, scope: str) -> ReplyCache:

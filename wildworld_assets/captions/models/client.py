@@ -181,12 +181,14 @@ class ModelClient:
         if error.fault is Fault.TOO_LONG:
             before, request.parts = request.parts, with_half_the_frames(request.parts)
             is_smaller = count_images(request.parts) < count_images(before)
-            return None if is_smaller else Unanswered("too_long", str(error))
+            return None if is_smaller else Unanswered("too_long", str(error), lasting=True)
         if error.fault in (Fault.WRONG_KEY, Fault.WRONG_MODEL):
             return None
         if error.fault is Fault.REJECTED or request.failed_tries >= self.settings.attempts:
             self._count_failure(error)
-            return Unanswered("failed", str(error))
+            return Unanswered(
+                "failed", str(error), lasting=error.fault in (Fault.REJECTED, Fault.UNUSABLE, Fault.CUT_OFF)
+            )
         if error.fault is Fault.CUT_OFF:
             request.max_tokens_factor = min(2 * request.max_tokens_factor, _MAX_TOKENS_GROWTH)
         elif error.fault is not Fault.UNUSABLE and not error.delay_s:

@@ -37,6 +37,8 @@ class Reply:
 class Unanswered:
     kind: Literal["failed", "too_long", "not_sent"]
     reason: str
+    lasting: bool = False
+    """The server answered, and would answer the same again."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from wildworld_assets.recorder.doom.catalogue import SPECIES
 from wildworld_assets.recorder.doom.quest import Quest
 from wildworld_assets.recorder.doom.scene import Body, Box, Controls, Scene
 from wildworld_assets.recorder.doom.wad import MAP_NAME, build_wad
+from wildworld_assets.recorder.doom.watchdog import watched
 from wildworld_assets.recorder.folder import View
 from wildworld_assets.video.encoding import Size
 
@@ -23,6 +24,7 @@ _SPECIES_OF_CLASS = {actors.class_of(species): species for species in SPECIES}
 _MISSILE_CLASSES = {"DoomImpBall", "CacodemonBall", "BaronBall", "FatShot"}
 _BUTTONS = ("MOVE_FORWARD_BACKWARD_DELTA", "MOVE_LEFT_RIGHT_DELTA", "TURN_LEFT_RIGHT_DELTA", "ATTACK")
 _VARIABLES = ("HEALTH", "SELECTED_WEAPON_AMMO", "CAMERA_POSITION_Z")
+_SCENARIO = "quest.wad"
 _WARM_UP_TICKS = 8  # the weapon rises, and the probes report for the first time
 
 
@@ -80,7 +82,7 @@ class Engine:
 @contextmanager
 def start_engine(quest: Quest, size: Size, view: View) -> Iterator[Engine]:
     vizdoom = import_vizdoom()
-    with tempfile.TemporaryDirectory(prefix="wildworld-doom-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="wildworld-doom-") as scratch, watched(f"{scratch}/{_SCENARIO}"):
         game = _configured_game(vizdoom, quest, size, Path(scratch))
         try:
             # The engine's process writes into the working directory that it starts with.
@@ -94,10 +96,10 @@ def start_engine(quest: Quest, size: Size, view: View) -> Iterator[Engine]:
 
 
 def _configured_game(vizdoom: ModuleType, quest: Quest, size: Size, scratch: Path) -> Any:
-    (scratch / "quest.wad").write_bytes(build_wad(quest))
+    (scratch / _SCENARIO).write_bytes(build_wad(quest))
     game = vizdoom.DoomGame()
     game.set_doom_game_path(str(Path(vizdoom.__path__[0]) / "freedoom2.wad"))
-    game.set_doom_scenario_path(str(scratch / "quest.wad"))
+    game.set_doom_scenario_path(str(scratch / _SCENARIO))
     game.set_doom_map(MAP_NAME)
     game.set_doom_skill(3)
     game.set_seed(quest.seed % 2**31)
