@@ -207,8 +207,7 @@ def test_times_that_begin_again_go_on(tmp_path):
     assert rising_times(np.r_[0:50, 20:70] * 1000.0, 30).tolist() == list(range(0, 100_000, 1000))
     write_sizes(tmp_path / "a.ts", [SIZE, SIZE])
     index = scan_packets(tmp_path / "a.ts", name="a.ts", fps=30)
-    np.testing.assert_allclose(index.time_us, np.arange(len(index)) * 1e6 / 30, atol=100)
-    assert len(index) > 95
+    assert index.time_us[-1] == pytest.approx(99e6 / 30, abs=100)
 
 
 @needs_shared

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, TypeVar
 
 import cv2
@@ -37,7 +37,7 @@ class Reply:
 class Unanswered:
     kind: Literal["failed", "too_long", "not_sent"]
     reason: str
-    lasting: bool = False
+    lasting: bool = field(default=False, compare=False)
     """The server answered, and would answer the same again."""
 
 
