@@ -113,9 +113,7 @@ class Sheet:
         cells = [[cell or "" for cell in rows.row(place)] for place in ends]
         is_number = np.array([[bool(_NUMBER.match(cell)) for cell in row] for row in cells])
         for place, row, numbers in zip(ends, cells, is_number, strict=True):
-            in_number_columns = [
-                cell for cell, is_so in zip(row, is_number.any(axis=0), strict=True) if is_so
-            ]
+            in_number_columns = [cell for cell, is_so in zip(row, is_number.T, strict=True) if is_so.any()]
             has_words = any(
                 cell.strip() not in _UNKNOWN and not _NO_VECTOR.match(cell) for cell in in_number_columns
             )
