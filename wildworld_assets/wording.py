@@ -31,6 +31,11 @@ def listed(items: Sequence[object]) -> str:
     return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
 
 
+def some_of(items: Sequence[str], most: int) -> str:
+    """`a, b and 3 more`."""
+    return listed([*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items)
+
+
 def _shown(value: object) -> str:
     return (value if isinstance(value, str) else reprlib.repr(value))[:40]
 

@@ -14,6 +14,8 @@ from tests.support.commands import document, update, wildworld, write_times
 from tests.support.model_server import MODEL, ModelServer
 from wildworld_assets.bench.inputs import FILES
 from wildworld_assets.bench.judge import CRITERIA
+from wildworld_assets.defs.assembly import build_definitions
+from wildworld_assets.defs.resources import Locations
 
 DUO, SOLO = CLIPS = ("duo-c0000000", "solo-c0000000")
 HELD_OUT = {"bench": {"test_share": 1}}
@@ -44,7 +46,7 @@ class Bench:
         return np.load(self.out / f"bench_inputs/{clip}/truth.npz")
 
     def run(self, *arguments, jobs=1):
-        return wildworld("bench", *arguments, "--out", self.out, "--jobs", jobs)
+        return wildworld("bench", *arguments, "--out", self.out, *(("--jobs", jobs) if jobs else ()))
 
     def score(self, *arguments, **options):
         finished = self.run("score", *arguments, "--json", **options)
@@ -64,6 +66,31 @@ def bench(tmp_path_factory):
     update(made.folder / "captures", made.out, HELD_OUT)
     assert made.run("inputs", "--size", "96x160", "--json").json["clips"] == list(CLIPS)
     return made
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_models(bench):
+    shutil.rmtree(bench.out / "bench_scores", ignore_errors=True)
+
+
+def test_models_stay_in_the_table_until_they_are_forgotten(bench):
+    first = bench.score(bench.model("first", {DUO: DUO}))["models"]["first"]
+    shutil.rmtree(bench.folder / "first")
+    assert bench.score(bench.copy())["models"]["first"] == first
+
+    locations = Locations(captures=str(bench.folder / "captures"), out=str(bench.out))
+    before = document(bench.out, "bench_results/results.json")
+    assert build_definitions(locations).resolve_job_def("score_bench").execute_in_process().success
+    assert document(bench.out, "bench_results/results.json") == before
+
+    rigid = bench.score("--alignment", "rigid")
+    assert (list(rigid["models"]), rigid["set_aside"]) == (["copy"], ["first"])
+    assert bench.score()["models"]["first"] == first
+
+    refused = bench.run("forget", "frist", jobs=None)
+    assert (refused.status, "did you mean first?" in refused.stderr) == (2, True)
+    assert bench.run("forget", "first", jobs=None).status == 0
+    assert list(document(bench.out, "bench_results/results.json")["models"]) == ["copy"]
 
 
 def test_inputs_hold_what_a_model_needs(bench):

@@ -1,7 +1,9 @@
+import re
+
 import dagster as dg
 
 from tests.support.captures import make_capture
-from tests.support.commands import table
+from tests.support.commands import REPOSITORY, table
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.events import known_versions
 from wildworld_assets.defs.resources import Locations
@@ -14,14 +16,32 @@ def test_the_graph_loads_and_has_the_promised_shape():
     dg.Definitions.validate_loadable(defs)
     nodes = {node.key.to_user_string(): node for node in defs.resolve_asset_graph().asset_nodes}
     parents = {name: {key.to_user_string() for key in node.parent_keys} for name, node in nodes.items()}
-    assert parents["qr_timestamps"] == parents["frame_luma"] == parents["engine_states"] == {"raw_streams"}
-    assert parents["aligned_samples"] == {"qr_timestamps", "engine_states"}
-    assert parents["filtered_samples"] == {"aligned_samples", "frame_luma"}
+    assert (
+        parents["qr_timestamps"]
+        == parents["frame_luma"]
+        == parents["engine_states"]
+        == {"raw_streams", "thresholds_released"}
+    )
+    assert parents["aligned_samples"] == {"qr_timestamps", "engine_states", "thresholds_alignment"}
+    assert parents["filtered_samples"] == {"aligned_samples", "frame_luma", "thresholds_filters"}
     assert parents["segment_captions"] == {"filtered_samples"}
     assert parents["sample_captions"] == {"segment_captions"}
     assert "sample_captions" in parents["statistics"]
     assert "statistics" in parents["bench_manifest"]
     assert all(node.description for node in nodes.values())
+    checks = {
+        key.name: defs.resolve_asset_graph().get_check_spec(key)
+        for key in defs.resolve_asset_graph().asset_check_keys
+    }
+    assert checks["code_read_rate"].description.startswith(
+        "At least 98% of frames must have a readable QR code."
+    )
+
+
+def test_only_one_module_imports_what_dagster_keeps_private():
+    sources = (REPOSITORY / "wildworld_assets").rglob("*.py")
+    private = re.compile(r"dagster\._|event_log_storage\.|run_storage\.|report_run_failed|create_run_for_job")
+    assert [path.name for path in sources if private.search(path.read_text())] == ["internals.py"]
 
 
 def test_one_asset_over_a_range_brings_its_inputs_and_reports_each_session(captures, out):

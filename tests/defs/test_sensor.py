@@ -1,4 +1,4 @@
-"""The sensor's decisions, tick by tick. Its runs are played by the stages; tests/operations has the daemon."""
+"""The sensor's decisions, tick by tick. Its runs are played in this process; tests/operations has the daemon."""
 
 import json
 import shutil
@@ -9,15 +9,10 @@ import pytest
 
 from tests.support.captures import make_capture
 from tests.support.commands import document
-from wildworld_assets.capture.root import list_captures
 from wildworld_assets.defs.assembly import build_definitions
-from wildworld_assets.defs.events import Reporter
 from wildworld_assets.defs.jobs import sessions_config
-from wildworld_assets.defs.resources import Locations, ThresholdsConfig
+from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sensor import watch_captures
-from wildworld_assets.stages.batch import Batch
-from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions, retire_sessions
-from wildworld_assets.stages.graph import ROUTINE_STEPS
 from wildworld_assets.thresholds import load_thresholds
 
 
@@ -34,6 +29,7 @@ class Daemon:
             instance=self.instance, definitions=self.definitions, resources={"locations": self.locations}
         ) as context:
             result = watch_captures.evaluate_tick(context)
+        self.skip_reason = result.skip_message
         self.checks |= {
             e.check_name: e for e in result.asset_events if isinstance(e, dg.AssetCheckEvaluation)
         }
@@ -41,24 +37,9 @@ class Daemon:
 
     def play(self, request):
         config = next(iter(request.run_config["ops"].values()))["config"]
-        project = self.locations.open(ThresholdsConfig(thresholds=config["thresholds"]))
-        if request.job_name == "update_dataset":
-            retire_sessions(project, departed_sessions(project, list_captures(project.captures)))
-            for stage in DATASET_STAGES:
-                stage.update(project)
-                self.instance.report_runless_asset_event(dg.AssetMaterialization(stage.name))
-            return "dataset"
-        batch = Batch(project, config["sessions"], ROUTINE_STEPS)
-        reporter = Reporter(self.instance, config["sessions"], asked_for=())
-        events = [
-            e for p in batch.run() for e in reporter.events(p) if isinstance(e, dg.AssetMaterialization)
-        ]
-        for event in [
-            *events,
-            *(e for progress in batch.sessions for e in reporter.usable(progress) if not e.passed),
-        ]:
-            self.instance.report_runless_asset_event(event)
-        return config["sessions"]
+        job = self.definitions.resolve_job_def(request.job_name)
+        assert job.execute_in_process(request.run_config, instance=self.instance, tags=request.tags).success
+        return config.get("sessions", "dataset")
 
     def settle(self):
         """Everything that runs until the sensor has no more to launch."""
@@ -94,6 +75,7 @@ def test_a_session_starts_when_it_is_all_there_and_has_stopped_changing(
     assert daemon.settle() == []
     later(monkeypatch, 101)
     assert daemon.settle() == []
+    assert daemon.skip_reason == "1 waiting: a for clock.mkv."
     (tmp_path / "clock.mkv").rename(captures / "a/clock.mkv")
     assert daemon.settle() == daemon.instance.get_dynamic_partitions("sessions") == []
     later(monkeypatch, 101)
@@ -121,7 +103,11 @@ def test_threshold_edits_backfill_and_a_broken_file_leaves_the_last_good_values(
     assert daemon.settle() == ["dataset"]
     daemon.thresholds.write_text("filters: {min_frames: 10}")
     [old] = daemon.tick()
-    assert (old.tags["wildworld/decodes"], daemon.out_of_date) == ("false", 1)
+    assert (old.tags["wildworld/decodes"], old.tags["wildworld/sessions"], daemon.out_of_date) == (
+        "false",
+        "a",
+        1,
+    )
     daemon.thresholds.write_text("filters: {min_frames: 20}")
     daemon.play(old)
     assert daemon.settle() == [["a"], "dataset"]
@@ -139,6 +125,9 @@ def test_with_backfills_off_arrivals_run_and_the_rest_wait_to_be_asked(daemon, c
     daemon.thresholds.write_text("filters: {min_frames: 10}")
     make_capture(captures / "b", 30)
     assert (daemon.settle(), daemon.out_of_date) == ([["b"], "dataset"], 1)
+    named = daemon.checks["sessions_up_to_date"].metadata
+    assert named["stale_sessions"].value == "a"
+    assert named["stale_assets"].value.startswith("filtered_samples (the filter thresholds changed): a.")
     assert daemon.definitions.resolve_job_def("backfill_thresholds").execute_in_process().success
     assert (daemon.settle(), daemon.out_of_date) == ([["a"], "dataset"], 0)
 

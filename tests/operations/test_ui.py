@@ -5,12 +5,11 @@ import re
 import shutil
 import signal
 import urllib.request
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import browser_page
+from tests.support.browser import browser_page, keep_picture
 from tests.support.captures import make_capture
 from tests.support.commands import REPOSITORY, WILDWORLD, document, table, wildworld
 from tests.support.servers import Process, free_port, wait_for
@@ -19,19 +18,21 @@ pytestmark = pytest.mark.browser
 
 
 def keep_picture_of_the_graph(page, site):
-    if folder := os.environ.get("UI_SCREENSHOTS"):
+    if os.environ.get("UI_SCREENSHOTS"):
         page.goto(f"{site}/asset-groups")
         page.wait_for_timeout(10_000)
         page.keyboard.press("Alt+e")
         page.wait_for_timeout(8000)
-        page.screenshot(path=Path(folder) / "asset-graph.png")
+        keep_picture(page, "asset-graph")
 
 
 def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captures, out, tmp_path):
     make_capture(captures / "dusk", 30, dark=range(10))
     for name in ("noon", "storm"):
         make_capture(captures / name, 30)
-    assert wildworld("run", captures, "--out", out).status == 0
+    cut_off = make_capture(captures / "torn", 30) / "rgb.mp4"
+    cut_off.write_bytes(cut_off.read_bytes()[:2000])
+    assert wildworld("run", captures, "--out", out).status == 1
     (tmp_path / "thresholds.yaml").write_text("filters: {min_frames: 20}")
     port = free_port()
     site = f"http://127.0.0.1:{port}"
@@ -69,14 +70,26 @@ def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captur
         assert chart.evaluate("async (image) => (await image.decode(), image.naturalWidth)") > 100
 
         page.goto(f"{site}/assets/frame_luma?view=checks")
-        page.get_by_role("tab", name="Execution history").click()
-        expect(page.get_by_role("row").filter(has_text="dusk")).to_contain_text("Failed")
-        expect(page.get_by_role("row").filter(has_text="noon")).to_contain_text("Passed")
+        expect(page.get_by_role("row", name="message luma")).to_contain_text("should be at most 0.05")
+        expect(page.get_by_text("Succeeded")).to_have_count(0)
+        page.get_by_role("tab", name="Partitions").last.click()
+        for count in ("Failed (1)", "Passed (2)", "Missing (1)"):
+            expect(page.get_by_text(count, exact=True)).to_be_visible()
+        keep_picture(page, "checks")
+
+        page.goto(f"{site}/assets/raw_streams?view=checks")
+        expect(page.get_by_role("row", name="message")).to_contain_text("torn: rgb.mp4 has no video stream")
+        page.goto(f"{site}/assets/frame_luma?view=partitions&partition=torn")
+        expect(page.get_by_text("Failed (1)", exact=True)).to_be_visible()
+        page.get_by_text("View logs").click()
+        expect(page.get_by_text("torn: rgb.mp4 has no video stream").first).to_be_visible()
+        keep_picture(page, "failed-run")
 
         page.goto(f"{site}/assets/thresholds")
         expect(page.get_by_role("row").filter(has_text="sessions_out_of_date").first).to_contain_text("3")
 
         page.goto(f"{site}/assets/filtered_samples?view=partitions&partition=noon")
+        expect(page.get_by_text("Unsynced (1)")).to_be_visible()
         expect(page.get_by_text("hours_lost_to_duration").first).to_be_visible()
         page.get_by_role("button", name="Materialize").first.click()
         page.get_by_role("button", name=re.compile("Launch (1 )?run")).click()

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import browser_page
+from tests.support.browser import browser_page, keep_picture
 from tests.support.captures import NAMES, make_capture
 from tests.support.commands import update
 
@@ -32,7 +32,13 @@ def test_a_session_opens_from_disk_and_users_text_stays_text(captures, out):
         expect(page.locator(".timeline b")).to_have_count(3)
         expect(page.locator("article.kept")).to_contain_text(MARKUP)
         rejected = page.locator("article.rejected").first
-        expect(rejected).to_contain_text("luma, duration at tick 115")
+        expect(rejected.locator(".defect")).to_have_text(
+            [
+                "luma at ticks 100 to 129: 30 frames with luma outside 20 to 235, limit 15",
+                "duration at ticks 100 to 129: 30 frames, at least 81 needed",
+            ]
+        )
+        expect(page.locator(".bar", has_text="luma").first).to_contain_text("30 frames, 1.0 s")
         brightness = """async (image) => {
             await image.decode();
             const canvas = new OffscreenCanvas(128, 72).getContext("2d");
@@ -42,5 +48,8 @@ def test_a_session_opens_from_disk_and_users_text_stays_text(captures, out):
         assert (
             rejected.locator("img").evaluate(brightness) < 20 < page.locator(".kept img").evaluate(brightness)
         )
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        keep_picture(page, "report-narrow", full_page=True)
     assert mishaps == []
     assert set(requests) <= {"file", "data"}

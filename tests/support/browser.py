@@ -1,6 +1,8 @@
 """Chromium from PATH, able to reach nothing but this machine."""
 
+import os
 from contextlib import contextmanager
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -24,3 +26,9 @@ def browser_page(width=1600, height=900):
             raise
         finally:
             browser.close()
+
+
+def keep_picture(page, name, **options):
+    """Into the folder that UI_SCREENSHOTS names, if it is set."""
+    if folder := os.environ.get("UI_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", **options)

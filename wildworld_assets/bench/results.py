@@ -111,5 +111,6 @@ def summarise(scores: Json) -> Json:
         **{key: scores[key] for key in ("manifest", "alignment", "agreement", "judge_outage")},
         "models": {name: row for name, row in rows.items() if name not in REFERENCES},
         "references": {name: rows[name] for name in REFERENCES},
+        "set_aside": sorted(scores.get("set_aside", ())),
         "differences": list(_differences(scores)),
     }

@@ -140,5 +140,9 @@ def notes(results: Json) -> list[str]:
         *([] if all(figure["paper_protocol"] for figure in figures) else [other_protocol]),
         *_backend_notes(rows),
         *_coverage_notes(results),
+        *(
+            f"{name} is not shown: it was scored on other clips, and its videos have gone. Score it again."
+            for name in results.get("set_aside", ())
+        ),
         *([_agreement_note(results["agreement"])] if results["agreement"] else []),
     ]

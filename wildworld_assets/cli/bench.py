@@ -103,7 +103,7 @@ def score(
         list[str] | None,
         typer.Argument(
             metavar="NAME=DIR...",
-            help="A model, and its folder of <clip_id>.mp4. With none, only the two reference rows are scored.",
+            help="A model, and its folder of <clip_id>.mp4. Models that were scored before stay in the table.",
         ),
     ] = None,
     manifest: Annotated[str, typer.Option(metavar="NAME", help="Score on a frozen manifest.")] = "",
@@ -123,6 +123,7 @@ def score(
     from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.stages.bench_inputs import current_manifest, open_clips
+    from wildworld_assets.stages.bench_memory import earlier_scores
     from wildworld_assets.stages.bench_results import PAGE_KEY, RESULTS_KEY
     from wildworld_assets.stages.bench_scores import Request, plan_scoring
 
@@ -131,7 +132,9 @@ def score(
     settings = {**places, "verdicts": verdicts, "manifest": manifest, "alignment": alignment.value}
     with _open(out, jobs) as project:
         chosen = open_clips(project.out, manifest).manifest if manifest else current_manifest(project.out)
-        plan_scoring(request, chosen["clips"])
+        plan_scoring(
+            request, chosen["clips"], (earlier_scores(project.out, manifest or None) or {}).get("rows", ())
+        )
         with open_runner(project) as runner:
             if not manifest:
                 _prepare(runner, project)
@@ -145,3 +148,21 @@ def score(
     else:
         print_results(results, project.out.store.uri(PAGE_KEY))
     raise typer.Exit(1 if results["judge_outage"] else 0)
+
+
+@bench.command()
+def forget(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    out: Out,
+    manifest: Annotated[str, typer.Option(metavar="NAME", help="From a frozen manifest's table.")] = "",
+) -> None:
+    """Remove models from the benchmark's results. Their own videos are not touched."""
+    from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
+    from wildworld_assets.defs.runner import open_runner
+    from wildworld_assets.stages import bench_memory
+    from wildworld_assets.wording import listed
+
+    with _open(out, None) as project, open_runner(project) as runner:
+        bench_memory.forget(project.out, manifest or None, names)
+        runner.execute(runner.job(SCORE_BENCH.name), scores_config(project.thresholds.model_dump_json(), {}))
+    stdout.print(plain(f"The results no longer hold {listed(names)}."), soft_wrap=True)

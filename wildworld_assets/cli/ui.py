@@ -36,6 +36,7 @@ def ui(
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
     from wildworld_assets.capture.root import list_captures
     from wildworld_assets.defs.instance import database_errors, open_instance
+    from wildworld_assets.defs.internals import home_of
     from wildworld_assets.defs.partitions import sync_partitions
     from wildworld_assets.shipped import WORKSPACE
     from wildworld_assets.stages.project import open_project
@@ -47,7 +48,7 @@ def ui(
     with database_errors(project.out.store), open_instance(project.out.store) as instance:
         if sessions:
             sync_partitions(instance, sessions)
-        home = instance.root_directory
+        home = home_of(instance)
     environment = os.environ | {
         "DAGSTER_HOME": home,
         "WILDWORLD_CAPTURES": project.captures.uri(),

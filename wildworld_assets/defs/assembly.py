@@ -6,6 +6,7 @@ from wildworld_assets.defs import bench_assets
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
 from wildworld_assets.defs.resources import Locations
+from wildworld_assets.defs.sections import SECTION_SPECS
 from wildworld_assets.defs.sensor import watch_captures
 from wildworld_assets.defs.session_assets import session_tables
 from wildworld_assets.defs.status import backfill_thresholds, thresholds_status
@@ -14,7 +15,14 @@ from wildworld_assets.stages.project import Observer
 
 def build_definitions(locations: Locations, observer: Observer | None = None) -> dg.Definitions:
     return dg.Definitions(
-        assets=[session_tables, statistics, bench_manifest, thresholds_status, *bench_assets.ASSETS],
+        assets=[
+            session_tables,
+            statistics,
+            bench_manifest,
+            thresholds_status,
+            *SECTION_SPECS,
+            *bench_assets.ASSETS,
+        ],
         jobs=[UPDATE_SESSIONS, UPDATE_DATASET, backfill_thresholds, *bench_assets.JOBS],
         sensors=[watch_captures],
         resources={"locations": locations, "observer": observer or Observer()},

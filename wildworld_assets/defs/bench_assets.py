@@ -5,6 +5,7 @@ from typing import Any, Literal
 import dagster as dg
 from pydantic import Field
 
+from wildworld_assets.bench.metrics import REFERENCES
 from wildworld_assets.defs.failures import plain_failures
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig
 from wildworld_assets.hashing import digest
@@ -26,7 +27,10 @@ class ScoresConfig(ThresholdsConfig):
     manifest: str = Field(
         default="", description="The name of a frozen manifest. Empty means the current one."
     )
-    alignment: Literal["first_frame", "rigid", "similarity"] = "first_frame"
+    alignment: Literal["", "first_frame", "rigid", "similarity"] = Field(
+        default="",
+        description="Empty means first_frame. With no setting at all, the latest scores are kept up to date.",
+    )
 
 
 def _result(content: object, metadata: dict[str, Any]) -> dg.MaterializeResult[Any]:
@@ -44,6 +48,7 @@ def bench_inputs(
     with plain_failures(observer):
         clips = update_inputs(locations.open(config, observer), parse_size(config.size))
     metadata = {
+        "dagster/row_count": len(clips.clips),
         "clips": len(clips.clips),
         "manifest_hash": clips.manifest["hash"],
         "folder": dg.MetadataValue.path(clips.store.uri(clips.folder)),
@@ -58,15 +63,21 @@ def bench_scores(
     """Each model's scores on each clip. A video is measured once, whatever it is called."""
     from wildworld_assets.bench.request import parse_entries
     from wildworld_assets.stages.bench_inputs import open_clips
-    from wildworld_assets.stages.bench_scores import Request, update_scores
+    from wildworld_assets.stages.bench_scores import Request, refresh_scores, update_scores
 
     with plain_failures(observer):
         project = locations.open(config, observer)
-        entries = parse_entries(config.models, poses=config.poses, tracks=config.tracks, vbench=config.vbench)
-        request = Request(entries, config.alignment, config.verdicts)
-        scores, measured = update_scores(project, open_clips(project.out, config.manifest), request)
+        if any(config.model_dump(exclude={"thresholds"}).values()):
+            entries = parse_entries(
+                config.models, poses=config.poses, tracks=config.tracks, vbench=config.vbench
+            )
+            request = Request(entries, config.alignment or "first_frame", config.verdicts)
+            scores, measured = update_scores(project, open_clips(project.out, config.manifest), request)
+        else:
+            scores, measured = refresh_scores(project)
     metadata = {
-        "models": len(config.models),
+        "dagster/row_count": len(scores["rows"]) * len(scores["clips"]),
+        "models": len(scores["rows"].keys() - {*REFERENCES}),
         "videos_measured": measured,
         "judge_calls": observer.clients.usage.calls,
         "manifest_hash": scores["manifest"]["hash"],
@@ -85,8 +96,11 @@ def bench_results(
     with plain_failures(observer):
         out = locations.open(config).out
         results = update_results(out)
+    rows = len(results["models"]) + len(results["references"])
     page = dg.MetadataValue.path(out.store.uri(PAGE_KEY))
-    return _result(results, {"table": dg.MetadataValue.md(markdown(results)), "report": page})
+    return _result(
+        results, {"dagster/row_count": rows, "table": dg.MetadataValue.md(markdown(results)), "report": page}
+    )
 
 
 PREPARE_BENCH = dg.define_asset_job(

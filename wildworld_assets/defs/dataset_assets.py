@@ -1,5 +1,6 @@
 """The assets over all sessions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
@@ -7,7 +8,10 @@ import dagster as dg
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.defs.failures import plain_failures
 from wildworld_assets.defs.heartbeat import heartbeat
-from wildworld_assets.defs.resources import Locations, ThresholdsConfig
+from wildworld_assets.defs.records import mend_headlines
+from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, resources_of
+from wildworld_assets.defs.sections import latest_materialization, sections_read_by
+from wildworld_assets.defs.table_reader import DOCUMENT_METADATA, READER, READER_KEY
 from wildworld_assets.hashing import digest
 from wildworld_assets.stages.dataset import (
     MANIFEST,
@@ -19,8 +23,20 @@ from wildworld_assets.stages.dataset import (
 )
 from wildworld_assets.stages.export_index import existing_indexes
 from wildworld_assets.stages.planning import snapshot_of
-from wildworld_assets.stages.project import Observer, Project
+from wildworld_assets.stages.project import Project
 from wildworld_assets.stats.charts import markdown_charts
+
+
+def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+    return dg.asset(
+        deps=[*parents, *(section.asset for section in sections_read_by(stage.name))],
+        group_name="dataset",
+        kinds={"json"},
+        metadata={DOCUMENT_METADATA: stage.key},
+        io_manager_key=READER_KEY,
+        resource_defs=READER,
+        required_resource_keys=RESOURCE_KEYS,
+    )
 
 
 def _update(stage: DatasetStage, project: Project) -> dict[str, Any]:
@@ -39,19 +55,20 @@ def _result(document: dict[str, Any], metadata: dict[str, Any]) -> dg.Materializ
     return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(digest(content)))
 
 
-@dg.asset(deps=["sample_captions", "session_summaries"], group_name="dataset", kinds={"json"})
+@_asset(STATISTICS, "sample_captions", "session_summaries")
 def statistics(
     context: dg.AssetExecutionContext,
     config: ThresholdsConfig,
-    locations: Locations,
-    observer: dg.ResourceParam[Observer],
 ) -> dg.MaterializeResult[Any]:
     """The dataset's size, composition and variety, and what was lost at each stage, with a report of charts."""
+    locations, observer = resources_of(context)
     with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
         project = locations.open(config, observer)
         document = _update(STATISTICS, project)
+        mend_headlines(context.instance)
     figures = ("sessions", "kept_samples", "kept_frames", "recorded_hours", "kept_hours")
     metadata = {
+        "dagster/row_count": document["sessions"],
         "charts": dg.MetadataValue.md(markdown_charts(document)),
         "report": dg.MetadataValue.path(project.out.store.uri(REPORT_KEY)),
         **{name: document[name] for name in figures},
@@ -61,17 +78,17 @@ def statistics(
     return _result(document, metadata)
 
 
-@dg.asset(deps=["statistics", "clip_candidates"], group_name="dataset", kinds={"json"})
+@_asset(MANIFEST, "statistics", "clip_candidates")
 def bench_manifest(
     context: dg.AssetExecutionContext,
     config: ThresholdsConfig,
-    locations: Locations,
-    observer: dg.ResourceParam[Observer],
 ) -> dg.MaterializeResult[Any]:
     """WildBench's clips, from held-out sessions: half cooperative and half one-on-one."""
+    locations, observer = resources_of(context)
     with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
         document = _update(MANIFEST, locations.open(config, observer))
     metadata = {
+        "dagster/row_count": len(document["clips"]),
         "clips": len(document["clips"]),
         "test_sessions": len(document["test_sessions"]),
         **{
@@ -83,3 +100,17 @@ def bench_manifest(
         "coverage": dg.MetadataValue.json(document["coverage"]),
     }
     return _result(document, metadata)
+
+
+def unshown_inputs(instance: dg.DagsterInstance) -> list[int]:
+    """The ids of the events that Dagster has had since these two assets. It shows them as unsynced until they run."""
+
+    def event_id(key: dg.AssetKey) -> int:
+        record = latest_materialization(instance, key.to_user_string())
+        return record.storage_id if record else 0
+
+    newer = []
+    for asset in (statistics, bench_manifest):
+        own_id = event_id(asset.key)
+        newer += [found for found in map(event_id, sorted(asset.dependency_keys)) if found >= own_id]
+    return newer

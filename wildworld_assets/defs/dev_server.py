@@ -2,8 +2,7 @@
 
 import logging
 import warnings
-
-from dagster._cli import main
+from importlib.metadata import entry_points
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", message="Function `dev_command` is superseded")
@@ -11,4 +10,4 @@ if __name__ == "__main__":
     logging.getLogger("dagster").addFilter(
         lambda record: not record.getMessage().startswith("Found a dagster instance configuration value")
     )
-    main()  # type: ignore[no-untyped-call]
+    entry_points(group="console_scripts")["dagster"].load()()

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
+from wildworld_assets.defs.internals import fail_run, store_values, stored_values
 from wildworld_assets.defs.settings import number_setting
 
 UNFINISHED = [
@@ -36,7 +37,7 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
     def beat() -> None:
         while not done.wait(interval_s):
             try:
-                instance.run_storage.set_cursor_values({_key(run_id): str(time.time())})
+                store_values(instance, {_key(run_id): str(time.time())})
             except Exception:
                 logging.getLogger(__name__).warning("A heartbeat could not be recorded.", exc_info=True)
 
@@ -52,8 +53,8 @@ def fail_if_dead(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
     run = record.dagster_run
     if run.status == dg.DagsterRunStatus.QUEUED:
         return False
-    last_beat = instance.run_storage.get_cursor_values({_key(run.run_id)}).get(_key(run.run_id), 0)
+    last_beat = stored_values(instance, [_key(run.run_id)]).get(_key(run.run_id), 0)
     if time.time() - max(float(last_beat), record.update_timestamp.timestamp()) < _lease_s():
         return False
-    instance.report_run_failed(run, f"No sign of life for {_lease_s():g} s. Its work will be launched again.")
+    fail_run(instance, run, f"No sign of life for {_lease_s():g} s. Its work will be launched again.")
     return True

@@ -10,10 +10,8 @@ import dagster as dg
 import platformdirs
 import sqlalchemy
 import yaml
-from dagster._core.instance.ref import InstanceRef
-from dagster._core.storage.noop_compute_log_manager import NoOpComputeLogManager
 
-from wildworld_assets.defs.event_log import PooledEventLogStorage
+from wildworld_assets.defs.internals import NO_COMPUTE_LOGS, PooledEventLogStorage, create_databases
 from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.hashing import digest
 from wildworld_assets.shipped import INSTANCE_SETTINGS
@@ -71,8 +69,8 @@ def _prepare_home(out: Store) -> Path:
         with disk_errors("make", home), scratch_folder(home.parent / "scratch") as scratch:
             (new_home := scratch / "home").mkdir()
             (new_home / settings.name).write_bytes(shipped)
-            with dg.DagsterInstance.from_config(str(new_home)) as instance:
-                assert instance.schedule_storage
+            with dg.DagsterInstance.local_temp(str(new_home)) as instance:
+                create_databases(instance)
             with suppress(OSError):  # Another command was quicker.
                 new_home.rename(home)
     if not settings.exists() or (not chosen and settings.read_bytes() != shipped):
@@ -86,7 +84,7 @@ def open_instance(out: Store) -> dg.DagsterInstance:
     overrides: dict[str, object] = {
         "telemetry": {"enabled": False},
         # Capturing output would put two processes between the command and its terminal, and hide the bars.
-        "compute_logs": {"module": NoOpComputeLogManager.__module__, "class": NoOpComputeLogManager.__name__},
+        "compute_logs": NO_COMPUTE_LOGS,
     }
     if not any(key.endswith("storage") for key in yaml.safe_load((home / "dagster.yaml").read_bytes()) or {}):
         overrides["event_log_storage"] = {
@@ -94,4 +92,5 @@ def open_instance(out: Store) -> dg.DagsterInstance:
             "class": PooledEventLogStorage.__name__,
             "config": {"base_dir": str(home / "history" / "runs")},
         }
-    return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(home), overrides=overrides))
+    # With a folder of its own, this instance is not temporary.
+    return dg.DagsterInstance.local_temp(str(home), overrides)

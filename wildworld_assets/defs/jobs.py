@@ -6,7 +6,8 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
-from wildworld_assets.defs.events import SESSIONS
+from wildworld_assets.defs.internals import PARTITION_TAG, PLANS_NOTHING, RANGE_TAGS
+from wildworld_assets.defs.records import SESSIONS
 from wildworld_assets.defs.session_assets import session_tables
 from wildworld_assets.stages.graph import STAGES
 from wildworld_assets.thresholds import Thresholds
@@ -14,7 +15,10 @@ from wildworld_assets.thresholds import Thresholds
 # The instance limits how many runs with each of these set to "true" go at once.
 DECODES_TAG = "wildworld/decodes"
 CALLS_MODELS_TAG = "wildworld/calls-models"
+SESSIONS_TAG = "wildworld/sessions"
 
+# PostgreSQL cannot index a much longer tag.
+_MOST_TAG_BYTES = 2000
 # Every event is in the UI. On the console of the daemon or a worker they would bury all else.
 _LOGGERS = {"console": {"config": {"log_level": "INFO"}}}
 
@@ -36,6 +40,15 @@ def sessions_config(sessions: Sequence[str], thresholds: Thresholds) -> dict[str
     return {"ops": {session_tables.op.name: {"config": config}}, "loggers": _LOGGERS}
 
 
+def sessions_tags(sessions: Sequence[str]) -> dict[str, str]:
+    """For a run that names its sessions, and reports only what changes."""
+    names = ", ".join(sessions)
+    shortened = names.encode()[:_MOST_TAG_BYTES].decode(errors="ignore")
+    return PLANS_NOTHING | {
+        SESSIONS_TAG: names if shortened == names else f"{shortened}… ({len(sessions)} in all)"
+    }
+
+
 def dataset_config(thresholds: Thresholds) -> dict[str, Any]:
     config = {"config": {"thresholds": thresholds.model_dump_json()}}
     return {"ops": {asset.op.name: config for asset in (statistics, bench_manifest)}, "loggers": _LOGGERS}
@@ -46,7 +59,7 @@ def sessions_of(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
     config: Any = run.run_config
     if named := config.get("ops", {}).get(session_tables.op.name, {}).get("config", {}).get("sessions"):
         return list(named)
-    single = run.tags.get("dagster/partition")
-    ends = [run.tags.get(f"dagster/asset_partition_range_{end}", single) for end in ("start", "end")]
+    single = run.tags.get(PARTITION_TAG)
+    ends = [run.tags.get(tag, single) for tag in RANGE_TAGS]
     keys = instance.get_dynamic_partitions(str(SESSIONS.name)) if ends[0] else []
     return list(keys[keys.index(ends[0]) : keys.index(ends[1]) + 1]) if set(ends) <= set(keys) else []

@@ -16,6 +16,7 @@ from wildworld_assets.stages.project import Observer, Project, open_project
 from wildworld_assets.storage import open_store
 from wildworld_assets.thresholds import Thresholds, load_thresholds, resolve_thresholds
 
+RESOURCE_KEYS = {"locations", "observer"}
 _SAVING_S = 5
 
 
@@ -77,3 +78,8 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
             jobs=self.jobs or number_setting("WILDWORLD_JOBS", 0),
             observer=observer,
         )
+
+
+def resources_of(context: dg.AssetExecutionContext) -> tuple[Locations, Observer]:
+    """For an asset that brings a resource of its own, and so cannot take these as arguments."""
+    return context.resources.locations, context.resources.observer

@@ -11,12 +11,20 @@ from filelock import FileLock, Timeout
 from wildworld_assets.capture.root import Capture, list_captures
 from wildworld_assets.dataset.copies import copies_among, copy_warning
 from wildworld_assets.defs.assembly import build_definitions
+from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.heartbeat import UNFINISHED
 from wildworld_assets.defs.instance import database_errors, open_instance, state_folder
-from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS, dataset_config, sessions_config
-from wildworld_assets.defs.origin import give_runs_an_origin
+from wildworld_assets.defs.internals import fail_run, give_runs_an_origin
+from wildworld_assets.defs.jobs import (
+    UPDATE_DATASET,
+    UPDATE_SESSIONS,
+    dataset_config,
+    sessions_config,
+    sessions_tags,
+)
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
 from wildworld_assets.defs.resources import Locations
+from wildworld_assets.defs.sections import report_sections
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
@@ -45,13 +53,24 @@ class Runner:
 
     def close_abandoned_runs(self) -> None:
         """A killed command leaves its run in progress. Holding the lock proves that none is."""
-        for run in self._instance.get_runs(dg.RunsFilter(tags=self._tags, statuses=UNFINISHED)):
-            self._instance.report_run_failed(run, "The command that ran this was killed.")
+        for record in self._instance.get_run_records(dg.RunsFilter(tags=self._tags, statuses=UNFINISHED)):
+            fail_run(self._instance, record.dagster_run, "The command that ran this was killed.")
 
-    def execute(self, job: dg.JobDefinition, run_config: dict[str, Any], **options: Any) -> None:
+    def execute(
+        self,
+        job: dg.JobDefinition,
+        run_config: dict[str, Any],
+        *,
+        tags: dict[str, str] | None = None,
+        **options: Any,
+    ) -> None:
         """Raises what stopped the run as a whole. Sessions that failed are the observer's news."""
         result = job.execute_in_process(
-            run_config | _QUIET, instance=self._instance, tags=self._tags, raise_on_error=False, **options
+            run_config | _QUIET,
+            instance=self._instance,
+            tags=self._tags | (tags or {}),
+            raise_on_error=False,
+            **options,
         )
         if error := self._project.observer.stopped_by:
             raise error
@@ -76,6 +95,7 @@ class Runner:
         plans = plan_sessions(project, captures, steps)
         snapshot.save_index()
         sync_partitions(self._instance, captures)
+        report_sections(self._instance, project)
         unreported = unreported_sessions(self._instance, plans)
         pending = [name for name, plan in plans.items() if plan.work or name in unreported]
         observer = project.observer
@@ -88,8 +108,13 @@ class Runner:
                 dg.AssetKey(t.name) for step in steps if isinstance(step, Stage) for t in step.tables
             ]
         for start in range(0, len(pending), _SESSIONS_PER_RUN):
-            config = sessions_config(pending[start : start + _SESSIONS_PER_RUN], project.thresholds)
-            self.execute(job, config, asset_selection=selection)
+            names = pending[start : start + _SESSIONS_PER_RUN]
+            self.execute(
+                job,
+                sessions_config(names, project.thresholds),
+                tags=sessions_tags(names),
+                asset_selection=selection,
+            )
         outcomes = {name: observer.outcomes.get(name, plan.outcome) for name, plan in plans.items()}
         if pending:
             # Indexing what was just written makes the next run quick from the start.
@@ -104,11 +129,10 @@ class Runner:
 
     def update_dataset(self, captures: dict[str, Capture]) -> None:
         project, snapshot = snapshot_of(self._project)
-        keys = [dg.AssetKey(stage.name) for stage in DATASET_STAGES]
         is_stale = (
             departed_sessions(project, captures)
             or any(stage.why_stale(project) for stage in (*DATASET_STAGES, *existing_indexes(project)))
-            or not all(map(self._instance.get_latest_materialization_event, keys))
+            or unshown_inputs(self._instance)
         )
         snapshot.save_index()
         if is_stale:

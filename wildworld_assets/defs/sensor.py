@@ -13,6 +13,7 @@ from itertools import islice
 import dagster as dg
 
 from wildworld_assets.capture.root import Capture, list_captures
+from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.heartbeat import UNFINISHED, fail_if_dead
 from wildworld_assets.defs.jobs import (
     CALLS_MODELS_TAG,
@@ -22,9 +23,11 @@ from wildworld_assets.defs.jobs import (
     dataset_config,
     sessions_config,
     sessions_of,
+    sessions_tags,
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig
+from wildworld_assets.defs.sections import report_sections
 from wildworld_assets.defs.session_assets import SESSIONS_PER_RUN
 from wildworld_assets.defs.settings import number_setting, switch_setting
 from wildworld_assets.defs.status import Status
@@ -37,13 +40,16 @@ from wildworld_assets.stages.graph import ROUTINE_STEPS
 from wildworld_assets.stages.measure import SCAN_VIDEOS
 from wildworld_assets.stages.planning import Plan, snapshot_of
 from wildworld_assets.stages.project import Project
+from wildworld_assets.stages.slips import idle_settings
 from wildworld_assets.stages.stage import Stage
 from wildworld_assets.stages.watch import Memory, Survey, Watch, backfill_was_requested, batches
+from wildworld_assets.wording import some_of
 
 # A tick may take 60 s. Sessions that are not reached in this time wait for the next.
 _PLANNING_BUDGET_S = 15
 # Runs carry their thresholds, so a short queue wastes little when those change.
 _MOST_UNFINISHED_RUNS = 40
+_NAMES_SHOWN = 10
 _STATISTICS_INTERVAL_S = 600
 _FULL_SURVEY_INTERVAL_S = 3600
 # A new process may have new code or settings.
@@ -87,11 +93,13 @@ def _session_requests(watch: Watch, plans: list[Plan]) -> Iterator[tuple[list[Pl
             number_setting("WILDWORLD_RUN_MB", 2000) * 1e6 if decodes or calls_models else float("inf")
         )
         for batch in batches(alike, most_sessions=SESSIONS_PER_RUN, most_bytes=most_bytes):
+            names = [plan.session.name for plan in batch]
             request = dg.RunRequest(
                 job_name=UPDATE_SESSIONS.name,
-                run_config=sessions_config([plan.session.name for plan in batch], watch.project.thresholds),
+                run_config=sessions_config(names, watch.project.thresholds),
                 asset_selection=assets if with_models else None,
-                tags={DECODES_TAG: str(decodes).lower(), CALLS_MODELS_TAG: str(calls_models).lower()},
+                tags=sessions_tags(names)
+                | {DECODES_TAG: str(decodes).lower(), CALLS_MODELS_TAG: str(calls_models).lower()},
             )
             yield batch, request
 
@@ -99,10 +107,10 @@ def _session_requests(watch: Watch, plans: list[Plan]) -> Iterator[tuple[list[Pl
 def _dataset_work(instance: dg.DagsterInstance, project: Project, captures: dict[str, Capture]) -> str | None:
     """A hash of what the statistics and the manifest are due to be made from, if they are due."""
     departed = departed_sessions(project, captures)
-    is_known = all(instance.get_latest_materialization_event(dg.AssetKey(s.name)) for s in DATASET_STAGES)
+    unshown = unshown_inputs(instance)
     stages = [*DATASET_STAGES, *existing_indexes(project)]
-    if departed or not is_known or any(stage.why_stale(project) for stage in stages):
-        return digest([departed, *(stage.fingerprint(project) for stage in stages)])
+    if departed or unshown or any(stage.why_stale(project) for stage in stages):
+        return digest([departed, unshown, *(stage.fingerprint(project) for stage in stages)])
     return None
 
 
@@ -142,6 +150,16 @@ def _requests(
     return requests, not (is_busy or work or in_flight.dataset or survey.later or survey.settling)
 
 
+def _summary(status: Status) -> str:
+    survey = status.survey
+    behind = sorted([*survey.held_back, *survey.later, *(plan.session.name for plan in survey.due)])
+    groups = {"out of date": behind, "settling": survey.settling, "waiting": status.waiting}
+    parts = [
+        f"{len(names):,} {state}: {some_of(names, _NAMES_SHOWN)}." for state, names in groups.items() if names
+    ]
+    return " ".join(filter(None, [status.problem, *parts])) or "Every session is up to date."
+
+
 def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult:
     thresholds, problem = locations.thresholds_in_force()
     project = locations.open(ThresholdsConfig(thresholds=thresholds.model_dump_json()))
@@ -153,29 +171,31 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
     backfill = switch_setting("WILDWORLD_BACKFILL", default=True) or backfill_was_requested(project)
     settings = [thresholds.model_dump(), problem, backfill, _LOADED_AT_S, now_s // _FULL_SURVEY_INTERVAL_S]
     signatures = {name: sighting.signature for name, sighting in memory.sessions.items()}
-    world = digest([settings, signatures, repr(project.exclusions), instance.get_run_ids(limit=1)])
+    last_run = [
+        (record.dagster_run.run_id, record.dagster_run.status.value)
+        for record in instance.get_run_records(limit=1)
+    ]
+    world = digest([settings, signatures, repr(project.exclusions), last_run])
     if world == memory.quiet:
-        return dg.SensorResult(skip_reason="Nothing has changed.")
+        return dg.SensorResult(skip_reason=f"Nothing has changed. {memory.summary}".strip())
 
     project, snapshot = snapshot_of(project)
     settle_s = number_setting("WILDWORLD_SETTLE_S", 10)
     watch = Watch(project=project, memory=memory, now_s=now_s, settle_s=settle_s, backfill=backfill)
     survey = watch.survey(captures, in_flight=in_flight.sessions, budget_s=_PLANNING_BUDGET_S)
+    report_sections(instance, project)
     sync_partitions(instance, captures, ready=survey.plans.keys())
     requests, is_quiet = _requests(instance, watch, captures, survey, in_flight)
     snapshot.save_index()
 
-    status = Status(thresholds, problem, survey.out_of_date)
-    shown, memory.status = memory.status, digest([settings[:2], status.out_of_date, _LOADED_AT_S])
-    memory.quiet = world if is_quiet else ""
+    status = Status(thresholds, problem, survey.out_of_date, survey, list(idle_settings(project, captures)))
+    shown, memory.status = memory.status, digest([problem, repr(status.metadata), _LOADED_AT_S])
+    memory.quiet, memory.summary = world if is_quiet else "", _summary(status)
     if memory.model_dump() != remembered:
         memory.save(project.out)
-    counts = (
-        f"{survey.out_of_date} out of date, {len(survey.settling)} settling, {len(survey.waiting)} waiting."
-    )
     return dg.SensorResult(
         run_requests=requests,
-        skip_reason=None if requests else f"{problem or ''} {counts}".strip(),
+        skip_reason=None if requests else memory.summary,
         asset_events=list(status.events()) if shown != memory.status else [],
     )
 

@@ -1,24 +1,27 @@
-"""The per-session assets.
-
-They share one op. A batch reports its sessions through events of its own, and Dagster would take
-that for no output and skip any op downstream.
-"""
+"""The per-session assets. They share one op, so that a batch of sessions pays for one step."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
-from wildworld_assets.defs.events import SESSIONS, USABLE_CHECK, Reporter
+from wildworld_assets.defs.events import Reporter
 from wildworld_assets.defs.failures import plain_failures
 from wildworld_assets.defs.heartbeat import heartbeat
-from wildworld_assets.defs.resources import Locations, ThresholdsConfig
+from wildworld_assets.defs.internals import NO_MATERIALIZATION, PLANS_NOTHING, fail_partition
+from wildworld_assets.defs.records import SESSIONS, USABLE_CHECK, direct_inputs, mend_headlines
+from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, resources_of
+from wildworld_assets.defs.sections import report_sections, sections_read_by
+from wildworld_assets.defs.table_reader import READER, READER_KEY
 from wildworld_assets.output.schema import Table
-from wildworld_assets.stages.batch import Batch
-from wildworld_assets.stages.graph import CHECK_STAGES, STAGES, STEP_OF, lineage, steps_for
-from wildworld_assets.stages.project import Observer
+from wildworld_assets.stages.batch import Batch, Progress
+from wildworld_assets.stages.graph import CHECK_STAGES, STAGES, STEP_OF, steps_for
+from wildworld_assets.stages.session import Session
 from wildworld_assets.stages.stage import Stage
+from wildworld_assets.thresholds import resolve_thresholds
+from wildworld_assets.wording import counted, listed
 
 SESSIONS_PER_RUN = 50
 
@@ -27,20 +30,7 @@ class SessionsConfig(ThresholdsConfig):
     sessions: list[str] = Field(
         default=[], description="Sessions that need not form a range. Empty means the run's partitions."
     )
-
-
-def _direct_inputs(stage: Stage) -> list[str]:
-    """Leaves out the inputs that another input already implies, which would only clutter the graph."""
-    tables = (*stage.needs, *stage.after)
-    steps = {STEP_OF[table.name] for table in tables}
-    implied = {
-        needed
-        for step in steps
-        for earlier in lineage(step)
-        for needed in earlier.needs
-        if isinstance(earlier, Stage)
-    }
-    return [table.name for table in tables if table not in implied]
+    exports: bool = Field(default=False, description="Write the selected exports, whatever else is selected.")
 
 
 def _asset_spec(stage: Stage, table: Table) -> dg.AssetSpec:
@@ -48,14 +38,14 @@ def _asset_spec(stage: Stage, table: Table) -> dg.AssetSpec:
     return dg.AssetSpec(
         table.name,
         description=table.description,
-        deps=_direct_inputs(stage),
+        deps=[*(t.name for t in direct_inputs(stage)), *(s.asset for s in sections_read_by(table.name))],
         group_name=stage.group,
         code_version=str(stage.code_version),
         partitions_def=SESSIONS,
         metadata={"dagster/column_schema": dg.TableSchema(columns)},
         kinds={"parquet"},
         skippable=True,
-    )
+    ).with_io_manager_key(READER_KEY)
 
 
 def _check_specs() -> Iterator[dg.AssetCheckSpec]:
@@ -68,7 +58,7 @@ def _check_specs() -> Iterator[dg.AssetCheckSpec]:
             yield dg.AssetCheckSpec(
                 check.name,
                 asset=check.asset,
-                description=f"Holds {check.figure} to the limit that its suite sets.",
+                description=check.describe(resolve_thresholds()),
                 blocking=stage.blocking,
                 partitions_def=SESSIONS,
             )
@@ -81,10 +71,37 @@ def _partitions(context: dg.AssetExecutionContext) -> list[str]:
     return list(SESSIONS.get_partition_keys(dynamic_partitions_store=context.instance))
 
 
-def _selected_tables(context: dg.AssetExecutionContext) -> set[str]:
-    check_names = {key.name for key in context.selected_asset_check_keys}
-    suites = {stage.name for stage in CHECK_STAGES if check_names & {check.name for check in stage.checks}}
-    return {key.to_user_string() for key in context.selected_asset_keys} | suites
+def _suites(check_names: set[str]) -> set[str]:
+    return {stage.name for stage in CHECK_STAGES if check_names & {check.name for check in stage.checks}}
+
+
+def _swept_up(assets: set[str]) -> set[str]:
+    """The exports in a selection such as "Materialize all", which also holds assets that they do not need."""
+    on_request = {name for name in assets if STEP_OF[name].on_request}
+    needed = {table.name for step in steps_for(on_request) for table in step.tables}
+    return set() if assets <= needed else on_request
+
+
+@cache
+def _whole_job() -> dg.JobDefinition:
+    resources = dict.fromkeys(RESOURCE_KEYS, dg.ResourceDefinition.none_resource())
+    return dg.Definitions(
+        assets=[session_tables], resources=resources
+    ).resolve_implicit_global_asset_job_def()
+
+
+def _why_not_made(progress: Progress) -> str:
+    return f"{progress.session.name}: {progress.outcome.error or ' '.join(progress.outcome.warnings)}"
+
+
+def _outputs(context: dg.AssetExecutionContext, left_out: set[str]) -> Iterator[dg.Output[None]]:
+    """Parents first. Without these Dagster would skip every step downstream."""
+    places = {name: place for place, name in enumerate(STEP_OF)}
+    for name in sorted(
+        context.op_execution_context.selected_output_names - left_out,
+        key=lambda name: places.get(name, len(places)),
+    ):
+        yield dg.Output(None, name, metadata=NO_MATERIALIZATION)
 
 
 @dg.multi_asset(
@@ -92,30 +109,46 @@ def _selected_tables(context: dg.AssetExecutionContext) -> set[str]:
     check_specs=list(_check_specs()),
     can_subset=True,
     backfill_policy=dg.BackfillPolicy.multi_run(SESSIONS_PER_RUN),
+    resource_defs=READER,
+    required_resource_keys=RESOURCE_KEYS,
 )
 def session_tables(
     context: dg.AssetExecutionContext,
     config: SessionsConfig,
-    locations: Locations,
-    observer: dg.ResourceParam[Observer],
 ) -> Iterator[Any]:
     """Brings the selected assets up to date, and whatever they are made from."""
-    names = config.sessions or _partitions(context)
-    selected = _selected_tables(context)
-    # A run over partitions must answer for each thing selected, or the UI shows it as skipped.
-    asked_for = (
-        set() if config.sessions else selected | {key.name for key in context.selected_asset_check_keys}
-    )
-    reporter = Reporter(context.instance, names, asked_for=asked_for)
-    with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
-        batch = Batch(locations.open(config, observer), names, steps_for(selected or {"raw_streams"}))
+    locations, observer = resources_of(context)
+    instance, names = context.instance, config.sessions or _partitions(context)
+    # Any other run has announced all that is selected, and must answer for it or fail.
+    plans_nothing = PLANS_NOTHING.items() <= context.run.tags.items()
+    assets = {key.to_user_string() for key in context.selected_asset_keys}
+    checks = {key.name for key in context.selected_asset_check_keys}
+    left_out = set() if plans_nothing or config.exports else _swept_up(assets)
+    context.log.info(f"{counted(len(names), 'session')}: {', '.join(names)}")
+    if left_out:
+        context.log.warning(f"Not made: {listed(sorted(left_out))}. Select those alone, or set `exports`.")
+    reporter = Reporter(instance, names, asked_for=() if plans_nothing else assets | checks)
+    with plain_failures(observer), heartbeat(instance, context.run.run_id):
+        project = locations.open(config, observer)
+        report_sections(instance, project)
+        batch = Batch(project, names, steps_for((assets - left_out) | _suites(checks) or {"raw_streams"}))
         for progress in batch.run():
             yield from reporter.events(progress)
-    for progress in batch.sessions:
-        yield from reporter.usable(progress)
-    if failed := {p.session.name: p.outcome.error for p in batch.sessions if p.outcome.error}:
-        raise dg.Failure(
-            f"{len(failed)} of {len(names)} sessions failed. The others are up to date.",
-            metadata={"failed": dg.MetadataValue.json(failed)},
-            allow_retries=False,
-        )
+        for progress in batch.sessions:
+            session = (
+                Session(project, progress.session.capture) if progress.outcome.error else progress.session
+            )
+            yield from reporter.last_events(progress, session)
+            if progress.outcome.error:
+                context.log.error(_why_not_made(progress))
+                if broken := [
+                    table.name for table in reporter.records.broken_tables(session, assets - left_out)
+                ]:
+                    fail_partition(instance, _whole_job(), broken, session.name, _why_not_made(progress))
+        reporter.records.save()
+        mend_headlines(instance, context.run.run_id)
+    if plans_nothing:
+        return
+    if failures := [_why_not_made(progress) for progress in batch.sessions if not progress.is_going]:
+        raise dg.Failure("\n".join(failures), allow_retries=False)
+    yield from _outputs(context, left_out)

@@ -1,7 +1,9 @@
-"""How far the dataset is behind its thresholds. Dagster's own badge does not look at partitions."""
+"""What is out of date or waiting, by name. Dagster's own badge shows one partition at a time."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
@@ -9,12 +11,15 @@ import dagster as dg
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.defs.failures import plain_failures
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig
-from wildworld_assets.stages.planning import plan_sessions, snapshot_of
+from wildworld_assets.defs.sections import THRESHOLDS_KEY, report_sections
+from wildworld_assets.stages.planning import snapshot_of
 from wildworld_assets.stages.project import Observer
-from wildworld_assets.stages.watch import request_backfill
+from wildworld_assets.stages.slips import idle_settings
+from wildworld_assets.stages.watch import Memory, Survey, Watch, request_backfill
 from wildworld_assets.thresholds import Thresholds
+from wildworld_assets.wording import some_of
 
-THRESHOLDS_KEY = dg.AssetKey("thresholds")
+_MOST_NAMES = 100
 
 
 @dataclass(frozen=True)
@@ -22,18 +27,46 @@ class Status:
     thresholds: Thresholds
     problem: str | None
     out_of_date: int
+    survey: Survey = field(default_factory=Survey)
+    warnings: Sequence[str] = ()
+
+    @property
+    def waiting(self) -> list[str]:
+        return [f"{name} for {missing}" for name, missing in self.survey.waiting_for.items()]
+
+    @property
+    def _stale(self) -> dict[str, Any]:
+        sessions_by_work = defaultdict(list)
+        for name, plan in self.survey.plans.items():
+            for step, why in plan.work.items():
+                for table in step.tables:
+                    sessions_by_work[f"{table.name} ({why})"].append(name)
+        sessions = sorted(
+            {*self.survey.later, *(name for names in sessions_by_work.values() for name in names)}
+        )
+        assets = [f"{work}: {some_of(names, _MOST_NAMES)}." for work, names in sessions_by_work.items()]
+        return {
+            "sessions_out_of_date": self.out_of_date,
+            "stale_sessions": dg.MetadataValue.text(some_of(sessions, _MOST_NAMES) or "none"),
+            "stale_assets": dg.MetadataValue.text(" ".join(assets[:_MOST_NAMES]) or "none"),
+        }
 
     @property
     def metadata(self) -> dict[str, Any]:
-        values = dg.MetadataValue.json(self.thresholds.model_dump(mode="json"))
-        return {"sessions_out_of_date": self.out_of_date, "values": values}
+        values = self.thresholds.model_dump(mode="json")
+        return self._stale | {
+            "waiting": dg.MetadataValue.text(some_of(self.waiting, _MOST_NAMES) or "none"),
+            "warnings": dg.MetadataValue.text(" ".join(self.warnings[:_MOST_NAMES]) or "none"),
+            "values": dg.MetadataValue.json(values),
+            "dagster/row_count": sum(map(len, values.values())),
+        }
 
     @property
     def checks(self) -> list[dict[str, Any]]:
         message = dg.MetadataValue.text(self.problem or "The values in force are valid.")
         results = [
             ("file_is_valid", self.problem is None, {"message": message}),
-            ("sessions_up_to_date", self.out_of_date == 0, {"sessions_out_of_date": self.out_of_date}),
+            ("sessions_up_to_date", self.out_of_date == 0, self._stale),
         ]
         shared = {"asset_key": THRESHOLDS_KEY, "severity": dg.AssetCheckSeverity.WARN}
         return [
@@ -53,18 +86,31 @@ class Status:
     kinds={"yaml"},
     check_specs=[
         dg.AssetCheckSpec(
-            "file_is_valid", asset=THRESHOLDS_KEY, description="If not, the last good values hold."
+            "file_is_valid",
+            asset=THRESHOLDS_KEY,
+            description="The thresholds file must be valid. Until it is, the last good values hold.",
         ),
-        dg.AssetCheckSpec("sessions_up_to_date", asset=THRESHOLDS_KEY, description="No session is behind."),
+        dg.AssetCheckSpec(
+            "sessions_up_to_date",
+            asset=THRESHOLDS_KEY,
+            description="Every session must be up to date with the thresholds in force.",
+        ),
     ],
 )
-def thresholds_status(locations: Locations, observer: dg.ResourceParam[Observer]) -> Iterator[Any]:
-    """The thresholds in force, and how many sessions are out of date. The sensor keeps this current."""
+def thresholds_status(
+    context: dg.AssetExecutionContext, locations: Locations, observer: dg.ResourceParam[Observer]
+) -> Iterator[Any]:
+    """The thresholds in force, and the sessions that are out of date or waiting. The sensor keeps this current."""
     with plain_failures(observer):
         thresholds, problem = locations.thresholds_in_force()
         project, _ = snapshot_of(locations.open(ThresholdsConfig(thresholds=thresholds.model_dump_json())))
-        plans = plan_sessions(project, list_captures(project.captures, allow_empty=True))
-    status = Status(thresholds, problem, sum(bool(plan.work) for plan in plans.values()))
+        captures = list_captures(project.captures, allow_empty=True)
+        memory = Memory()
+        memory.observe(captures, 0)
+        watch = Watch(project=project, memory=memory, now_s=0, settle_s=0, backfill=True)
+        survey = watch.survey(captures, in_flight=set(), budget_s=math.inf)
+        report_sections(context.instance, project)
+    status = Status(thresholds, problem, survey.out_of_date, survey, list(idle_settings(project, captures)))
     checks = [dg.AssetCheckResult(**check) for check in status.checks]
     yield dg.MaterializeResult(metadata=status.metadata, check_results=checks)
 

@@ -12,6 +12,7 @@ MEASUREMENTS = (
 JUDGEMENTS = (
     tables.ALIGNED_SAMPLES,
     tables.FILTERED_SAMPLES,
+    tables.SAMPLE_DEFECTS,
     tables.CAPTURE_CHECKS,
     tables.SAMPLE_CHECKS,
     tables.SESSION_SUMMARIES,

@@ -135,6 +135,20 @@ FILTERED_SAMPLES = Table(
     },
 )
 
+SAMPLE_DEFECTS = Table(
+    "sample_defects",
+    "One row per reason of a rejected sample: where it breaks that rule, and by how much.",
+    {
+        **SAMPLE_ID_COLUMNS,
+        "reason": (pl.String, "The rule's name."),
+        "first_tick": (pl.Int64, "Where the longest run of bad frames, or the first bad step, starts."),
+        "last_tick": (pl.Int64, "Where it ends, inclusive."),
+        "measured": (pl.Float64, "What the rule measured there, in the unit that `message` gives."),
+        "limit": (pl.Float64, "The limit that was in force."),
+        "message": (pl.String, "Both, in words."),
+    },
+)
+
 SESSION_SUMMARIES = Table(
     "session_summaries",
     "One row per tally of a session. The statistics add these up, and so never load a frame's row.",

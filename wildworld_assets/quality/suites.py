@@ -26,6 +26,25 @@ class Check:
     unknown: str = "there is nothing to judge."
     detail: str = ""
     """Said after the figure, with others of the session's in braces."""
+    description: str = ""
+    """What must hold, with thresholds in braces."""
+
+    def describe(self, defaults: Thresholds) -> str:
+        limits = defaults.checks.model_dump() | defaults.filters.model_dump()
+        names = [value["$PARAMETER"] for value in self.kwargs.values() if isinstance(value, dict)]
+        if self.description:
+            text = self.description.format_map(limits)
+            return f"{text} That is the default of `{names[0]}`." if names else text
+        return f"{self.figure[:1].upper()}{self.figure[1:]} must be {self._limit(defaults) or 'as the suite says'}."
+
+    def _limit(self, thresholds: Thresholds) -> str:
+        arguments = self.resolved(thresholds)
+        if arguments.get("min_value") == arguments.get("max_value", ""):
+            return str(arguments["max_value"])
+        bounds = (("min_value", "at least"), ("max_value", "at most"))
+        return " and ".join(
+            f"{words} {arguments[key]}" for key, words in bounds if arguments.get(key) is not None
+        )
 
     def resolved(self, thresholds: Thresholds) -> dict[str, Any]:
         """The expectation's arguments, with each `$PARAMETER` taken from the thresholds."""
@@ -38,13 +57,7 @@ class Check:
     def message(self, figures: Figures, thresholds: Thresholds, *, passed: bool) -> str:
         if (value := figures[self.kwargs["column"]]) is None:
             return f"{self.name}: {self.unknown}"
-        arguments = self.resolved(thresholds)
-        bounds = (("min_value", "at least"), ("max_value", "at most"))
-        limit = " and ".join(
-            f"{words} {arguments[key]}" for key, words in bounds if arguments.get(key) is not None
-        )
-        if arguments.get("min_value") == arguments.get("max_value", ""):
-            limit = str(arguments["max_value"])
+        limit = self._limit(thresholds)
         message = f"{self.name}: {self.figure} is {value:.6g}" + (
             f", and should be {limit}." if limit else "."
         )
@@ -76,5 +89,5 @@ def _check(expectation: dict[str, Any]) -> Check:
         meta.get("remedy", ""),
         expectation["type"],
         kwargs,
-        **{key: meta[key] for key in ("unknown", "detail") if key in meta},
+        **{key: meta[key] for key in ("unknown", "detail", "description") if key in meta},
     )

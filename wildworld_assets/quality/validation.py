@@ -53,16 +53,15 @@ def _failing_rows(
     import great_expectations as gx
     import pandas as pd
     from great_expectations.exceptions.exceptions import GreatExpectationsError
-    from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
     try:
         expectations = [
-            ExpectationConfiguration(
-                check.type, check.resolved(thresholds), meta={"check": check.name}
-            ).to_domain_obj()
+            getattr(gx.expectations, check.type.title().replace("_", ""))(
+                **check.resolved(thresholds), meta={"check": check.name}
+            )
             for check in checks
         ]
-    except (GreatExpectationsError, ValueError) as error:
+    except (GreatExpectationsError, AttributeError, ValueError) as error:
         raise UsageError(f"Great Expectations refuses a suite: {error}") from error
     batch = definition.get_batch({"dataframe": pd.DataFrame(rows, dtype=float)})
     validation = batch.validate(gx.ExpectationSuite("sessions", expectations), result_format="COMPLETE")

@@ -1,13 +1,13 @@
 """The stage that scores every row on every clip."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 
 from wildworld_assets.bench.agreement import SegmentKey, agreement, read_verdicts
 from wildworld_assets.bench.judge import read_verdict, segment_question
 from wildworld_assets.bench.metrics import TRUE_VIDEO
-from wildworld_assets.bench.request import Entry, read_file
+from wildworld_assets.bench.request import Entry, parse_entries, read_file
 from wildworld_assets.bench.scoring import ClipScore, Scorer
 from wildworld_assets.bench.trajectory import Alignment
 from wildworld_assets.captions.models import (
@@ -21,13 +21,13 @@ from wildworld_assets.captions.models import (
 )
 from wildworld_assets.curation.windows import CLIP_FRAMES
 from wildworld_assets.errors import StorageError, UsageError
-from wildworld_assets.output.receipts import encode_document
-from wildworld_assets.stages.bench_inputs import ClipSet, Json, write_if_changed
+from wildworld_assets.stages.bench_inputs import ClipSet, Json, open_clips
+from wildworld_assets.stages.bench_memory import SCORES_KEY, are_on, described, remembered, store_scores
 from wildworld_assets.stages.bench_videos import Measurer, Video
 from wildworld_assets.stages.bench_workers import in_threads, open_workers
 from wildworld_assets.stages.project import Project
 
-SCORES_KEY = "bench_scores/scores.json"
+__all__ = ["SCORES_KEY", "Plan", "Request", "plan_scoring", "refresh_scores", "update_scores"]
 
 _JUDGE_SCOPE = "judge"
 _NEEDS_VBENCH = dict.fromkeys(
@@ -60,14 +60,14 @@ class Plan:
     people: dict[SegmentKey, list[int]] | None
 
 
-def plan_scoring(request: Request, clips: list[Json]) -> Plan:
-    """Raises UsageError before any work is done."""
+def plan_scoring(request: Request, clips: list[Json], others: Collection[str] = ()) -> Plan:
+    """Raises UsageError before any work is done. The verdicts may also be on the rows named in `others`."""
     clip_ids, judge, people = {clip["clip_id"] for clip in clips}, model_settings("JUDGE"), None
     if file := request.verdicts_file:
         if judge is None:
             raise UsageError(f"there are no verdicts to compare with {file}: {_NO_JUDGE}.")
         places = [(clip["clip_id"], place) for clip in clips for place in range(len(clip["segments"]))]
-        segments = {(name, *place) for name in request.entries for place in places}
+        segments = {(name, *place) for name in (*request.entries, *others) for place in places}
         people = read_verdicts(read_file(file), file, segments)
     rows = {name: _Row(Scorer(entry, clip_ids, request.alignment)) for name, entry in request.entries.items()}
     return Plan(rows, judge, people)
@@ -156,34 +156,45 @@ def _row_document(row: _Row, judge: ModelSettings | None) -> Json:
     }
 
 
-def _judges_verdicts(rows: dict[str, _Row]) -> dict[SegmentKey, int | None]:
+def _judges_verdicts(rows: dict[str, Json]) -> dict[SegmentKey, int | None]:
     return {
-        (name, score.clip_id, place): verdict
+        (name, score["clip_id"], place): verdict
         for name, row in rows.items()
-        for score in row.scores
-        for place, verdict in enumerate(score.verdicts or ())
+        for score in row["clips"]
+        for place, verdict in enumerate(score["verdicts"] or ())
     }
 
 
 def update_scores(project: Project, clips: ClipSet, request: Request) -> tuple[Json, int]:
-    """Gives `scores.json`, and the number of videos that were not in the cache."""
-    plan = plan_scoring(request, clips.clips)
+    """Gives `scores.json`, with the remembered models too, and the number of videos that were not in the cache."""
+    others = remembered(project.out, clips, request.alignment, set(request.entries))
+    request = replace(request, entries=others.again | dict(request.entries))
+    plan = plan_scoring(request, clips.clips, others.rows)
     measured = _score_videos(project, clips, request, plan.rows)
     outage = _judge(project, clips, plan.rows, plan.judge) if plan.judge else None
+    rows = others.rows | {
+        name: _row_document(row, plan.judge) | {"entry": request.entries[name].model_dump()}
+        for name, row in plan.rows.items()
+    }
     scores = {
-        "manifest": {
-            "hash": clips.manifest["hash"],
-            "name": clips.name,
-            "clips": len(clips.clips),
-            "size": clips.manifest["size"],
-        },
+        "manifest": described(clips),
         "alignment": request.alignment,
         "judge_outage": outage,
-        "agreement": agreement(plan.people, _judges_verdicts(plan.rows))
-        if plan.people and not outage
-        else None,
+        "agreement": agreement(plan.people, _judges_verdicts(rows)) if plan.people and not outage else None,
         "clips": [{key: clip[key] for key in ("clip_id", "half", "segments")} for clip in clips.clips],
-        "rows": {name: _row_document(row, plan.judge) for name, row in plan.rows.items()},
+        "rows": rows,
+        "set_aside": others.set_aside,
     }
-    write_if_changed(project.out.store, SCORES_KEY, encode_document(scores))
+    store_scores(project.out, scores)
     return scores, measured
+
+
+def refresh_scores(project: Project) -> tuple[Json, int]:
+    """The latest scores, with their manifest and alignment, made again only if its clips have changed."""
+    latest = project.out.read_document(SCORES_KEY)
+    clips = open_clips(project.out, latest["manifest"]["name"] if latest else None)
+    if latest and are_on(latest, clips, latest["alignment"]) and not latest["judge_outage"]:
+        return latest, 0
+    return update_scores(
+        project, clips, Request(parse_entries([]), latest["alignment"] if latest else "first_frame")
+    )

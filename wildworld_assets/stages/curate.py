@@ -1,6 +1,7 @@
 """The stages that judge: alignment and the filters."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from wildworld_assets.output.tables import (
     FILTERED_SAMPLES,
     FRAME_LUMA,
     QR_TIMESTAMPS,
+    SAMPLE_DEFECTS,
 )
 from wildworld_assets.stages.released import is_kept_whole, pair_in_order
 from wildworld_assets.stages.session import Session
@@ -21,11 +23,12 @@ from wildworld_assets.stages.stage import Stage, Writes
 from wildworld_assets.thresholds import resolve_thresholds
 
 
-def _unjudged(sample: dict[str, object]) -> dict[str, object]:
+def _unjudged(sample: dict[str, Any]) -> dict[str, Any]:
     reasons = [] if sample["note"] is None else ["excluded"]
     return sample | {
         "kept": not reasons,
         "reasons": reasons,
+        "defects": [defect for defect in sample["defects"] if defect["reason"] in reasons],
         "extreme_luma_frames": None,
         "occluded_frames": None,
     }
@@ -73,6 +76,10 @@ def aligned_with_luma(session: Session, pairs: pl.DataFrame | None = None) -> pl
 
 def judge_samples(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
     """The rows of `filtered_samples` under the session's thresholds, for the stored pairs or for others."""
+    return FILTERED_SAMPLES.from_rows(_judged(session, pairs))
+
+
+def _judged(session: Session, pairs: pl.DataFrame | None = None) -> list[dict[str, Any]]:
     positions = session.read(ENGINE_STATES, ["tick", "camera_pos", "player_pos"])
     with session.overlaps() as overlap_at:
         footage = Footage(
@@ -85,9 +92,9 @@ def judge_samples(session: Session, pairs: pl.DataFrame | None = None) -> pl.Dat
             exclusions=session.project.exclusions.get(session.name, []),
         )
         if not is_kept_whole(session):
-            return FILTERED_SAMPLES.from_rows(filter_samples(footage, session.thresholds.filters))
+            return filter_samples(footage, session.thresholds.filters)
         measured = filter_samples(footage, resolve_thresholds().filters)
-        return FILTERED_SAMPLES.from_rows(list(map(_unjudged, measured)))
+        return list(map(_unjudged, measured))
 
 
 def _idle_exclusions(session: Session) -> Iterator[str]:
@@ -102,7 +109,11 @@ def _idle_exclusions(session: Session) -> Iterator[str]:
 
 
 def _filter(session: Session, write: Writes) -> None:
-    samples = judge_samples(session)
+    judged = _judged(session)
+    samples, defects = (
+        FILTERED_SAMPLES.from_rows(judged),
+        [defect for row in judged for defect in row["defects"]],
+    )
     frames = dict.fromkeys(("kept", *REASONS), 0)
     for reasons, count in samples.select("reasons", "frames").iter_rows():
         frames[reasons[0] if reasons else "kept"] += count
@@ -114,6 +125,7 @@ def _filter(session: Session, write: Writes) -> None:
         **{f"hours_lost_to_{reason}": frames[reason] / session.spec.fps / 3600 for reason in REASONS},
     }
     write.table(FILTERED_SAMPLES, samples, facts, list(_idle_exclusions(session)))
+    write.table(SAMPLE_DEFECTS, SAMPLE_DEFECTS.from_rows(defects))
 
 
 ALIGN = Stage(
@@ -128,7 +140,7 @@ ALIGN = Stage(
     group="curate",
 )
 FILTER = Stage(
-    tables=(FILTERED_SAMPLES,),
+    tables=(FILTERED_SAMPLES, SAMPLE_DEFECTS),
     needs=(ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS),
     ingredients=lambda session: {
         "thresholds.filters": None if is_kept_whole(session) else session.thresholds.filters.model_dump(),

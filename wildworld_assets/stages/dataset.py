@@ -135,7 +135,7 @@ STATISTICS = DatasetStage(
         "thresholds.used": project.thresholds.model_dump(include={"alignment", "filters"}),
     },
     compute=_statistics,
-    code_version=2,
+    code_version=3,
 )
 MANIFEST = DatasetStage(
     name="bench_manifest",

@@ -76,6 +76,22 @@ def _stale_steps(session: Session, steps: Sequence[Step]) -> tuple[dict[Step, st
     return work, changed
 
 
+def is_current(session: Session, step: Step) -> bool:
+    try:
+        return step.why_stale(session, step.fingerprint(session)) is None
+    except (CaptureError, StorageError, FileNotFoundError):
+        return False
+
+
+def current_steps(session: Session) -> list[Step]:
+    """The routine steps that are up to date, with all that comes before them."""
+    current: list[Step] = []
+    for step in ROUTINE_STEPS:
+        if lineage(step) <= {step, *current} and is_current(session, step):
+            current.append(step)
+    return current
+
+
 def waiting_outcome(session: Session) -> Outcome:
     warning = f"it is waiting for {session.capture.waiting_for}."
     if session.receipt(QR_TIMESTAMPS):

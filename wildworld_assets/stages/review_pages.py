@@ -19,6 +19,7 @@ from wildworld_assets.output.tables import (
     FILTERED_SAMPLES,
     FRAME_LUMA,
     QR_TIMESTAMPS,
+    SAMPLE_DEFECTS,
 )
 from wildworld_assets.stages.project import Project
 from wildworld_assets.stats.session_page import session_page
@@ -28,7 +29,7 @@ Row = dict[str, Any]
 
 _FOLDER = "statistics/sessions"
 # Raise it when the same tables should give another file.
-_PAGE_VERSION = 1
+_PAGE_VERSION = 2
 _MEASURED = (QR_TIMESTAMPS, FRAME_LUMA, ENGINE_STATES, ALIGNED_SAMPLES, FILTERED_SAMPLES)
 _CAPTIONS = (SEGMENT_CAPTIONS, SAMPLE_CAPTIONS)
 _ALWAYS_SHOWN = ("picture_lag", "neighbour_pictures")
@@ -36,7 +37,7 @@ _ALWAYS_SHOWN = ("picture_lag", "neighbour_pictures")
 
 def session_row(project: Project, name: str) -> Row | None:
     """From receipts alone. None for a session that a run is retiring at this moment."""
-    tables = (*_MEASURED, *_CAPTIONS, CAPTURE_CHECKS)
+    tables = (*_MEASURED, SAMPLE_DEFECTS, *_CAPTIONS, CAPTURE_CHECKS)
     receipts = {table: receipt for table in tables if (receipt := project.out.receipt(table, name))}
     if not all(table in receipts for table in _MEASURED):
         return None
@@ -61,21 +62,18 @@ def session_row(project: Project, name: str) -> Row | None:
 def _page(project: Project, name: str) -> Row:
     out = project.out
 
-    def captions(table: Table) -> pl.DataFrame:
+    def if_made(table: Table) -> pl.DataFrame:
         return out.read(table, name) if out.receipt(table, name) else table.empty()
 
-    luma, aligned = out.read(FRAME_LUMA, name), out.read(ALIGNED_SAMPLES, name)
-    positions = out.read(ENGINE_STATES, name, ["tick", "camera_pos", "player_pos"])
-    aligned = aligned.with_columns(luma["luma"].gather(aligned["frame"]))
-    captioned = captions(SAMPLE_CAPTIONS).select("sample_id", "caption")
+    captioned = if_made(SAMPLE_CAPTIONS).select("sample_id", "caption")
     return session_page(
-        aligned=aligned.join(positions, on="tick", maintain_order="left"),
-        luma=luma,
+        aligned=out.read(ALIGNED_SAMPLES, name),
+        luma=out.read(FRAME_LUMA, name),
         samples=out.read(FILTERED_SAMPLES, name).join(
             captioned, on="sample_id", how="left", maintain_order="left"
         ),
-        segments=captions(SEGMENT_CAPTIONS),
-        filters=project.thresholds.filters,
+        segments=if_made(SEGMENT_CAPTIONS),
+        defects=if_made(SAMPLE_DEFECTS),
     )
 
 

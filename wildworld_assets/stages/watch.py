@@ -17,6 +17,7 @@ from wildworld_assets.stages.graph import ROUTINE_STEPS
 from wildworld_assets.stages.planning import Plan, plan_session
 from wildworld_assets.stages.project import Project
 from wildworld_assets.stages.session import Session
+from wildworld_assets.wording import listed
 
 _MEMORY_KEY = ".wildworld/sensor.json"
 _BACKFILL_KEY = ".wildworld/backfill.json"
@@ -61,6 +62,8 @@ class Memory(BaseModel):
     """A hash of the world at the last tick that found nothing to do."""
     status: str = ""
     """A hash of the status last shown in the UI."""
+    summary: str = ""
+    """That status in words."""
 
     @classmethod
     def load(cls, out: Output) -> "Memory":
@@ -99,8 +102,13 @@ class Survey:
     """Changed too recently, or not reached within the tick's time."""
     waiting: list[str] = field(default_factory=list)
     """Without session.json, or a file that it names."""
+    waiting_for: dict[str, str] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)
     is_whole: bool = True
+
+    def wait(self, session: str, missing: str) -> None:
+        self.waiting.append(session)
+        self.waiting_for[session] = missing
 
     @property
     def out_of_date(self) -> int:
@@ -120,16 +128,16 @@ class Watch:
         for name, capture in captures.items():
             sighting = self.memory.sessions[name]
             if capture.is_waiting:
-                found.waiting.append(name)
+                found.wait(name, capture.waiting_for)
             elif name in in_flight:
                 found.later.append(name)
             elif self.now_s - sighting.since_s < self.settle_s or time.monotonic() > deadline:
                 found.settling.append(name)
             # One that is in the dataset and loses a file must run, to fail and leave it.
-            elif not (
-                _has_all_files(capture, sighting.signature) or self.project.out.receipt(ALIGNED_SAMPLES, name)
+            elif (missing := _missing_files(capture, sighting.signature)) and not self.project.out.receipt(
+                ALIGNED_SAMPLES, name
             ):
-                found.waiting.append(name)
+                found.wait(name, listed(missing))
             else:
                 found.plans[name] = plan_session(Session(self.project, capture))
                 self._place(found.plans[name], sighting, found)
@@ -153,7 +161,7 @@ class Watch:
         self.memory.sessions[plan.session.name].attempts.record(self._work(plan), self.now_s)
 
 
-def _has_all_files(capture: Capture, signature: str) -> bool:
+def _missing_files(capture: Capture, signature: str) -> list[str]:
     """A session.json that cannot be read counts as complete, so that a run reports what is wrong with it."""
     uri = capture.store.uri(capture.name)
     try:
@@ -162,11 +170,11 @@ def _has_all_files(capture: Capture, signature: str) -> bool:
         if _SPECS.get(uri, ("",))[0] != signature:
             _SPECS[uri] = (signature, capture.spec)
     except (CaptureError, StorageError):
-        return True
+        return []
     except FileNotFoundError:
-        return False
+        return ["a file that has just gone"]
     capture.spec = _SPECS[uri][1]
-    return all(map(capture.has, capture.spec.files.values()))
+    return sorted({file for file in capture.spec.files.values() if not capture.has(file)})
 
 
 def _is_behind_only_on_settings(plan: Plan, *, was_current: bool) -> bool:

@@ -6,36 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from wildworld_assets.curation.runs import true_runs
-from wildworld_assets.thresholds import FilterThresholds
-
 _BINS = 240
 _MOST_SAMPLES = 400
 _MOST_THUMBNAILS = 60
 _MOST_SEGMENTS = 12
-
-
-def _longest_run_middle(flags: pl.Series) -> int:
-    start, stop = max(true_runs(flags.to_numpy()), key=lambda run: run[1] - run[0], default=(0, 0))
-    return (start + stop) // 2
-
-
-def _moment(frames: pl.DataFrame, reason: str, filters: FilterThresholds) -> int:
-    """The row of a rejected sample that best shows why."""
-    if reason == "luma":
-        return _longest_run_middle(
-            ~frames["luma"].is_between(filters.min_luma, filters.max_luma).fill_null(True)
-        )
-    player = frames["player_pos"].to_numpy()
-    if reason == "camera_occlusion":
-        distances = np.linalg.norm(frames["camera_pos"].to_numpy() - player, axis=1)
-        return _longest_run_middle(pl.Series(~(distances >= filters.min_camera_distance)))
-    if reason == "teleport":
-        return int(np.nanargmax(np.linalg.norm(np.diff(player, axis=0), axis=1))) + 1
-    if reason == "gap":
-        steps_us = np.diff(frames["tick_us"].to_numpy())
-        return int(steps_us.argmin() if steps_us.min() <= 0 else steps_us.argmax()) + 1
-    return frames.height - 1 if reason == "duration" else 0
 
 
 def _band(rows: pl.DataFrame, value: pl.Expr, frames: int) -> list[tuple[Any, ...]]:
@@ -58,9 +32,9 @@ def session_page(
     luma: pl.DataFrame,
     samples: pl.DataFrame,
     segments: pl.DataFrame,
-    filters: FilterThresholds,
+    defects: pl.DataFrame,
 ) -> dict[str, Any]:
-    """`aligned` has luma and positions too, and `samples` a `caption`. Of very many samples, the longest show."""
+    """`samples` has a `caption` too. Of very many samples, the longest show."""
     thumbnails = luma.drop_nulls("thumbnail")
     listed = samples.sort("frames", descending=True, maintain_order=True).head(_MOST_SAMPLES)
     # Rejections come first for thumbnails, since they are what a reader has to judge.
@@ -68,7 +42,11 @@ def session_page(
     entries = []
     for sample in listed.sort("first_tick").iter_rows(named=True):
         rows = aligned.slice(aligned["tick"].search_sorted(sample["first_tick"]), sample["frames"])
-        row = rows.height // 2 if sample["kept"] else _moment(rows, sample["reasons"][0], filters)
+        faults = defects.filter(sample_id=sample["sample_id"]).select(
+            "reason", "first_tick", "last_tick", "message"
+        )
+        shown = faults.row(0, named=True) if faults.height else sample
+        row = rows["tick"].search_sorted((shown["first_tick"] + shown["last_tick"] + 1) // 2)
         own = segments.filter(sample_id=sample["sample_id"])
         entries.append(
             {
@@ -77,6 +55,7 @@ def session_page(
             }
             | {
                 "span": [rows["frame"][0] / luma.height, (rows["frame"][-1] + 1) / luma.height],
+                "defects": faults.rows(),
                 "moment": rows["tick"][row],
                 "thumbnail": _thumbnail(thumbnails, rows["frame"][row])
                 if sample["sample_id"] in pictured

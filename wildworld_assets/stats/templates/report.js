@@ -33,7 +33,9 @@ function card(sample) {
   return make("article", { className: kept ? "kept" : "rejected" },
     sample.thumbnail && make("img", { src: `data:image/jpeg;base64,${sample.thumbnail}`, alt: `Near tick ${sample.moment}` }),
     make("div", {},
-      make("strong", {}, kept ? "kept" : `${sample.reasons.join(", ")} at tick ${sample.moment}`),
+      make("strong", {}, kept ? "kept" : sample.reasons.join(", ")),
+      ...sample.defects.map(([reason, first, last, message]) =>
+        make("div", { className: "defect" }, `${reason} at ${first === last ? `tick ${first}` : `ticks ${first} to ${last}`}: ${message}`)),
       make("p", {}, `${sample.sample_id} · ticks ${sample.first_tick} to ${sample.last_tick} · ${sample.frames} frames`),
       make("div", {}, sample.note ?? sample.caption ?? ""),
       segments.length ? make("details", {}, make("summary", {}, "Segments"), make("ul", {}, ...segments)) : null));

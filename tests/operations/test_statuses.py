@@ -1,0 +1,140 @@
+"""A real daemon goes through a seeded series of changes. After each, the UI must agree with the tables."""
+
+import os
+import random
+import shutil
+import signal
+import time
+import urllib.request
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from tests.support.captures import make_capture
+from tests.support.commands import WILDWORLD, document, wildworld
+from tests.support.screen import ask, by_the_tables, on_screen
+from tests.support.servers import Process, free_port, wait_for
+
+pytestmark = pytest.mark.slow
+
+SETTINGS = {"WILDWORLD_SETTLE_S": "0", "WILDWORLD_POLL_S": "2"}
+SOUND_WITHOUT = {"state.jsonl": ["raw_streams", "qr_timestamps", "frame_luma"]}
+LAUNCH = """mutation($params: LaunchBackfillParams!) {
+  launchPartitionBackfill(backfillParams: $params) { ... on LaunchBackfillSuccess { backfillId } }
+}"""
+STATUS = "query($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status } } }"
+
+
+class World:
+    def __init__(self, captures, out, stack):
+        self.captures, self.out, self.stack, self.random = captures, out, stack, random.Random(15)
+        self.thresholds, self.port, self.ui = out.parent / "thresholds.yaml", free_port(), None
+        self.site, self.min_frames, self.broken, self.stale = f"http://127.0.0.1:{self.port}", 81, {}, ()
+        self.thresholds.write_text("")
+
+    @property
+    def sessions(self):
+        return sorted(path.name for path in self.captures.iterdir())
+
+    def restart(self, **settings):
+        if self.ui:
+            self.ui.process.send_signal(signal.SIGTERM)
+            self.ui.process.wait(120)
+        command = [
+            WILDWORLD,
+            "ui",
+            self.captures,
+            "--out",
+            self.out,
+            "--thresholds",
+            self.thresholds,
+            "--port",
+            self.port,
+        ]
+        self.ui = self.stack.enter_context(
+            Process(command, self.out.parent / "ui.log", env=os.environ | SETTINGS | settings)
+        )
+        wait_for(lambda: urllib.request.urlopen(f"{self.site}/server_info").status, "the UI", every_s=1)
+
+    def add(self, name, **options):
+        make_capture(self.out.parent / name, 30, **options).rename(self.captures / name)
+
+    def break_one(self):
+        name = self.random.choice([name for name in self.sessions if name not in (*self.broken, "dusk")])
+        self.broken[name] = (self.captures / name / "state.jsonl").read_bytes()
+        (self.captures / name / "state.jsonl").write_text("")
+
+    def mend_one(self):
+        name = self.random.choice(sorted(self.broken))
+        (self.captures / name / "state.jsonl").write_bytes(self.broken.pop(name))
+
+    def remove(self, name):
+        shutil.rmtree((self.captures / name).rename(self.out.parent / "gone"))
+        self.broken.pop(name, None)
+
+    def change_threshold(self):
+        self.min_frames = (
+            self.random.randrange(5, 30) if self.min_frames > 30 else self.random.randrange(31, 80)
+        )
+        self.thresholds.write_text(f"filters: {{min_frames: {self.min_frames}}}")
+
+    def assert_agrees(self):
+        def both():
+            statistics = document(self.out, "statistics/statistics.json")
+            sound = len(self.sessions) - len(self.broken)
+            assert (statistics["sessions"], set(statistics["failed_sessions"])) == (sound, set(self.broken))
+            assert self.stale or statistics["kept_samples"] == sound * (self.min_frames <= 30)
+            failed = dict.fromkeys(self.broken, SOUND_WITHOUT["state.jsonl"])
+            assert on_screen(self.site, failed) == by_the_tables(self.out, self.sessions, failed, self.stale)
+
+        deadline = time.monotonic() + 180
+        while time.monotonic() < deadline:
+            with suppress(AssertionError, FileNotFoundError):
+                return both()
+            time.sleep(3)
+        return both()
+
+    def materialize_all(self):
+        nodes = ask(self.site, "{ assetNodes { assetKey { path } isPartitioned } }")["assetNodes"]
+        selection = [node["assetKey"] for node in nodes if node["isPartitioned"]]
+        launched = ask(self.site, LAUNCH, params={"assetSelection": selection, "allPartitions": True})
+        backfill = launched["launchPartitionBackfill"]["backfillId"]
+
+        def has_ended():
+            return ask(self.site, STATUS, id=backfill)["partitionBackfillOrError"]["status"].startswith(
+                "COMPLETED"
+            )
+
+        wait_for(has_ended, "the backfill", every_s=3)
+
+
+def test_every_status_agrees_with_the_tables_after_each_change(captures, out):
+    for name in ("noon", "storm"):
+        make_capture(captures / name, 30)
+    assert wildworld("run", captures, "--out", out).status == 0
+    with ExitStack() as stack:
+        world = World(captures, out, stack)
+        world.restart()
+        world.assert_agrees()
+        first = [lambda: world.add("dusk", dark=range(10)), world.break_one, world.change_threshold]
+        world.random.shuffle(first)
+        for change in (
+            *first,
+            world.mend_one,
+            world.break_one,
+            lambda: world.remove(min(world.broken)),
+            lambda: world.remove("dusk"),
+        ):
+            change()
+            world.assert_agrees()
+
+        world.restart(WILDWORLD_BACKFILL="off")
+        world.change_threshold()
+        world.stale = ("filtered_samples", "sample_defects")
+        world.assert_agrees()
+
+        world.materialize_all()
+        world.stale = ()
+        world.assert_agrees()
+    assert not (out / "release").exists()
+    assert not (out / "clips").exists()

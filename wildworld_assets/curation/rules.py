@@ -1,0 +1,130 @@
+"""The paper's six rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wildworld_assets.curation.defects import Defects, Evidence, Footage
+from wildworld_assets.curation.periods import longest_within_us
+from wildworld_assets.curation.runs import Span, longest_run
+from wildworld_assets.thresholds import FilterThresholds
+from wildworld_assets.wording import counted
+
+
+def _extreme(pick: Callable[[NDArray[Any]], Any], values: NDArray[Any]) -> Any:
+    known = values[~np.isnan(values)]
+    return pick(known).item() if len(known) else None
+
+
+def _distances(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(np.linalg.norm(first - second, axis=1))
+
+
+def _explain_run(what: str, limit: int) -> Callable[[Span], Evidence]:
+    return lambda run: Evidence(
+        run[1] - run[0], limit, f"{counted(run[1] - run[0], 'frame')} {what}, limit {limit}"
+    )
+
+
+def gap(footage: Footage, limits: FilterThresholds) -> Defects:
+    steps_us = np.diff(footage.frames["tick_us"].to_numpy())
+    longest_us = longest_within_us(limits.max_gap_periods, footage.fps)
+
+    def measure(sample: Span) -> dict[str, Any]:
+        own = steps_us[sample[0] : sample[1] - 1]
+        return {"max_gap_us": _extreme(np.max, own), "min_gap_us": _extreme(np.min, own)}
+
+    def explain(step: Span) -> Evidence:
+        gap_ms, limit_ms = int(steps_us[step[0]]) / 1000, longest_us / 1000
+        if gap_ms <= 0:
+            return Evidence(gap_ms, 0, f"{gap_ms:,.1f} ms between ticks, and time must move forward")
+        return Evidence(gap_ms, limit_ms, f"{gap_ms:,.1f} ms between ticks, limit {limit_ms:,.1f} ms")
+
+    gaps = ((steps_us > longest_us) | (steps_us <= 0)) & (not footage.fast_log)
+    return Defects(steps=gaps, measure=measure, explain=explain)
+
+
+def luma(footage: Footage, limits: FilterThresholds) -> Defects:
+    values = footage.frames["luma"].to_numpy()
+    extreme = (values < limits.min_luma) | (values > limits.max_luma)
+    return Defects(
+        frames=extreme,
+        most_in_a_row=limits.max_extreme_frames,
+        measure=lambda sample: {
+            "extreme_luma_frames": longest_run(extreme[slice(*sample)]),
+            "min_luma": _extreme(np.min, values[slice(*sample)]),
+            "max_luma": _extreme(np.max, values[slice(*sample)]),
+        },
+        explain=_explain_run(
+            f"with luma outside {limits.min_luma:g} to {limits.max_luma:g}", limits.max_extreme_frames
+        ),
+    )
+
+
+def camera_occlusion(footage: Footage, limits: FilterThresholds) -> Defects:
+    distances = _distances(footage.frames["camera_pos"].to_numpy(), footage.frames["player_pos"].to_numpy())
+    # Negated, so that an unknown distance counts as occluded.
+    occluded = ~(distances >= limits.min_camera_distance) & (not footage.first_person)
+    return Defects(
+        frames=occluded,
+        most_in_a_row=limits.max_occluded_frames,
+        measure=lambda sample: {
+            "occluded_frames": longest_run(occluded[slice(*sample)]),
+            "min_camera_distance": _extreme(np.min, distances[slice(*sample)]),
+        },
+        explain=_explain_run(
+            f"with the camera nearer than {limits.min_camera_distance:g} or unknown",
+            limits.max_occluded_frames,
+        ),
+    )
+
+
+def teleport(footage: Footage, limits: FilterThresholds) -> Defects:
+    player = footage.frames["player_pos"].to_numpy()
+    jumps = _distances(player[1:], player[:-1])
+
+    def explain(step: Span) -> Evidence:
+        jump = float(jumps[step[0]])
+        return Evidence(
+            jump, limits.max_jump, f"a move of {jump:,.4g} world units, limit {limits.max_jump:g}"
+        )
+
+    return Defects(
+        steps=jumps > limits.max_jump,
+        measure=lambda sample: {"max_jump": _extreme(np.max, jumps[sample[0] : sample[1] - 1])},
+        explain=explain,
+    )
+
+
+def character_overlap(footage: Footage, limits: FilterThresholds) -> Defects:
+    ticks = footage.frames["tick"]
+
+    def explain(first: Span) -> Evidence:
+        share = footage.overlap_at(ticks[first[0]])
+        return Evidence(
+            share, limits.max_overlap, f"{share:.1%} of a character covered, limit {limits.max_overlap:.1%}"
+        )
+
+    return Defects(
+        is_bad_start=lambda frame: (footage.overlap_at(ticks[frame]) or 0) > limits.max_overlap,
+        measure=lambda sample: {"overlap": footage.overlap_at(ticks[sample[0]])},
+        explain=explain,
+    )
+
+
+def duration(footage: Footage, limits: FilterThresholds) -> Defects:
+    def explain(sample: Span) -> Evidence:
+        frames = sample[1] - sample[0]
+        return Evidence(
+            frames, limits.min_frames, f"{counted(frames, 'frame')}, at least {limits.min_frames} needed"
+        )
+
+    return Defects(fewest_frames=limits.min_frames, explain=explain)
+
+
+# A loss is put down to a sample's first reason. These two are last, as they often follow from a cut.
+LAST_RULES = (character_overlap, duration)
+FIRST_RULES = (gap, luma, camera_occlusion, teleport)
