@@ -11,11 +11,11 @@ from benchmarks import footage
 from benchmarks.measuring import cost_of, report, work_folder
 from tests.support.commands import WILDWORLD, table
 from tests.support.model_server import ModelServer
+from wildworld_assets.captions.stages import CAPTION_SEGMENTS
 from wildworld_assets.capture.root import Capture
-from wildworld_assets.stages.caption import CAPTION_SEGMENTS
-from wildworld_assets.stages.project import open_project
-from wildworld_assets.stages.session import Session
-from wildworld_assets.stages.stage import Writes
+from wildworld_assets.curation.session import Session
+from wildworld_assets.engine.project import open_project
+from wildworld_assets.engine.stage import Writes
 from wildworld_assets.thresholds import load_thresholds
 
 IN_FLIGHT, CALL_S = 32, 1

@@ -10,7 +10,7 @@ import xxhash
 
 from benchmarks import footage
 from benchmarks.measuring import report, work_folder
-from wildworld_assets.stages.project import available_cores
+from wildworld_assets.engine.project import available_cores
 from wildworld_assets.video.cutting import cut, encode_in_full
 from wildworld_assets.video.pictures import Selection
 from wildworld_assets.video.reader import FrameAddress

@@ -52,7 +52,7 @@ def many():
         (work / "thresholds.yaml").write_text("filters: {min_frames: 50}")
         print("re-filter:", refilter := cost_of(*command, "--thresholds", work / "thresholds.yaml"))
         assert json.loads((work / "out/statistics/statistics.json").read_text())["kept_samples"] == SESSIONS
-    return all([*met, report("a re-filter, minutes", refilter.wall_s / 60, at_most=20)])
+    return all([*met, report("a re-filter, minutes", refilter.wall_s / 60, at_most=10)])
 
 
 def _scan_s(site, minio, bucket, prefix):

@@ -18,17 +18,17 @@ import numpy as np
 from benchmarks.measuring import report, work_folder
 from tests.bench.scenes import Scene
 from tests.support.commands import update
+from wildworld_assets.bench.clip_sets import update_inputs
 from wildworld_assets.bench.inputs import VIDEO, mp4
 from wildworld_assets.bench.measuring import PARTS, measure, preview, sampling_of
 from wildworld_assets.bench.request import Entry
 from wildworld_assets.bench.scoring import Scorer
 from wildworld_assets.bench.videos import read_pictures, sample_video
+from wildworld_assets.bench.workers import in_threads, open_workers
 from wildworld_assets.dataset.framing import CLIP_SIZE
+from wildworld_assets.engine.project import available_cores, open_project
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.last_run import require_last_run
-from wildworld_assets.stages.bench_inputs import update_inputs
-from wildworld_assets.stages.bench_workers import in_threads, open_workers
-from wildworld_assets.stages.project import available_cores, open_project
 from wildworld_assets.storage import open_store
 
 DELAY_FRAMES = 16

@@ -46,3 +46,6 @@ clips:
   height: 544
   width: 960
   stride: null              # a sample's frames from one clip's start to the next; null: no overlap
+
+# The settings of rules that plug-ins add, under each rule's name.
+rules: {}

@@ -1,10 +1,12 @@
 """The docs against the code. Run as a module, this rewrites docs/tables.md."""
 
 import re
+from importlib import import_module
+from itertools import product
 
 import polars as pl
 
-from tests.support.commands import REPOSITORY
+from tests.support.commands import REPOSITORY, code_blocks
 from wildworld_assets.output.catalog import JUDGEMENTS, MEASUREMENTS
 from wildworld_assets.output.tables import ENTITY, EXTRA
 
@@ -66,6 +68,28 @@ def test_links_between_pages_lead_somewhere():
     for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_reference_names_all_that_is_public():
+    page = (REPOSITORY / "docs/api.md").read_text()
+    for module in ("wildworld_assets", "wildworld_assets.definitions", "wildworld_assets.recorder"):
+        assert [name for name in import_module(module).__all__ if f"`{name}`" not in page] == []
+
+
+def test_the_diagram_has_the_edges_of_the_graph():
+    from wildworld_assets.definitions import defs
+
+    sides = (
+        line.split(" --> ") for line in code_blocks("docs/architecture.md", "mermaid")[0].splitlines()[1:]
+    )
+    drawn = {
+        edge
+        for parents, children in sides
+        for edge in product(parents.strip().split(" & "), children.split(" & "))
+    }
+    nodes = defs.resolve_asset_graph().asset_nodes
+    edges = {(parent.path[0], node.key.path[0]) for node in nodes for parent in node.parent_keys}
+    assert drawn == {edge for edge in edges if not edge[0].startswith("thresholds")}
 
 
 if __name__ == "__main__":

@@ -1,21 +1,52 @@
-"""Raw game captures in, a curated dataset for world models out."""
+"""Raw game captures in, a curated dataset for world models out. docs/api.md lists what is public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from wildworld_assets.moved import keep_old_paths
+
 if TYPE_CHECKING:
-    from wildworld_assets.dataset.camera import plucker_embedding as plucker_embedding
-    from wildworld_assets.dataset.loader import open_dataset as open_dataset
-    from wildworld_assets.dataset.vocabulary import ClipStates as ClipStates
-    from wildworld_assets.recorder import Recorder as Recorder
+    from wildworld_assets.capture.root import Capture
+    from wildworld_assets.curation.defects import Defects
+    from wildworld_assets.dataset.camera import plucker_embedding
+    from wildworld_assets.dataset.loader import open_dataset
+    from wildworld_assets.errors import CaptureError, WildWorldError
+    from wildworld_assets.exports.vocabulary import ClipStates
+    from wildworld_assets.plugins import captioner, exporter, metric, rule, source
+    from wildworld_assets.recorder import Recorder
+    from wildworld_assets.sources.base import Source
+
+__all__ = [
+    "Capture",
+    "CaptureError",
+    "ClipStates",
+    "Defects",
+    "Recorder",
+    "Source",
+    "WildWorldError",
+    "captioner",
+    "exporter",
+    "metric",
+    "open_dataset",
+    "plucker_embedding",
+    "rule",
+    "source",
+]
 
 # Imported on first use, so that the command line and a game's recorder do not wait for what they never call.
 _HOMES = {
+    "Capture": "capture.root",
+    "ClipStates": "exports.vocabulary",
+    "Defects": "curation.defects",
     "Recorder": "recorder",
-    "ClipStates": "dataset.vocabulary",
+    "Source": "sources.base",
     "open_dataset": "dataset.loader",
     "plucker_embedding": "dataset.camera",
+    **dict.fromkeys(("CaptureError", "WildWorldError"), "errors"),
+    **dict.fromkeys(("captioner", "exporter", "metric", "rule", "source"), "plugins"),
 }
+
+keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:
@@ -25,4 +56,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*globals(), *_HOMES])
+    return sorted({*globals(), *_HOMES})

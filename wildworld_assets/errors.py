@@ -23,3 +23,7 @@ class MissingFileError(CaptureError):
 
 class AccessDeniedError(UsageError):
     """The credentials are good, but not for this place."""
+
+
+class PluginError(WildWorldError):
+    """A plug-in raised, or gave something that it should not. That says nothing against a session."""

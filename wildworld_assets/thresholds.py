@@ -105,6 +105,8 @@ class Thresholds(_Section):
     bench: BenchThresholds
     released: ReleasedSettings
     clips: ClipSettings
+    rules: dict[str, Annotated[dict[str, Any], _if_null({})]] = {}
+    """The settings of added rules, by name. Each rule checks its own."""
 
 
 class _TextLoader(yaml.CBaseLoader):

@@ -3,7 +3,7 @@ import polars as pl
 from tests.support.captures import make_capture, state
 from tests.support.commands import document, update
 from wildworld_assets.bench.manifest import choose_clips
-from wildworld_assets.curation.splits import split_of
+from wildworld_assets.output.splits import split_of
 from wildworld_assets.thresholds import resolve_thresholds
 
 

@@ -3,7 +3,7 @@ import pytest
 from tests.support.captures import make_capture
 from tests.support.commands import update
 from tests.support.servers import MinioServer
-from wildworld_assets.captions.models import Reply, open_cache, read_cache
+from wildworld_assets.llm import Reply, open_cache, read_cache
 from wildworld_assets.storage import LocalStore, open_store
 
 

@@ -17,7 +17,8 @@ from tests.support.model_server import (
     error,
     says,
 )
-from wildworld_assets.captions.models import (
+from wildworld_assets.errors import UsageError
+from wildworld_assets.llm import (
     Clients,
     Frames,
     ModelSettings,
@@ -27,7 +28,6 @@ from wildworld_assets.captions.models import (
     answer_all,
     open_cache,
 )
-from wildworld_assets.errors import UsageError
 from wildworld_assets.storage import LocalStore
 
 FAULTS = BAD_REPLIES | SERVER_FAULTS

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wildworld_assets.captions.models import jpeg, model_settings
-from wildworld_assets.captions.prompt import load_prompt, read_caption
 from wildworld_assets.captions.shots import once_a_second
 from wildworld_assets.errors import UsageError
+from wildworld_assets.llm import jpeg, model_settings
+from wildworld_assets.llm.prompt import load_prompt, read_caption
 
 CAPTION = {
     "CAPTION_BASE_URL": "http://localhost:1/v1/ ",

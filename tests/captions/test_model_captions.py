@@ -70,8 +70,8 @@ def test_how_the_log_is_cut_into_pieces_changes_no_request(captioner, captures, 
     make_capture(captures / "s", 160, dark=range(60, 80))
     captioner.reply = lambda call: f"{shown(call)} {data_of(call)}"
     update(captures, tmp_path / "whole", TRIM)
-    monkeypatch.setattr("wildworld_assets.capture.engine_log._BATCH_TICKS", 3)
-    monkeypatch.setattr("wildworld_assets.capture.engine_log._PIECE_TICKS", 3)
+    monkeypatch.setattr("wildworld_assets.sources.logs.engine_log.BATCH_TICKS", 3)
+    monkeypatch.setattr("wildworld_assets.sources.logs.engine_log._PIECE_TICKS", 3)
     update(captures, tmp_path / "pieces", TRIM)
     assert pq.ParquetFile(tmp_path / "pieces/engine_states/s.parquet").num_row_groups > 50
     whole, pieces = (table(tmp_path / name, "segment_captions") for name in ("whole", "pieces"))

@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from wildworld_assets.captions.models import Answer, ModelSettings, Reply, Unanswered
-from wildworld_assets.captions.prompt import Prompt
-from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.summaries import Passage, summarise
+from wildworld_assets.llm import Answer, ModelSettings, Reply, Unanswered
+from wildworld_assets.llm.prompt import Prompt, Recipe
 
 
 class Summariser:

@@ -12,11 +12,11 @@ from tests.dataset.released_samples import make_released, released_row, write_st
 from tests.support.captures import make_capture, state, write_log, write_spec
 from tests.support.commands import table, update, wildworld
 from wildworld_assets.bench.agreement import read_verdicts
-from wildworld_assets.capture.csv_cells import read_sheet
-from wildworld_assets.capture.engine_log import EngineLog
-from wildworld_assets.capture.skeleton_file import read_skeletons
 from wildworld_assets.capture.spec import parse_session_spec
 from wildworld_assets.errors import CaptureError, UsageError
+from wildworld_assets.sources.logs.csv_cells import read_sheet
+from wildworld_assets.sources.logs.engine_log import EngineLog
+from wildworld_assets.sources.released.skeleton_file import read_skeletons
 from wildworld_assets.thresholds import load_thresholds, parse_yaml
 
 SPEC = {"format": 1, "fps": 30, "log": "a", "rgb": {"file": "b"}, "clock": {"file": "c"}}
@@ -179,7 +179,7 @@ def test_a_sheet_over_a_limit_is_refused(content, limit):
 
 
 def test_an_archive_that_unpacks_too_far_is_refused(monkeypatch):
-    monkeypatch.setattr("wildworld_assets.capture.skeleton_file.MAX_SKELETON_BYTES", 2**20)
+    monkeypatch.setattr("wildworld_assets.sources.released.skeleton_file.MAX_SKELETON_BYTES", 2**20)
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("n1_2.npy", bytes(2**21))
     with pytest.raises(CaptureError, match="1 MiB unpacked"):

@@ -7,9 +7,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tests.support.captures import state
-from wildworld_assets.capture import engine_log
-from wildworld_assets.capture.engine_log import EngineLog
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.sources.logs import engine_log
+from wildworld_assets.sources.logs.engine_log import EngineLog
 
 LINES = [json.dumps(state(step, party=2)) for step in range(3)]
 

@@ -13,12 +13,12 @@ from polars.testing import assert_frame_equal
 
 from tests.dataset.released_samples import released_row
 from tests.support.captures import state
-from wildworld_assets.capture.csv_cells import Sheet
-from wildworld_assets.capture.skeleton_file import read_skeletons
-from wildworld_assets.capture.state_columns import Tick, state_columns
-from wildworld_assets.capture.state_csv import check_rows, released_states
-from wildworld_assets.dataset.state_files import write_skeletons, write_state_csv
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.exports.state_files import write_skeletons, write_state_csv
+from wildworld_assets.sources.logs.csv_cells import Sheet
+from wildworld_assets.sources.logs.state_columns import Tick, state_columns
+from wildworld_assets.sources.released.skeleton_file import read_skeletons
+from wildworld_assets.sources.released.state_csv import check_rows, released_states
 
 ROWS = [released_row(step) for step in (0, 3, 12, 25)]
 

@@ -51,7 +51,7 @@ def test_a_run_reports_to_people_to_programs_and_to_dagster(captures, out, tmp_p
         "waiting",
     ]
     with open_instance(open_store(out)) as instance:
-        assert instance.get_runs_count() == 2
+        assert instance.get_runs_count() == 3
         assert not instance.telemetry_enabled
 
     (tmp_path / "t.yaml").write_text("filters: {min_luma: 0}")

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wildworld_assets.curation.filters import Footage, filter_samples
+from wildworld_assets.curation.defects import Footage
+from wildworld_assets.curation.filters import filter_samples
 from wildworld_assets.thresholds import resolve_thresholds
 
 

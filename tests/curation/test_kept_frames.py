@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from tests.support.captures import state
-from wildworld_assets.capture.state_columns import Tick, state_columns
 from wildworld_assets.curation.kept_frames import kept_frames
 from wildworld_assets.curation.segments import in_whole_runs
+from wildworld_assets.sources.logs.state_columns import Tick, state_columns
 
 
 @pytest.mark.parametrize("ticks_per_piece", [1, 2, 7])

@@ -4,13 +4,13 @@ from scipy.spatial.transform import Rotation
 
 from tests.support.captures import character, state
 from wildworld_assets import plucker_embedding
-from wildworld_assets.capture.state_columns import Tick, state_columns
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.framing import Framing
 from wildworld_assets.dataset.skeleton import bone_colour, project, skeleton_pictures
 from wildworld_assets.dataset.states import States
 from wildworld_assets.errors import UsageError
 from wildworld_assets.geometry import Camera
+from wildworld_assets.sources.logs.state_columns import Tick, state_columns
 
 SIZE = (72, 128)
 LENS = [100.0, 110.0, 60.0, 40.0]

@@ -14,9 +14,9 @@ from tests.support.captures import NAMES, make_capture, number_of, state, write_
 from tests.support.commands import document, table, update, wildworld, write_times
 from tests.support.servers import minio  # noqa: F401
 from wildworld_assets import ClipStates, open_dataset
+from wildworld_assets.engine.project import open_project
 from wildworld_assets.errors import UsageError
-from wildworld_assets.stages.export_index import CLIPS, RELEASE
-from wildworld_assets.stages.project import open_project
+from wildworld_assets.exports.indexes import CLIPS, RELEASE
 from wildworld_assets.thresholds import resolve_thresholds
 
 SETTINGS = {

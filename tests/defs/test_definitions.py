@@ -5,7 +5,7 @@ import dagster as dg
 from tests.support.captures import make_capture
 from tests.support.commands import REPOSITORY, table
 from wildworld_assets.defs.assembly import build_definitions
-from wildworld_assets.defs.events import known_versions
+from wildworld_assets.defs.records import known_versions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.output.tables import FILTERED_SAMPLES
 

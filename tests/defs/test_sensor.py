@@ -8,11 +8,10 @@ import dagster as dg
 import pytest
 
 from tests.support.captures import make_capture
-from tests.support.commands import document
+from tests.support.commands import code_blocks, document, table
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.jobs import sessions_config
 from wildworld_assets.defs.resources import Locations
-from wildworld_assets.defs.sensor import watch_captures
 from wildworld_assets.thresholds import load_thresholds
 
 
@@ -28,7 +27,7 @@ class Daemon:
         with dg.build_sensor_context(
             instance=self.instance, definitions=self.definitions, resources={"locations": self.locations}
         ) as context:
-            result = watch_captures.evaluate_tick(context)
+            result = self.definitions.resolve_sensor_def("watch_captures").evaluate_tick(context)
         self.skip_reason = result.skip_message
         self.checks |= {
             e.check_name: e for e in result.asset_events if isinstance(e, dg.AssetCheckEvaluation)
@@ -36,10 +35,12 @@ class Daemon:
         return result.run_requests
 
     def play(self, request):
-        config = next(iter(request.run_config["ops"].values()))["config"]
         job = self.definitions.resolve_job_def(request.job_name)
-        assert job.execute_in_process(request.run_config, instance=self.instance, tags=request.tags).success
-        return config.get("sessions", "dataset")
+        options = {"tags": request.tags, "asset_selection": request.asset_selection}
+        assert job.execute_in_process(request.run_config, instance=self.instance, **options).success
+        if request.job_name == "update_plugin_assets":
+            return request.asset_selection[0].to_user_string()
+        return next(iter(request.run_config["ops"].values()))["config"].get("sessions", "dataset")
 
     def settle(self):
         """Everything that runs until the sensor has no more to launch."""
@@ -160,3 +161,21 @@ def test_exclusions_and_lost_files_count_with_backfills_off(daemon, captures, ou
     (captures / "a/rgb.mp4").unlink()
     assert daemon.settle() == [["a"], "dataset"]
     assert list(document(out, "statistics/statistics.json")["failed_sessions"]) == ["a"]
+
+
+def test_a_plugins_rule_and_assets_are_kept_up_to_date(daemon, out, tmp_path, monkeypatch):
+    daemon.settle()
+    rule, *_, asset = code_blocks("docs/extending.md", "python")
+    over_all = "@dg.asset(deps=[longest_sample])\ndef over_all(): pass"
+    (tmp_path / "mine.py").write_text("\n".join([rule, asset, over_all]))
+    monkeypatch.setenv("WILDWORLD_PLUGINS", str(tmp_path / "mine.py"))
+    daemon.definitions = build_definitions(daemon.locations)
+    assert daemon.settle() == [["a"], "dataset", "longest_sample", "over_all"]
+    daemon.thresholds.write_text("rules: {dodging: {motion_id: 1}}")
+    assert daemon.settle() == [["a"], "dataset", "longest_sample", "over_all"]
+    assert table(out, "filtered_samples")["reasons"].to_list() == [["dodging", "duration"]]
+    daemon.thresholds.write_text("rules: {dodging: {motion_id: 1}}\nfilters: {max_jump: 11}")
+    assert "longest_sample" not in daemon.settle()
+    monkeypatch.delenv("WILDWORLD_PLUGINS")
+    assert daemon.settle() == []
+    assert "the rule dodging" in daemon.skip_reason

@@ -49,7 +49,7 @@ def test_each_blocking_check_stops_what_a_faulty_filter_lets_through(captures, o
     def keep_everything(*arguments):
         return [row | {"kept": True, "reasons": []} for row in filter_samples(*arguments)]
 
-    monkeypatch.setattr("wildworld_assets.stages.curate.filter_samples", keep_everything)
+    monkeypatch.setattr("wildworld_assets.curation.stages.filter_samples", keep_everything)
     make(captures / "bad")
     make_capture(captures / "good")
     assert update(captures, out)["bad"].error.startswith(f"a blocking check failed. {check}: ")

@@ -11,7 +11,7 @@ from tests.support.captures import make_capture
 from tests.support.commands import SHARED, document, needs_shared, table, update, wildworld, write_times
 from wildworld_assets import open_dataset
 from wildworld_assets.cli.review import what_if
-from wildworld_assets.dataset.depth_scale import fit_depth_scale
+from wildworld_assets.dataset.stages import fit_depth_scale
 from wildworld_assets.errors import UsageError
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from wildworld_assets.stages.cores import share_cores
+from wildworld_assets.engine.batch import share_cores
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,8 @@ def test_a_second_run_writes_nothing(captures, out):
 def test_a_filter_change_opens_no_video_and_goes_on_only_where_the_result_changed(captures, out, monkeypatch):
     monkeypatch.delattr(av, "open")
     assert computed(captures, out, filters={"min_frames": 40}) == {
-        "long": {"filtered_samples"},
-        "short": {"filtered_samples", *DOWNSTREAM},
+        "long": {"filtered_samples", "sample_defects"},
+        "short": {"filtered_samples", "sample_defects", *DOWNSTREAM},
     }
     assert in_dataset(out) == (2, 210, 1)
 
@@ -87,7 +87,12 @@ def test_a_removed_session_is_retired_and_comes_back_without_decoding(captures, 
     assert (out / "retired/filtered_samples/long.parquet").exists()
     assert not (out / "filtered_samples/long.parquet").exists()
     (tmp_path / "aside").rename(captures / "long")
-    assert computed(captures, out)["long"] == {"aligned_samples", "filtered_samples", *DOWNSTREAM}
+    assert computed(captures, out)["long"] == {
+        "aligned_samples",
+        "filtered_samples",
+        "sample_defects",
+        *DOWNSTREAM,
+    }
     assert in_dataset(out) == (2, 160, 1)
 
 
@@ -118,8 +123,8 @@ def test_a_fault_of_storage_fails_the_run_but_retires_nothing(captures, out, mon
             raise StorageError("cannot read session.json")
         return read(store, key)
 
-    read = LocalStore.read
-    monkeypatch.setattr(LocalStore, "read", unreadable)
+    read = LocalStore.open
+    monkeypatch.setattr(LocalStore, "open", unreadable)
     for _ in range(2):
         assert [outcome.status for outcome in update(captures, out, HELD_OUT).values()] == ["failed", "ok"]
     assert in_dataset(out) == (2, 160, 1)
@@ -167,6 +172,6 @@ def test_an_output_folder_that_cannot_be_listed_is_not_taken_for_empty(captures,
 def test_a_mended_session_is_not_left_failed_by_a_later_stage(captures, out, monkeypatch):
     strict = {"alignment": {"max_lag_ms": 0, "max_lead_ms": 0}}
     assert update(captures, out, strict)["long"].status == "failed"
-    monkeypatch.setattr("wildworld_assets.stages.caption.segment_caption", lambda *_: 1 / 0)
+    monkeypatch.setattr("wildworld_assets.captions.stages.template_segments", lambda *_: 1 / 0)
     update(captures, out, HELD_OUT)
     assert document(out, "statistics/statistics.json")["failed_sessions"] == {}

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.captures import NAMES, make_capture, state
 from tests.support.commands import document, update
-from wildworld_assets.stats.labels import action_label
+from wildworld_assets.stats.statistics import action_label
 
 
 @pytest.fixture(scope="module")

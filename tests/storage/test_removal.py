@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from tests.support.captures import make_capture
 from tests.support.commands import REPOSITORY, document, update, wildworld
+from wildworld_assets.bench.clip_sets import update_inputs
+from wildworld_assets.engine.project import reopen_project
 from wildworld_assets.errors import WildWorldError
-from wildworld_assets.stages.bench_inputs import update_inputs
-from wildworld_assets.stages.project import reopen_project
 from wildworld_assets.storage import LocalStore, remove
 
 SETTINGS = {

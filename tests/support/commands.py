@@ -3,6 +3,9 @@
 import contextlib
 import io
 import json
+import os
+import re
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +17,13 @@ from polars.testing import assert_frame_equal
 
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.cli import main
+from wildworld_assets.engine.batch import Batch
+from wildworld_assets.engine.dataset import departed_sessions, retire_sessions
+from wildworld_assets.engine.project import open_project
+from wildworld_assets.exports.indexes import existing_indexes
+from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS, steps_for
 from wildworld_assets.output.catalog import JUDGEMENTS, MEASUREMENTS
 from wildworld_assets.output.last_run import LastRun, record_last_run
-from wildworld_assets.stages.batch import Batch
-from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions, retire_sessions
-from wildworld_assets.stages.export_index import existing_indexes
-from wildworld_assets.stages.graph import ROUTINE_STEPS, steps_for
-from wildworld_assets.stages.project import open_project
 from wildworld_assets.thresholds import resolve_thresholds
 
 REPOSITORY = Path(__file__).parents[2]
@@ -48,6 +51,7 @@ def wildworld(*arguments):
     stdout, stderr = io.StringIO(), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["wildworld", *map(str, arguments)]),
+        mock.patch.dict(os.environ),
         contextlib.redirect_stdout(stdout),
         contextlib.redirect_stderr(stderr),
         pytest.raises(SystemExit) as stopped,
@@ -93,3 +97,20 @@ def assert_same_tables(out, reference):
             assert_frame_equal(table(out, declared.name), table(reference, declared.name), check_exact=True)
     for key in ("statistics/statistics.json", "bench_manifest/manifest.json"):
         assert document(out, key) == document(reference, key)
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+
+
+def run_commands_of(page):
+    """Each `wildworld` line of the page's shell blocks, in the current folder. Gives what each printed."""
+    finished = []
+    for line in "".join(code_blocks(page, "sh")).splitlines():
+        command, _, target = line.partition(" > ")
+        if (words := shlex.split(command, comments=True))[:1] == ["wildworld"]:
+            finished.append(wildworld(*words[1:]))
+            assert finished[-1].status == 0, (line, finished[-1])
+            if target:
+                Path(target.strip()).write_text(finished[-1].stdout)
+    return finished

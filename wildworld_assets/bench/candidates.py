@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.curation.kept_frames import ACTION, conditions
 from wildworld_assets.curation.runs import split_at
-from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, Timeline
+from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, Timeline, clip_id
+from wildworld_assets.curation.windows import parse_clip_id as parse_clip_id
 
 HALVES = ("cooperative", "one_on_one")
 
@@ -24,15 +25,6 @@ _EVENTS = {
     "player_died": "event:player_death",
 }
 _ID_TRAITS = {"monster_id": "monster", "weapon_id": "weapon", "stage": "stage", "character_id": "character"}
-
-
-def clip_id(session: str, first_tick: int) -> str:
-    return f"{session}-c{first_tick:07d}"
-
-
-def parse_clip_id(clip: str) -> tuple[str, int]:
-    session, _, first_tick = clip.rpartition("-c")
-    return session, int(first_tick)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from wildworld_assets.bench.metrics import METRICS
+from wildworld_assets.bench.metrics import metrics_in
 from wildworld_assets.bench.results import Json
 from wildworld_assets.bench.sheets import Cell, Sheet, all_rows, notes, sheets
 from wildworld_assets.output.receipts import FORMAT
@@ -91,7 +91,7 @@ def _table_lines(results: Json) -> Iterator[tuple[str, str, str, Json]]:
 
 def table_csv(results: Json) -> str:
     """The values first, in the order of Table 1, then their intervals and backends."""
-    columns = [(metric, key) for key in _FIGURE_COLUMNS for metric in METRICS]
+    columns = [(metric, key) for key in _FIGURE_COLUMNS for metric in metrics_in(results)]
     header = ["method", "minus", "subset", *(metric + _FIGURE_COLUMNS[key] for metric, key in columns)]
     lines = [
         [

@@ -15,10 +15,10 @@ from wildworld_assets.bench.keypoints import key_joint_tracks
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.windows import CLIP_FPS
 from wildworld_assets.dataset.camera import CameraTrack
-from wildworld_assets.dataset.clip_states import state_arrays
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.dataset.states import States
+from wildworld_assets.exports.clip_states import state_arrays
 from wildworld_assets.geometry import Floats
 from wildworld_assets.output.receipts import FORMAT, encode_document
 from wildworld_assets.video.encoding import Encoding, Size, VideoWriter

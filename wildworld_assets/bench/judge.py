@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from wildworld_assets.captions.models import Frames, Part, Question, spread
 from wildworld_assets.hashing import digest
+from wildworld_assets.llm import Frames, Part, Question, spread
 
 MAX_FRAMES_PER_VIDEO = 8
 

@@ -1,5 +1,8 @@
 """The work on one video's pixels. These functions run in worker processes, and give what JSON can hold."""
 
+import math
+import numbers
+import reprlib
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from wildworld_assets.bench.inputs import Truth, mp4
 from wildworld_assets.bench.videos import Sampling, UnusableVideoError, read_pictures, sample_video
 from wildworld_assets.curation.windows import CLIP_FPS
 from wildworld_assets.geometry import Floats
+from wildworld_assets.plugins import Metric, metric, plugins_of
 from wildworld_assets.video.reader import FrameAddress
 
 MEASURING_VERSION = 1
@@ -36,8 +40,27 @@ def _poses(frames: Sequence[Picture], truth: Truth) -> list[Any] | str:
         return str(error)
 
 
+@metric(version=1)
+def motion(video: Sequence[Picture]) -> dict[str, float]:
+    return motion_scores(video, CLIP_FPS)
+
+
+def part_of(added: Metric) -> str:
+    return f"{added.key}@{added.version}"
+
+
+def _added_figure(added: Metric, frames: Sequence[Picture], truth: Truth, true_path: Path) -> float:
+    def true_video() -> Picture:
+        return np.stack(list(read_pictures(true_path, sample_video(true_path), truth.size)))
+
+    figure = added.call(video=lambda: np.stack(frames), true_video=true_video, truth=lambda: truth)
+    if not (isinstance(figure, numbers.Real) and math.isfinite(figure)):
+        raise added.fault(f"gave {reprlib.repr(figure)}, but must give one finite number.")
+    return float(figure)
+
+
 PARTS: dict[str, Callable[[Sequence[Picture], Truth], Any]] = {
-    "motion": lambda frames, _: motion_scores(frames, CLIP_FPS),
+    "motion": lambda frames, _: motion.call(video=lambda: frames),
     "tracks": lambda frames, truth: track_points(frames, truth.tracks[0]).round(2).tolist(),
     "poses": _poses,
 }
@@ -48,7 +71,9 @@ def sampling_of(measurements: Measurements) -> Sampling:
     return Sampling(addresses, measurements["frames_in_file"])
 
 
-def measure(path: Path, truth: Truth, parts: Collection[str], frozen: bool = False) -> Measurements:
+def measure(
+    path: Path, truth: Truth, parts: Collection[str], frozen: bool = False, true_path: Path | None = None
+) -> Measurements:
     """With `frozen`, of the video's first frame held still."""
     try:
         sampling = sample_video(path).frozen() if frozen else sample_video(path)
@@ -58,7 +83,12 @@ def measure(path: Path, truth: Truth, parts: Collection[str], frozen: bool = Fal
     return {
         "addresses": [list(address) for address in sampling.addresses],
         "frames_in_file": sampling.frames_in_file,
-        **{part: PARTS[part](frames, truth) for part in parts},
+        **{part: PARTS[part](frames, truth) for part in parts if part in PARTS},
+        **{
+            part_of(m): _added_figure(m, frames, truth, true_path or path)
+            for m in plugins_of(Metric)
+            if part_of(m) in parts
+        },
     }
 
 

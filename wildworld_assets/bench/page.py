@@ -1,12 +1,19 @@
-"""report.html: the tables, then each row's clips beside the true ones, worst first."""
+"""Writing the results: every format of the table, and a page of each row's clips, worst first."""
 
 from urllib.parse import quote
 
 import numpy as np
 
+from wildworld_assets.bench.clip_sets import Json, write_if_changed
+from wildworld_assets.bench.formats import latex, markdown, segments_csv, table_csv
+from wildworld_assets.bench.measurer import RESULTS
+from wildworld_assets.bench.memory import SCORES_KEY
 from wildworld_assets.bench.metrics import METRICS, TRUE_VIDEO
-from wildworld_assets.bench.results import Json
+from wildworld_assets.bench.results import summarise
 from wildworld_assets.bench.sheets import notes, sheets
+from wildworld_assets.errors import UsageError
+from wildworld_assets.output.folder import Output
+from wildworld_assets.output.receipts import encode_document
 from wildworld_assets.pages import page_templates
 
 _PLOT_SIDE, _PLOT_MARGIN = 100, 8
@@ -50,3 +57,34 @@ def render_page(results: Json, scores: Json) -> str:
         cards[name] = [_card(*clip) for clip in sorted(clips, key=lambda clip: _worst_first(clip[0]))]
     template = _TEMPLATES.get_template("report.html.jinja")
     return template.render(sheets=sheets(results), notes=notes(results), cards=cards)
+
+
+RESULTS_KEY, PAGE_KEY = f"{RESULTS}/results.json", f"{RESULTS}/report.html"
+_FORM_KEY = f"{RESULTS}/segments.csv"
+
+
+def _is_filled_in(out: Output) -> bool:
+    """Verdicts typed straight into the form must not be written over."""
+    try:
+        _, *lines = out.store.read(_FORM_KEY).strip().splitlines() or [b""]
+    except FileNotFoundError:
+        return False
+    return not all(line.endswith(b",") for line in lines)
+
+
+def update_results(out: Output) -> Json:
+    if (scores := out.read_document(SCORES_KEY)) is None:
+        raise UsageError("nothing has been scored yet. Run `wildworld bench score`.")
+    results = summarise(scores)
+    texts = {
+        f"{RESULTS}/table.md": markdown(results),
+        f"{RESULTS}/table.tex": latex(results),
+        f"{RESULTS}/table.csv": table_csv(results),
+        PAGE_KEY: render_page(results, scores),
+    }
+    if not _is_filled_in(out):
+        texts[_FORM_KEY] = segments_csv(scores)
+    for key, text in texts.items():
+        write_if_changed(out.store, key, text.encode())
+    write_if_changed(out.store, RESULTS_KEY, encode_document(results, indent=True))
+    return results

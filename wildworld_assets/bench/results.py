@@ -6,12 +6,13 @@ from typing import Any, get_args
 
 from wildworld_assets.bench.candidates import HALVES
 from wildworld_assets.bench.intervals import estimate
-from wildworld_assets.bench.metrics import CAMERA_METRICS, FROZEN_FRAME, METRICS, REFERENCES
+from wildworld_assets.bench.metrics import CAMERA_METRICS, FROZEN_FRAME, REFERENCES, metrics_in
 from wildworld_assets.capture.spec import Category
 from wildworld_assets.dataset.framing import CLIP_SIZE
 
 Json = dict[str, Any]
 
+_SCORED_WITHOUT = "it was scored without this metric: name it again"
 _NO_TRUTH = {
     "state_alignment": "no clip starts with a joint in view",
     **dict.fromkeys(CAMERA_METRICS, "no clip has a known camera"),
@@ -30,7 +31,7 @@ def _figure(row: Json, metric: str, scores: Json, by_clip: list[list[float]]) ->
         return None
     backend = row["backends"][metric]
     as_in_paper = (
-        METRICS[metric].is_paper_tool(backend)
+        metrics_in(scores)[metric].is_paper_tool(backend)
         and tuple(scores["manifest"]["size"]) == CLIP_SIZE
         and (metric not in CAMERA_METRICS or scores["alignment"] == "first_frame")
     )
@@ -45,7 +46,7 @@ def _metrics(row: Json, scores: Json, half: str | None = None) -> Json:
         metric: _figure(row, metric, scores, [_values(score, metric) for score in chosen])
         if metric in row["backends"]
         else None
-        for metric in METRICS
+        for metric in metrics_in(scores)
     }
 
 
@@ -74,7 +75,11 @@ def _row(row: Json, scores: Json) -> Json:
         "missing": sum(not score["has_video"] for score in row["clips"]),
         "judge_failures": sum(score["judge_failures"] for score in row["clips"]),
         "metrics": metrics,
-        "unavailable": {metric: reasons[metric] for metric, figure in metrics.items() if figure is None},
+        "unavailable": {
+            metric: reasons.get(metric, _SCORED_WITHOUT)
+            for metric, figure in metrics.items()
+            if figure is None
+        },
         "by_half": {half: _metrics(row, scores, half) for half in HALVES if half in halves},
         "by_category": _by_category(row, scores),
         "problems": [
@@ -100,7 +105,9 @@ def _differences(scores: Json) -> Iterator[Json]:
     rows = scores["rows"]
     models = [name for name in rows if name not in REFERENCES]
     for first, second in combinations([*models, FROZEN_FRAME], 2):
-        metrics = {metric: _difference(rows[first], rows[second], metric, scores) for metric in METRICS}
+        metrics = {
+            metric: _difference(rows[first], rows[second], metric, scores) for metric in metrics_in(scores)
+        }
         yield {"first": first, "second": second, "metrics": metrics}
 
 
@@ -111,6 +118,7 @@ def summarise(scores: Json) -> Json:
         **{key: scores[key] for key in ("manifest", "alignment", "agreement", "judge_outage")},
         "models": {name: row for name, row in rows.items() if name not in REFERENCES},
         "references": {name: rows[name] for name in REFERENCES},
+        "added_metrics": scores.get("added_metrics", {}),
         "set_aside": sorted(scores.get("set_aside", ())),
         "differences": list(_differences(scores)),
     }

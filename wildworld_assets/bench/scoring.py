@@ -15,7 +15,7 @@ from wildworld_assets.bench.backends.outside import (
 )
 from wildworld_assets.bench.inputs import Truth
 from wildworld_assets.bench.keypoints import state_alignment
-from wildworld_assets.bench.measuring import Measurements, sampling_of
+from wildworld_assets.bench.measuring import Measurements, part_of, sampling_of
 from wildworld_assets.bench.metrics import (
     CAMERA_METRICS,
     FLOW_BACKEND,
@@ -30,6 +30,7 @@ from wildworld_assets.bench.trajectory import Alignment, align, still_poses, tra
 from wildworld_assets.errors import UsageError
 from wildworld_assets.geometry import Floats
 from wildworld_assets.limits import MAX_RESULTS_BYTES
+from wildworld_assets.plugins import Metric, plugins_of
 from wildworld_assets.storage import open_store
 
 
@@ -89,7 +90,9 @@ class Scorer:
     def parts(self) -> set[str]:
         """The measurements that no outside file stands in for."""
         given = {"poses": self._poses, "tracks": self._tracks, "motion": {*FLOW_METRICS} <= {*self._vbench}}
-        return {part for part, is_given in given.items() if not is_given}
+        return {part for part, is_given in given.items() if not is_given} | set(
+            map(part_of, plugins_of(Metric))
+        )
 
     def backends(self, scores: Collection[ClipScore]) -> dict[str, str]:
         def named(part: str, default: str) -> str:
@@ -99,6 +102,7 @@ class Scorer:
             **dict.fromkeys(FLOW_METRICS, FLOW_BACKEND),
             **dict.fromkeys(self._vbench, VBENCH),
             **dict.fromkeys(CAMERA_METRICS, named("poses", VIPE if self._poses else POSE_BACKEND)),
+            **{added.name: f"plug-in, version {added.version}" for added in plugins_of(Metric)},
             "state_alignment": named("tracks", UNNAMED_TRACKER if self._tracks else TRACK_BACKEND),
         }
 
@@ -112,6 +116,9 @@ class Scorer:
             self._score_quality(score, measured)
             tracks = self._tracks_of(score, truth, measured) if truth.tracks.size else None
             poses = self._poses_of(score, measured) if truth.camera_known.sum() > 1 else None
+        score.values |= {
+            added.name: measured.get(part_of(added), added.worst) for added in plugins_of(Metric)
+        }
         tracks = np.full_like(truth.tracks, np.nan) if tracks is None else tracks
         score.values["state_alignment"] = state_alignment(truth.tracks, tracks)
         self._score_camera(score, truth, still_poses(len(tracks)) if poses is None else poses)

@@ -4,7 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from wildworld_assets.bench.metrics import FROZEN_FRAME, METRICS, ROTATION, TABLE_1, TRUE_VIDEO, Metric
+from wildworld_assets.bench.metrics import (
+    FROZEN_FRAME,
+    METRICS,
+    ROTATION,
+    TABLE_1,
+    TRUE_VIDEO,
+    Metric,
+    metrics_in,
+)
 from wildworld_assets.bench.results import Json
 from wildworld_assets.wording import counted, listed
 
@@ -81,6 +89,9 @@ def sheets(results: Json) -> list[Sheet]:
     made = [
         _sheet("WildBench", TABLE_1, overall),
         _sheet("Camera rotation", ROTATION, overall),
+        _sheet(
+            "Added metrics", [m for name, m in metrics_in(results).items() if name not in METRICS], overall
+        ),
         _sheet("Paired differences", TABLE_1, differences, signed=True),
         *(halves if len(halves) > 1 else []),
         _category_sheet(rows),

@@ -6,14 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from wildworld_assets.captions.models import spread
-from wildworld_assets.captions.prompt import quoted
-from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.captions.template import Row, action_in_words
 from wildworld_assets.capture.spec import NameKind, SessionSpec
 from wildworld_assets.curation.kept_frames import ACTION, States, conditions, kept_pairs, kept_pieces
 from wildworld_assets.curation.segments import in_whole_runs, whole_samples
 from wildworld_assets.hashing import digest
+from wildworld_assets.llm import spread
+from wildworld_assets.llm.prompt import Recipe, quoted
 
 SHORT_SIDE_PIXELS = 480
 

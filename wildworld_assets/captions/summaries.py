@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from wildworld_assets.captions.models import Answer, Question, Unanswered
-from wildworld_assets.captions.prompt import quoted
-from wildworld_assets.captions.recipe import Recipe
 from wildworld_assets.hashing import digest
+from wildworld_assets.llm import Answer, Question, Unanswered
+from wildworld_assets.llm.prompt import Recipe, quoted
 
 Ask = Callable[[list[Question]], Mapping[str, Answer[str] | Unanswered]]
 

@@ -6,16 +6,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, BinaryIO
 
-from wildworld_assets.capture.json_text import MAX_DOCUMENT_BYTES, LimitError
-from wildworld_assets.capture.released import RGB_FILE, STATE_FILE, released_spec
-from wildworld_assets.capture.spec import SESSION_FILE, SessionSpec, parse_session_spec
+from wildworld_assets.capture.spec import (
+    CAPTURE_FORMAT,
+    SESSION_FILE,
+    SessionSpec,
+    session_spec,
+)
 from wildworld_assets.errors import CaptureError, MissingFileError, StorageError, UsageError
+from wildworld_assets.plugins import SourceKind, plugins_of
 from wildworld_assets.slips import is_slip_of
 from wildworld_assets.storage import FileInfo, Listing, Store
-from wildworld_assets.video.rate import header_fps
 
+if TYPE_CHECKING:
+    from wildworld_assets.sources.base import Source
+
+RGB_FILE, STATE_FILE = "rgb.mp4", "state.csv"
 _CAPTURE_SUFFIXES = (".mp4", ".mkv", ".mov", ".jsonl")
 
 
@@ -31,9 +39,32 @@ class Capture:
     def at(cls, store: Store, name: str) -> "Capture":
         return cls(store, name, store.survey(name))
 
+    @cached_property
+    def _kind(self) -> SourceKind | None:
+        # By name, since the sources are built on this module.
+        kinds: list[SourceKind] = [
+            *plugins_of(SourceKind),
+            *resolve_name("wildworld_assets.sources.kinds:SOURCES"),
+        ]
+        for kind in kinds:
+            with kind.blamed():
+                if kind.reader.recognises(self):
+                    return kind
+        return None
+
+    @property
+    def kind(self) -> SourceKind:
+        if self._kind is None:
+            raise MissingFileError(f"{SESSION_FILE} is missing. Copy it into the session's folder.")
+        return self._kind
+
+    @property
+    def source(self) -> "Source":
+        return self.kind.reader
+
     @property
     def is_waiting(self) -> bool:
-        return not self.has(SESSION_FILE) and not (self.has(RGB_FILE) and self.has(STATE_FILE))
+        return self._kind is None
 
     @property
     def waiting_for(self) -> str:
@@ -52,18 +83,14 @@ class Capture:
 
     @cached_property
     def spec(self) -> SessionSpec:
-        if not self.has(SESSION_FILE) and not self.is_waiting:
-            return released_spec(self.store, self.name, has=self._has_inside, fps=self._header_fps)
-        if self.info(SESSION_FILE).size_bytes > MAX_DOCUMENT_BYTES:
-            raise LimitError(SESSION_FILE, "4 MiB")
-        return parse_session_spec(self.store.read(self._key(SESSION_FILE)))
-
-    def _has_inside(self, file: str) -> bool:
-        return self.has(file) and bool(self.info(file))
-
-    def _header_fps(self) -> float:
-        with self.open(RGB_FILE) as file:
-            return header_fps(file, name=RGB_FILE)
+        with self.kind.blamed():
+            described = self.source.describe(self)
+        if isinstance(described, SessionSpec):
+            return described
+        try:
+            return session_spec({"format": CAPTURE_FORMAT, **described})
+        except (CaptureError, TypeError) as error:
+            raise self.kind.fault(f"describes {self.name} wrongly: {error}") from error
 
     def _listed_name(self, file: str) -> str | None:
         """macOS and Linux spell one accent in two ways, and a copy between them may change the file's."""

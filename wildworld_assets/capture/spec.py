@@ -150,6 +150,10 @@ class SessionSpec(_Part):
         return False
 
     @property
+    def sync(self) -> str:
+        return "index" if self.is_released else "clock"
+
+    @property
     def videos(self) -> dict[str, StreamSpec]:
         streams = {"rgb": self.rgb, "clock": self.clock, "depth": self.depth}
         return {name: stream for name, stream in streams.items() if stream}
@@ -165,6 +169,10 @@ def parse_session_spec(content: bytes) -> SessionSpec:
         document = parse_json(decode_text(content, SESSION_FILE), SESSION_FILE)
     except ValueError as error:
         raise CaptureError(f"{SESSION_FILE} is not JSON: {error}. Correct it, or copy it again.") from error
+    return session_spec(document)
+
+
+def session_spec(document: Any) -> SessionSpec:
     slips = tuple(_slips(document, SessionSpec))
     try:
         spec = SessionSpec.model_validate(document)

@@ -3,6 +3,8 @@
 import atexit
 import gc
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -14,10 +16,27 @@ app = typer.Typer(
     help="Turn raw game captures into a curated dataset for world models.",
     no_args_is_help=True,
     add_completion=False,
+    # The boxed help gives every flag a type, as if it took a value.
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 for group in (run, ui, record, export, bench, review):
     app.add_typer(group.app)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"wildworld {version('wildworld-assets')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

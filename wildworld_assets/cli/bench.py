@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from wildworld_assets.cli.options import AsJson, Jobs, Out
+from wildworld_assets.cli.options import AsJson, Jobs, Out, Plugins
 from wildworld_assets.cli.terminal import plain, print_json, stdout
 
 if TYPE_CHECKING:
+    from wildworld_assets.bench.clip_sets import ClipSet
     from wildworld_assets.defs.runner import Runner
-    from wildworld_assets.stages.bench_inputs import ClipSet
-    from wildworld_assets.stages.project import Project
+    from wildworld_assets.engine.project import Project
 
 app = typer.Typer()
 bench = typer.Typer(help="WildBench: write a model's inputs, and score its videos.", no_args_is_help=True)
@@ -37,7 +37,7 @@ def _named(place: str, help_text: str) -> Any:
 @contextmanager
 def _open(out: str, jobs: int | None) -> Iterator["Project"]:
     from wildworld_assets.cli.bench_output import ClipProgress
-    from wildworld_assets.stages.project import reopen_project
+    from wildworld_assets.engine.project import reopen_project
 
     with ClipProgress() as progress:
         yield reopen_project(out, jobs=jobs, observer=progress)
@@ -50,9 +50,9 @@ def _prepare(runner: "Runner", project: "Project", size: str = "") -> None:
 
 
 def _write_inputs(out: str, size: str, jobs: int | None, as_json: bool, name: str | None = None) -> None:
+    from wildworld_assets.bench import clip_sets as bench_inputs
     from wildworld_assets.bench.request import parse_size
     from wildworld_assets.defs.runner import open_runner
-    from wildworld_assets.stages import bench_inputs
 
     parse_size(size)
     with _open(out, jobs) as project, open_runner(project) as runner:
@@ -76,7 +76,9 @@ def _describe(clips: "ClipSet", as_json: bool) -> None:
 
 
 @bench.command()
-def inputs(out: Out, size: Size = "", jobs: Jobs = None, as_json: AsJson = False) -> None:
+def inputs(
+    out: Out, size: Size = "", jobs: Jobs = None, as_json: AsJson = False, plugin: Plugins = None
+) -> None:
     """Write what a model needs for each clip of the manifest, and the true video, to OUT/bench_inputs."""
     _write_inputs(out, size, jobs, as_json)
 
@@ -88,9 +90,10 @@ def freeze(
     size: Size = "",
     jobs: Jobs = None,
     as_json: AsJson = False,
+    plugin: Plugins = None,
 ) -> None:
     """Keep the manifest and its inputs in OUT/bench_frozen/NAME, where no later run changes them."""
-    from wildworld_assets.stages.bench_inputs import check_name
+    from wildworld_assets.bench.clip_sets import check_name
 
     check_name(name)
     _write_inputs(out, size, jobs, as_json, name)
@@ -116,16 +119,17 @@ def score(
     ] = Alignment.FIRST_FRAME,
     jobs: Jobs = None,
     as_json: AsJson = False,
+    plugin: Plugins = None,
 ) -> None:
     """Score models' videos, beside the true video and a frozen frame, and write OUT/bench_results."""
+    from wildworld_assets.bench.clip_sets import current_manifest, open_clips
+    from wildworld_assets.bench.memory import earlier_scores
+    from wildworld_assets.bench.page import PAGE_KEY, RESULTS_KEY
     from wildworld_assets.bench.request import parse_entries
+    from wildworld_assets.bench.scores import Request, plan_scoring
     from wildworld_assets.cli.bench_output import print_problems, print_results
     from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
-    from wildworld_assets.stages.bench_inputs import current_manifest, open_clips
-    from wildworld_assets.stages.bench_memory import earlier_scores
-    from wildworld_assets.stages.bench_results import PAGE_KEY, RESULTS_KEY
-    from wildworld_assets.stages.bench_scores import Request, plan_scoring
 
     places = {"models": models or [], "poses": poses or [], "tracks": tracks or [], "vbench": vbench or []}
     request = Request(parse_entries(**places), verdicts_file=verdicts)
@@ -155,11 +159,12 @@ def forget(
     names: Annotated[list[str], typer.Argument(metavar="NAME...")],
     out: Out,
     manifest: Annotated[str, typer.Option(metavar="NAME", help="From a frozen manifest's table.")] = "",
+    plugin: Plugins = None,
 ) -> None:
     """Remove models from the benchmark's results. Their own videos are not touched."""
+    from wildworld_assets.bench import memory as bench_memory
     from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
-    from wildworld_assets.stages import bench_memory
     from wildworld_assets.wording import listed
 
     with _open(out, None) as project, open_runner(project) as runner:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from wildworld_assets.cli.options import Plugins
 from wildworld_assets.cli.recording import doom_session_name, local_folder, record_with_progress
 from wildworld_assets.cli.run import run_and_report
 from wildworld_assets.cli.terminal import plain, stderr, stdout
@@ -42,6 +43,7 @@ bench:
 @app.command()
 def demo(
     out: Annotated[str, typer.Option("--out", metavar="OUT", help="The folder for everything.")] = "out",
+    plugin: Plugins = None,
 ) -> None:
     """Record a real game into OUT/captures and make a dataset of it. Start here."""
     from wildworld_assets.recorder.folder import folder_errors

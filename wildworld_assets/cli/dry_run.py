@@ -6,17 +6,18 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from wildworld_assets.captions.models import Usage
+from wildworld_assets.captions.cost import Estimate, MadeUp, estimate_cost, sharing_replies
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.cli.summary import usage_line
 from wildworld_assets.cli.terminal import plain, stdout
+from wildworld_assets.engine.dataset import departed_sessions
+from wildworld_assets.engine.planning import Plan, plan_sessions, snapshot_of
+from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import CaptureError, StorageError
-from wildworld_assets.stages.caption_cost import Estimate, MadeUp, estimate_cost, sharing_replies
-from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions
-from wildworld_assets.stages.planning import Plan, plan_sessions, snapshot_of
-from wildworld_assets.stages.project import Project
-from wildworld_assets.stages.slips import idle_settings
-from wildworld_assets.wording import counted
+from wildworld_assets.graph import DATASET_STAGES
+from wildworld_assets.llm import Usage
+from wildworld_assets.review.idle_settings import idle_settings
+from wildworld_assets.wording import counted, some_of
 
 _NAMES_SHOWN = 5
 
@@ -71,8 +72,7 @@ def dry_run(project: Project) -> dict[str, Any]:
 
 
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return f"{counted(len(names), 'session')} ({', '.join(names[:_NAMES_SHOWN])}{more})"
+    return f"{counted(len(names), 'session')} ({some_of(names, _NAMES_SHOWN)})"
 
 
 def _cost_lines(cost: dict[str, Any]) -> list[str]:

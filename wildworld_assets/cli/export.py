@@ -4,12 +4,28 @@ from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from wildworld_assets.cli.options import AsJson, Jobs, MaxCalls, Out
+from wildworld_assets.cli.options import AsJson, Jobs, MaxCalls, Out, Plugins
 from wildworld_assets.cli.terminal import plain, print_json, stdout
+from wildworld_assets.errors import UsageError
 
 app = typer.Typer()
-export = typer.Typer(help="Write the kept samples out for training.", no_args_is_help=True)
+
+
+class _Exports(TyperGroup):
+    """Any other name may be a plug-in's exporter, which is not loaded until the options have been read."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        return super().get_command(ctx, cmd_name) or super().get_command(ctx, _BY_PLUGIN)
+
+
+_BY_PLUGIN = "by-plugin"
+export = typer.Typer(
+    cls=_Exports,
+    help="Write the kept samples out for training. A plug-in may add more ways.",
+    no_args_is_help=True,
+)
 app.add_typer(export, name="export")
 
 
@@ -17,11 +33,11 @@ def _export(
     asset: str, out: str, jobs: int | None, max_calls: int | None, clip_settings: dict[str, Any]
 ) -> dict[str, Any]:
     """Brings the dataset and one export up to date. `clip_settings` hold for this command alone."""
-    from wildworld_assets.captions.models import Clients
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.summary import print_problems
-    from wildworld_assets.defs.export_runs import run_export
-    from wildworld_assets.stages.project import reopen_project
+    from wildworld_assets.defs.runner import run_export
+    from wildworld_assets.engine.project import reopen_project
+    from wildworld_assets.llm import Clients
     from wildworld_assets.thresholds import resolve_thresholds
 
     with ProgressBars() as bars:
@@ -42,8 +58,8 @@ def _export(
 
 
 def _finish(report: dict[str, Any], lines: list[str], *, as_json: bool) -> None:
-    from wildworld_assets.captions.models import Usage
     from wildworld_assets.cli.summary import usage_line
+    from wildworld_assets.llm import Usage
 
     if (usage := Usage(**report["model_usage"])).calls:
         lines = [*lines, f"Models: {usage_line(usage)}"]
@@ -55,7 +71,9 @@ def _finish(report: dict[str, Any], lines: list[str], *, as_json: bool) -> None:
 
 
 @export.command()
-def release(out: Out, jobs: Jobs = None, as_json: AsJson = False, max_calls: MaxCalls = None) -> None:
+def release(
+    out: Out, jobs: Jobs = None, as_json: AsJson = False, max_calls: MaxCalls = None, plugin: Plugins = None
+) -> None:
     """Write each kept sample to OUT/release, in the layout of the released dataset."""
     from wildworld_assets.wording import counted, duration
 
@@ -83,6 +101,7 @@ def clips(
     jobs: Jobs = None,
     as_json: AsJson = False,
     max_calls: MaxCalls = None,
+    plugin: Plugins = None,
 ) -> None:
     """Write the training split to OUT/clips, with camera, skeleton and state conditions.
 
@@ -106,3 +125,26 @@ def clips(
         f"{counted(totals['held_out_sessions'], 'held-out session')}",
     ]
     _finish(report, lines, as_json=as_json)
+
+
+@export.command(_BY_PLUGIN, hidden=True)
+def by_plugin(context: typer.Context, out: Out, as_json: AsJson = False, plugin: Plugins = None) -> None:
+    """Write the dataset as it is to OUT/<name>, with a plug-in's exporter."""
+    from wildworld_assets.cli.progress import ProgressBars
+    from wildworld_assets.dataset.loader import open_dataset
+    from wildworld_assets.engine.project import reopen_project
+    from wildworld_assets.exports.publishing import publish
+    from wildworld_assets.plugins import Exporter, plugins_of
+    from wildworld_assets.wording import counted, listed
+
+    exporters = {exporter.name: exporter for exporter in plugins_of(Exporter)}
+    if (name := str(context.info_name)) not in exporters:
+        known = listed(["release", "clips", *exporters])
+        raise UsageError(f"there is no export {name}, only {known}. Load a plug-in's with --plugin.")
+    with ProgressBars() as bars:
+        output = reopen_project(out, observer=bars).out
+        files = publish(output, exporters[name], open_dataset(out))["files"]
+    report = {"folder": output.store.uri(name), "files": files, "removed": bars.guard.removed}
+    print_json(report) if as_json else stdout.print(
+        plain(f"{counted(len(files), 'file')} in {report['folder']}"), soft_wrap=True
+    )

@@ -22,3 +22,18 @@ MaxCalls = Annotated[
         "--max-calls", min=0, metavar="N", help="Stop asking models after N calls. The next run goes on."
     ),
 ]
+
+
+def _load(entries: list[str] | None) -> None:
+    from wildworld_assets.plugins.loading import ask_for, loaded
+
+    ask_for(entries or ())
+    loaded()
+
+
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin", metavar="FILE_OR_MODULE", callback=_load, help="Load your own code. May be repeated."
+    ),
+]

@@ -15,7 +15,7 @@ from rich.progress import (
 from rich.text import Text
 
 from wildworld_assets.cli.terminal import plain, stderr
-from wildworld_assets.stages.project import Observer, Outcome
+from wildworld_assets.engine.project import Observer, Outcome
 from wildworld_assets.storage.removal import removal_notes
 from wildworld_assets.wording import duration
 

@@ -8,7 +8,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from wildworld_assets.cli.options import AsJson, Jobs, Out, ThresholdsFile
+from wildworld_assets.cli.options import AsJson, Jobs, Out, Plugins, ThresholdsFile
 from wildworld_assets.cli.terminal import plain, print_json, stdout
 from wildworld_assets.errors import UsageError
 
@@ -24,6 +24,7 @@ def inspect(
     ],
     thresholds: ThresholdsFile = None,
     as_json: AsJson = False,
+    plugin: Plugins = None,
 ) -> None:
     """Say within seconds whether a rig is right, from a few stretches of one capture. Writes nothing."""
     from wildworld_assets.capture.root import Capture
@@ -66,12 +67,13 @@ def what_if(
     ] = None,
     as_json: AsJson = False,
     jobs: Jobs = None,
+    plugin: Plugins = None,
 ) -> None:
     """Show the hours that other thresholds would keep and lose. Opens no video and changes nothing."""
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.what_if import candidates_for, print_hours
-    from wildworld_assets.stages.project import reopen_project
-    from wildworld_assets.stages.what_if import hours_under, with_defects
+    from wildworld_assets.engine.project import reopen_project
+    from wildworld_assets.review.what_if import hours_under, with_defects
 
     with ProgressBars() as bars:
         project = reopen_project(out, jobs=jobs, observer=bars)
@@ -93,13 +95,13 @@ def what_if(
 
 
 @app.command("fit-depth")
-def fit_depth(out: Out, jobs: Jobs = None, as_json: AsJson = False) -> None:
+def fit_depth(out: Out, jobs: Jobs = None, as_json: AsJson = False, plugin: Plugins = None) -> None:
     """Fit each session's world units per depth code from its joints, for the loader to apply."""
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.summary import print_problems
     from wildworld_assets.defs.runner import run_graph
+    from wildworld_assets.engine.project import reopen_project
     from wildworld_assets.output.tables import DEPTH_SCALES
-    from wildworld_assets.stages.project import reopen_project
 
     with ProgressBars() as bars:
         bars.asks_models = False
@@ -126,11 +128,12 @@ def preview(
     to: Annotated[Path, typer.Option(metavar="FILE", help="The video to write.")] = Path("preview.mp4"),
     start: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds into the sample.")] = 0,
     seconds: Annotated[float, typer.Option(min=0.1, metavar="S", help="At most this long.")] = 30,
+    plugin: Plugins = None,
 ) -> None:
     """Render a sample with its skeletons, depth, action and caption drawn on."""
     from wildworld_assets.cli.progress import ProgressBars
-    from wildworld_assets.stages.preview import write_preview
-    from wildworld_assets.stages.project import reopen_project
+    from wildworld_assets.engine.project import reopen_project
+    from wildworld_assets.review.preview import write_preview
 
     frames = write_preview(
         reopen_project(out, observer=ProgressBars()), sample_id, to, start_s=start, seconds=seconds

@@ -1,12 +1,13 @@
 """`wildworld run`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from wildworld_assets.cli.options import AsJson, Captures, Jobs, MaxCalls, Out, ThresholdsFile
+from wildworld_assets.cli.options import AsJson, Captures, Jobs, MaxCalls, Out, Plugins, ThresholdsFile
 from wildworld_assets.cli.terminal import print_json
 
 app = typer.Typer()
@@ -20,24 +21,27 @@ def run_and_report(
     jobs: int | None = None,
     max_calls: int | None = None,
     as_json: bool = False,
+    dropped_plugins: Sequence[str] = (),
 ) -> int:
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
-    from wildworld_assets.captions.models import Clients
-    from wildworld_assets.capture.root import list_captures
     from wildworld_assets.cli.progress import ProgressBars
-    from wildworld_assets.stages.head_start import head_start
-    from wildworld_assets.stages.project import open_project
+    from wildworld_assets.cli.summary import print_problems, print_summary
+    from wildworld_assets.defs.runner import run_graph
+    from wildworld_assets.engine.project import open_project
+    from wildworld_assets.llm import Clients
     from wildworld_assets.thresholds import load_thresholds
 
     with ProgressBars() as bars:
         bars.clients = Clients(max_calls)
-        project = open_project(captures, out, load_thresholds(thresholds_file), jobs=jobs, observer=bars)
-        found = list_captures(project.captures)
-        with head_start(project, found):
-            from wildworld_assets.cli.summary import print_problems, print_summary
-            from wildworld_assets.defs.runner import run_graph
-
-            outcomes = run_graph(project, captures=found)
+        project = open_project(
+            captures,
+            out,
+            load_thresholds(thresholds_file),
+            jobs=jobs,
+            observer=bars,
+            dropped_plugins=dropped_plugins,
+        )
+        outcomes = run_graph(project)
     print_problems(outcomes)
     if as_json:
         sessions = {name: asdict(outcome) for name, outcome in outcomes.items()}
@@ -65,18 +69,31 @@ def run(
     ] = False,
     max_calls: MaxCalls = None,
     as_json: AsJson = False,
+    plugin: Plugins = None,
+    drop_plugin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Make the dataset again without a plug-in that it was made with."),
+    ] = None,
 ) -> None:
     """Bring every session up to date, then the statistics and the benchmark's manifest."""
     if not dry_run:
         raise typer.Exit(
             run_and_report(
-                captures, out, thresholds_file=thresholds, jobs=jobs, max_calls=max_calls, as_json=as_json
+                captures,
+                out,
+                thresholds_file=thresholds,
+                jobs=jobs,
+                max_calls=max_calls,
+                as_json=as_json,
+                dropped_plugins=drop_plugin or (),
             )
         )
 
     from wildworld_assets.cli import dry_run as planning
-    from wildworld_assets.stages.project import open_project
+    from wildworld_assets.engine.project import open_project
     from wildworld_assets.thresholds import load_thresholds
 
-    report = planning.dry_run(open_project(captures, out, load_thresholds(thresholds), jobs=jobs))
+    report = planning.dry_run(
+        open_project(captures, out, load_thresholds(thresholds), jobs=jobs, dropped_plugins=drop_plugin or ())
+    )
     (print_json if as_json else planning.print_dry_run)(report)

@@ -7,11 +7,12 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from wildworld_assets.captions.models import Usage
+from wildworld_assets.bench.stages import MANIFEST
 from wildworld_assets.cli.terminal import plain, stderr, stdout
+from wildworld_assets.engine.project import Outcome
+from wildworld_assets.llm import Usage
 from wildworld_assets.output.folder import Output
-from wildworld_assets.stages.dataset import MANIFEST, REPORT_KEY, STATISTICS
-from wildworld_assets.stages.project import Outcome
+from wildworld_assets.stats.stages import REPORT_KEY, STATISTICS
 from wildworld_assets.wording import counted, duration
 
 _WARNINGS_SHOWN = 20

@@ -1,5 +1,7 @@
 """The candidates and the table of `wildworld what-if`."""
 
+import re
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,6 @@ from rich.table import Table
 
 from wildworld_assets.cli.terminal import plain, stdout
 from wildworld_assets.errors import UsageError
-from wildworld_assets.stages.what_if import OUTCOMES
 from wildworld_assets.thresholds import Thresholds, load_thresholds, resolve_thresholds
 
 
@@ -23,22 +24,24 @@ def candidates_for(today: Thresholds, file: Path | None, sweep: str | None) -> l
     current = base.model_dump(mode="json")
     section, _, name = key.strip().rpartition(".")
     section = section or ("alignment" if name in current["alignment"] else "filters")
-    if section not in ("alignment", "filters") or not values:
-        raise UsageError("--sweep takes a key of alignment or filters, and values: filters.min_luma=5,10,20")
-    return [
-        (
-            f"{name}={value}",
-            resolve_thresholds(current | {section: current[section] | {name: value}}, source="--sweep"),
+    if not (values and (section in ("alignment", "filters") or re.fullmatch(r"rules\.\w+", section))):
+        raise UsageError(
+            "--sweep takes a key of alignment, filters or a rule, and values: filters.min_luma=5,10,20"
         )
-        for value in map(str.strip, values.split(","))
-    ]
+    candidates = []
+    for value in map(str.strip, values.split(",")):
+        reduce(lambda part, key: part.setdefault(key, {}), section.split("."), current)[name] = value
+        candidates.append((f"{name}={value}", resolve_thresholds(current, source="--sweep")))
+    return candidates
 
 
 def print_hours(rows: list[dict[str, Any]]) -> None:
     total = sum(rows[0]["hours"].values())
     unit, per_hour = ("hours", 1) if total >= 1 else ("seconds", 3600)
     shown = [
-        outcome for outcome in OUTCOMES if outcome == "kept" or any(row["hours"][outcome] for row in rows)
+        outcome
+        for outcome in rows[0]["hours"]
+        if outcome == "kept" or any(row["hours"][outcome] for row in rows)
     ]
     headings = ["thresholds", "on_defect", *(outcome.replace("_", "\n") for outcome in shown), "share\nkept"]
     lines = [

@@ -25,6 +25,8 @@ class Footage:
     fast_log: bool = False
     first_person: bool = False
     exclusions: Sequence[Exclusion] = ()
+    ticks: Callable[[Sequence[str] | None], pl.DataFrame] | None = None
+    """The same rows, with these or all columns of `aligned_samples`, `engine_states` and `frame_luma`."""
 
 
 class Evidence(NamedTuple):

@@ -1,19 +1,23 @@
 """Judging samples by the rules, and trimming around the defects that those find."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from wildworld_assets.curation.defects import Defects, Evidence, Footage
 from wildworld_assets.curation.rules import FIRST_RULES, LAST_RULES
 from wildworld_assets.curation.runs import Span, in_runs_over, split_at
-from wildworld_assets.thresholds import FilterThresholds
+from wildworld_assets.errors import UsageError
+from wildworld_assets.plugins import Rule, plugins_of
+from wildworld_assets.slips import did_you_mean
+from wildworld_assets.thresholds import FilterThresholds, Thresholds
 
-__all__ = ["REASONS", "Footage", "filter_samples", "sample_id"]
+REASONS = ("excluded", *(rule.name for rule in (*FIRST_RULES, *LAST_RULES)))
 
-REASONS = ("excluded", *(rule.__name__ for rule in (*FIRST_RULES, *LAST_RULES)))
+_RESERVED = {*REASONS, "kept", "not_aligned", "unmatched", "damaged_video", "unreadable_code", "no_depth"}
 
 
 def sample_id(session: str, first_tick: int) -> str:
@@ -30,14 +34,61 @@ def _exclusion_of_each_frame(footage: Footage) -> NDArray[np.int64]:
     return places
 
 
-def filter_samples(footage: Footage, thresholds: FilterThresholds) -> list[dict[str, Any]]:
+def added_rules(thresholds: Thresholds) -> dict[Rule, dict[str, Any]]:
+    """The rules beyond the paper's, each with its settings."""
+    rules = {rule.name: rule for rule in sorted(plugins_of(Rule), key=lambda rule: rule.name)}
+    if taken := sorted(rules.keys() & _RESERVED):
+        raise UsageError(f"the rule {taken[0]} in {rules[taken[0]].file} has a name of ours. Rename it.")
+    if unknown := sorted(thresholds.rules.keys() - rules.keys()):
+        raise UsageError(
+            f"the thresholds have settings for the rule {unknown[0]}{did_you_mean(unknown[0], rules)}, which is not "
+            "loaded. Load its plug-in with --plugin, or remove them."
+        )
+    return {rule: rule.settings(thresholds.rules.get(name, {})) for name, rule in rules.items()}
+
+
+def reasons_with(added: Iterable[Rule]) -> tuple[str, ...]:
+    return ("excluded", *(rule.name for rule in (*FIRST_RULES, *added, *LAST_RULES)))
+
+
+def _defects(rule: Rule, settings: dict[str, Any], footage: Footage, limits: FilterThresholds) -> Defects:
+    def ticks() -> pl.DataFrame:
+        rows = footage.ticks(rule.columns) if footage.ticks else footage.frames
+        if unknown := sorted({*(rule.columns or ())} - {*rows.columns}):
+            raise rule.fault(f"asks for the column {unknown[0]}, which no table has.")
+        return rows
+
+    found, frames = (
+        rule.call(settings, ticks=ticks, footage=lambda: footage, limits=lambda: limits),
+        footage.frames.height,
+    )
+    if isinstance(found, pl.Series | np.ndarray) and found.dtype in (
+        pl.Boolean if isinstance(found, pl.Series) else bool,
+    ):
+        # What is unknown is no defect.
+        found = Defects(frames=found.fill_null(False).to_numpy() if isinstance(found, pl.Series) else found)
+    if not isinstance(found, Defects):
+        kind = f"{type(found).__name__} of {found.dtype}" if hasattr(found, "dtype") else type(found).__name__
+        raise rule.fault(f"gave {kind}, but must give a Series of booleans, one for each tick.")
+    for flags, wanted in ((found.frames, frames), (found.steps, frames - 1)):
+        if flags is not None and np.shape(flags) != (wanted,):
+            raise rule.fault(f"gave flags of shape {np.shape(flags)}, but must give {wanted:,}.")
+    return found
+
+
+def filter_samples(
+    footage: Footage, thresholds: FilterThresholds, added: Mapping[Rule, dict[str, Any]] | None = None
+) -> list[dict[str, Any]]:
     """The rows of `filtered_samples`, each with its `defects`. Every aligned frame is in exactly one."""
-    excluded_by = _exclusion_of_each_frame(footage)
+    excluded_by, added = _exclusion_of_each_frame(footage), added or {}
     found = {
         "excluded": Defects(
             frames=excluded_by >= 0, explain=lambda _: Evidence(None, None, "in exclusions.yaml")
         ),
-        **{rule.__name__: rule(footage, thresholds) for rule in (*FIRST_RULES, *LAST_RULES)},
+        **{
+            rule.name: _defects(rule, added.get(rule, {}), footage, thresholds)
+            for rule in (*FIRST_RULES, *added, *LAST_RULES)
+        },
     }
     # An exclusion costs only its own ticks, also when defects discard whole samples.
     samples = split_at(

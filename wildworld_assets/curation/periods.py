@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from wildworld_assets.capture.log_values import TIME_UNITS
+from wildworld_assets.sources.logs.log_values import TIME_UNITS
 
 _FAST_LOG_PERIODS = Fraction(3, 4)
 _RATE_TOLERANCE = 0.02

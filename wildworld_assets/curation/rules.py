@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from wildworld_assets.curation.defects import Defects, Evidence, Footage
 from wildworld_assets.curation.periods import longest_within_us
 from wildworld_assets.curation.runs import Span, longest_run
+from wildworld_assets.plugins import rule
 from wildworld_assets.thresholds import FilterThresholds
 from wildworld_assets.wording import counted
 
@@ -29,6 +30,7 @@ def _explain_run(what: str, limit: int) -> Callable[[Span], Evidence]:
     )
 
 
+@rule(version=1)
 def gap(footage: Footage, limits: FilterThresholds) -> Defects:
     steps_us = np.diff(footage.frames["tick_us"].to_numpy())
     longest_us = longest_within_us(limits.max_gap_periods, footage.fps)
@@ -47,6 +49,7 @@ def gap(footage: Footage, limits: FilterThresholds) -> Defects:
     return Defects(steps=gaps, measure=measure, explain=explain)
 
 
+@rule(version=1)
 def luma(footage: Footage, limits: FilterThresholds) -> Defects:
     values = footage.frames["luma"].to_numpy()
     extreme = (values < limits.min_luma) | (values > limits.max_luma)
@@ -64,6 +67,7 @@ def luma(footage: Footage, limits: FilterThresholds) -> Defects:
     )
 
 
+@rule(version=1)
 def camera_occlusion(footage: Footage, limits: FilterThresholds) -> Defects:
     distances = _distances(footage.frames["camera_pos"].to_numpy(), footage.frames["player_pos"].to_numpy())
     # Negated, so that an unknown distance counts as occluded.
@@ -82,6 +86,7 @@ def camera_occlusion(footage: Footage, limits: FilterThresholds) -> Defects:
     )
 
 
+@rule(version=1)
 def teleport(footage: Footage, limits: FilterThresholds) -> Defects:
     player = footage.frames["player_pos"].to_numpy()
     jumps = _distances(player[1:], player[:-1])
@@ -99,6 +104,7 @@ def teleport(footage: Footage, limits: FilterThresholds) -> Defects:
     )
 
 
+@rule(version=1)
 def character_overlap(footage: Footage, limits: FilterThresholds) -> Defects:
     ticks = footage.frames["tick"]
 
@@ -115,6 +121,7 @@ def character_overlap(footage: Footage, limits: FilterThresholds) -> Defects:
     )
 
 
+@rule(version=1)
 def duration(footage: Footage, limits: FilterThresholds) -> Defects:
     def explain(sample: Span) -> Evidence:
         frames = sample[1] - sample[0]

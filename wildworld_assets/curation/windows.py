@@ -78,3 +78,12 @@ class Timeline:
             starts.append(start)
             start = start + stride if stride else int(places[-1]) + 1
         return starts
+
+
+def clip_id(session: str, first_tick: int) -> str:
+    return f"{session}-c{first_tick:07d}"
+
+
+def parse_clip_id(clip: str) -> tuple[str, int]:
+    session, _, first_tick = clip.rpartition("-c")
+    return session, int(first_tick)

@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 import polars as pl
 
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
-from wildworld_assets.dataset.copies import Splits
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.framing import CLIP_SIZE
 from wildworld_assets.dataset.windows import Library, Windows, window_shape
@@ -20,6 +19,7 @@ from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.last_run import require_last_run
 from wildworld_assets.output.schema import Table
+from wildworld_assets.output.splits import Splits
 from wildworld_assets.storage import open_store
 from wildworld_assets.thresholds import BenchThresholds, Split
 from wildworld_assets.video.encoding import Size

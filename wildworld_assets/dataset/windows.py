@@ -2,7 +2,6 @@
 
 import multiprocessing
 import operator
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,11 +20,13 @@ from wildworld_assets.curation.windows import Timeline, window_offsets, window_s
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.dataset.states import Room, States, places_of
+from wildworld_assets.engine.project import available_cores
 from wildworld_assets.errors import UsageError
 from wildworld_assets.limits import MAX_SIDE_PIXELS
 from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.tables import ALIGNED_SAMPLES
+from wildworld_assets.plugins.needs import check_needs
 from wildworld_assets.storage import Store
 from wildworld_assets.wording import invalid_keys
 
@@ -95,6 +96,7 @@ class Library:
     def _open(self, session: str) -> _Shelved:
         capture = Capture.at(self._captures, session)
         if capture.is_waiting:
+            check_needs(self.out)
             raise UsageError(
                 f"{self._captures.uri(session)} holds no capture. If the captures have moved, "
                 "say where to: open_dataset(out, captures=...)."
@@ -124,11 +126,8 @@ class Library:
 
 
 def _default_threads() -> int:
-    if multiprocessing.parent_process():
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # Beyond this, frame threads mostly decode ahead of where a window ends.
-    return min(cores, 8)
+    # Beyond 8, frame threads mostly decode ahead of where a window ends.
+    return 1 if multiprocessing.parent_process() else min(available_cores(), 8)
 
 
 class Windows:

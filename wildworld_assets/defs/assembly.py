@@ -5,15 +5,20 @@ import dagster as dg
 from wildworld_assets.defs import bench_assets
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
+from wildworld_assets.defs.plugin_assets import JOB_NAME, kept_up_to_date, plugin_assets
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sections import SECTION_SPECS
 from wildworld_assets.defs.sensor import watch_captures
 from wildworld_assets.defs.session_assets import session_tables
 from wildworld_assets.defs.status import backfill_thresholds, thresholds_status
-from wildworld_assets.stages.project import Observer
+from wildworld_assets.engine.project import Observer
 
 
 def build_definitions(locations: Locations, observer: Observer | None = None) -> dg.Definitions:
+    added = [key for asset in kept_up_to_date() for key in asset.keys]
+    added_jobs = (
+        [dg.define_asset_job(JOB_NAME, added, description="Runs the assets of plug-ins.")] if added else []
+    )
     return dg.Definitions(
         assets=[
             session_tables,
@@ -22,9 +27,10 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             thresholds_status,
             *SECTION_SPECS,
             *bench_assets.ASSETS,
+            *plugin_assets(),
         ],
-        jobs=[UPDATE_SESSIONS, UPDATE_DATASET, backfill_thresholds, *bench_assets.JOBS],
-        sensors=[watch_captures],
+        jobs=[UPDATE_SESSIONS, UPDATE_DATASET, backfill_thresholds, *bench_assets.JOBS, *added_jobs],
+        sensors=[watch_captures.with_updated_jobs([UPDATE_SESSIONS, UPDATE_DATASET, *added_jobs])],
         resources={"locations": locations, "observer": observer or Observer()},
         # A process per step would cost seconds each, and a step already keeps the cores busy with threads.
         executor=dg.in_process_executor,

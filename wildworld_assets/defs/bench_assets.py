@@ -6,10 +6,9 @@ import dagster as dg
 from pydantic import Field
 
 from wildworld_assets.bench.metrics import REFERENCES
-from wildworld_assets.defs.failures import plain_failures
-from wildworld_assets.defs.resources import Locations, ThresholdsConfig
+from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
+from wildworld_assets.engine.project import Observer
 from wildworld_assets.hashing import digest
-from wildworld_assets.stages.project import Observer
 
 _GROUP = "wildbench"
 
@@ -42,8 +41,8 @@ def bench_inputs(
     config: InputsConfig, locations: Locations, observer: dg.ResourceParam[Observer]
 ) -> dg.MaterializeResult[Any]:
     """A folder per clip of the manifest, with what a model is given and the true video."""
+    from wildworld_assets.bench.clip_sets import update_inputs
     from wildworld_assets.bench.request import parse_size
-    from wildworld_assets.stages.bench_inputs import update_inputs
 
     with plain_failures(observer):
         clips = update_inputs(locations.open(config, observer), parse_size(config.size))
@@ -61,9 +60,9 @@ def bench_scores(
     config: ScoresConfig, locations: Locations, observer: dg.ResourceParam[Observer]
 ) -> dg.MaterializeResult[Any]:
     """Each model's scores on each clip. A video is measured once, whatever it is called."""
+    from wildworld_assets.bench.clip_sets import open_clips
     from wildworld_assets.bench.request import parse_entries
-    from wildworld_assets.stages.bench_inputs import open_clips
-    from wildworld_assets.stages.bench_scores import Request, refresh_scores, update_scores
+    from wildworld_assets.bench.scores import Request, refresh_scores, update_scores
 
     with plain_failures(observer):
         project = locations.open(config, observer)
@@ -91,7 +90,7 @@ def bench_results(
 ) -> dg.MaterializeResult[Any]:
     """The paper's Table 1 for the scored models, with intervals, and a page of their clips."""
     from wildworld_assets.bench.formats import markdown
-    from wildworld_assets.stages.bench_results import PAGE_KEY, update_results
+    from wildworld_assets.bench.page import PAGE_KEY, update_results
 
     with plain_failures(observer):
         out = locations.open(config).out

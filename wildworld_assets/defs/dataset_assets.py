@@ -5,26 +5,20 @@ from typing import Any
 
 import dagster as dg
 
+from wildworld_assets.bench.stages import MANIFEST
 from wildworld_assets.capture.root import list_captures
-from wildworld_assets.defs.failures import plain_failures
 from wildworld_assets.defs.heartbeat import heartbeat
 from wildworld_assets.defs.records import mend_headlines
-from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, resources_of
+from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, plain_failures, resources_of
 from wildworld_assets.defs.sections import latest_materialization, sections_read_by
 from wildworld_assets.defs.table_reader import DOCUMENT_METADATA, READER, READER_KEY
+from wildworld_assets.engine.dataset import DatasetStage, departed_sessions, retire_sessions
+from wildworld_assets.engine.planning import snapshot_of
+from wildworld_assets.engine.project import Project
+from wildworld_assets.exports.indexes import existing_indexes
 from wildworld_assets.hashing import digest
-from wildworld_assets.stages.dataset import (
-    MANIFEST,
-    REPORT_KEY,
-    STATISTICS,
-    DatasetStage,
-    departed_sessions,
-    retire_sessions,
-)
-from wildworld_assets.stages.export_index import existing_indexes
-from wildworld_assets.stages.planning import snapshot_of
-from wildworld_assets.stages.project import Project
 from wildworld_assets.stats.charts import markdown_charts
+from wildworld_assets.stats.stages import REPORT_KEY, STATISTICS
 
 
 def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:

@@ -20,11 +20,11 @@ from wildworld_assets.defs.records import (
     known_versions,
 )
 from wildworld_assets.defs.sections import latest_materialization
+from wildworld_assets.engine.batch import Progress
+from wildworld_assets.engine.planning import current_steps
+from wildworld_assets.engine.session import Session
+from wildworld_assets.engine.stage import CheckStage, Stage
 from wildworld_assets.output.schema import Table
-from wildworld_assets.stages.batch import Progress
-from wildworld_assets.stages.planning import current_steps
-from wildworld_assets.stages.session import Session
-from wildworld_assets.stages.stage import CheckStage, Stage
 
 __all__ = ["SESSIONS", "USABLE_CHECK", "Reporter", "as_metadata", "known_failures", "known_versions"]
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from wildworld_assets.defs.internals import fail_run, store_values, stored_values
-from wildworld_assets.defs.settings import number_setting
+from wildworld_assets.settings import settings
 
 UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,
@@ -23,7 +23,7 @@ _BEATS_PER_LEASE = 10
 
 
 def _lease_s() -> float:
-    return number_setting("WILDWORLD_LEASE_S", 300) or 300
+    return settings().lease_s or 300
 
 
 def _key(run_id: str) -> str:

@@ -15,6 +15,7 @@ from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepo
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
 DATA_VERSION_TAG = "dagster/data_version"
+CODE_VERSION_TAG = "dagster/code_version"
 PARTITION_TAG = "dagster/partition"
 RANGE_TAGS = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
 PLANS_NOTHING = {"dagster/defer_asset_events": "true"}
@@ -41,7 +42,7 @@ def version_tags(
     """From these the UI tells whether a partition is in sync. An input has a data version and an event's id."""
     tags = {DATA_VERSION_TAG: data_version, "dagster/data_version_is_user_provided": "true"}
     if code_version:
-        tags["dagster/code_version"] = code_version
+        tags[CODE_VERSION_TAG] = code_version
     for name, (version, event_id) in (inputs or {}).items():
         tags[f"dagster/input_data_version/{name}"] = version
         tags[f"dagster/input_event_pointer/{name}"] = str(event_id or "NULL")

@@ -9,7 +9,7 @@ from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.internals import PARTITION_TAG, PLANS_NOTHING, RANGE_TAGS
 from wildworld_assets.defs.records import SESSIONS
 from wildworld_assets.defs.session_assets import session_tables
-from wildworld_assets.stages.graph import STAGES
+from wildworld_assets.graph import STAGES
 from wildworld_assets.thresholds import Thresholds
 
 # The instance limits how many runs with each of these set to "true" go at once.

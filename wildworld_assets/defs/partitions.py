@@ -6,7 +6,7 @@ import dagster as dg
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.defs.records import SESSIONS, Records, mend_headlines
-from wildworld_assets.stages.planning import Plan
+from wildworld_assets.engine.planning import Plan
 
 PARTITIONS_NAME = str(SESSIONS.name)
 

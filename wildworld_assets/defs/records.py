@@ -14,12 +14,12 @@ from wildworld_assets.defs.internals import (
     unanswered_partitions,
 )
 from wildworld_assets.defs.sections import sections_read_by
+from wildworld_assets.engine.planning import current_steps, is_current
+from wildworld_assets.engine.session import Session
+from wildworld_assets.engine.stage import Stage
+from wildworld_assets.graph import CHECK_STAGES, STAGES, STEP_OF, lineage
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.schema import Table
-from wildworld_assets.stages.graph import CHECK_STAGES, STAGES, STEP_OF, lineage
-from wildworld_assets.stages.planning import current_steps, is_current
-from wildworld_assets.stages.session import Session
-from wildworld_assets.stages.stage import Stage
 
 SESSIONS = dg.DynamicPartitionsDefinition(name="sessions")
 USABLE_CHECK = dg.AssetCheckKey(dg.AssetKey("raw_streams"), "session_usable")

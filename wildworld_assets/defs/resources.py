@@ -1,19 +1,23 @@
 """Where a deployment's captures, output and thresholds are."""
 
 import json
-import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
 
-from wildworld_assets.defs.settings import number_setting
-from wildworld_assets.errors import UsageError
+from wildworld_assets.engine.project import Observer, Project, open_project
+from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.graph import GRAPH
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
-from wildworld_assets.stages.project import Observer, Project, open_project
+from wildworld_assets.plugins.needs import check_needs
+from wildworld_assets.settings import settings
 from wildworld_assets.storage import open_store
+from wildworld_assets.storage.removal import removal_notes
 from wildworld_assets.thresholds import Thresholds, load_thresholds, resolve_thresholds
 
 RESOURCE_KEYS = {"locations", "observer"}
@@ -44,19 +48,22 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
     @classmethod
     def from_environment(cls) -> "Locations":
         return cls(
-            captures=os.environ.get("WILDWORLD_CAPTURES", "captures"),
-            out=os.environ.get("WILDWORLD_OUT", "out"),
-            thresholds_file=os.environ.get("WILDWORLD_THRESHOLDS", ""),
+            captures=settings().captures,
+            out=settings().out,
+            thresholds_file=settings().thresholds,
         )
 
     def thresholds_in_force(self) -> tuple[Thresholds, str | None]:
         """The file's values, which are then kept in OUT; or the last good ones, and what is wrong with it."""
         out = Output(open_store(self.out))
+        check_needs(out)
         last_run = read_last_run(out)
         thresholds, problem = last_run.thresholds if last_run else load_thresholds(), None
         if self.thresholds_file and not _is_being_saved(Path(self.thresholds_file)):
             try:
-                thresholds = load_thresholds(Path(self.thresholds_file))
+                from_file = load_thresholds(Path(self.thresholds_file))
+                GRAPH.check_settings(from_file)
+                thresholds = from_file
             except UsageError as error:
                 if last_run is None:
                     raise
@@ -75,7 +82,7 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
             self.captures,
             self.out,
             thresholds,
-            jobs=self.jobs or number_setting("WILDWORLD_JOBS", 0),
+            jobs=self.jobs or settings().jobs,
             observer=observer,
         )
 
@@ -83,3 +90,18 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
 def resources_of(context: dg.AssetExecutionContext) -> tuple[Locations, Observer]:
     """For an asset that brings a resource of its own, and so cannot take these as arguments."""
     return context.resources.locations, context.resources.observer
+
+
+@contextmanager
+def plain_failures(observer: Observer) -> Iterator[None]:
+    """An error that stops a whole run fails it with just its message. What was removed goes in its log."""
+    told = removal_notes(observer.guard)
+    try:
+        yield
+    except WildWorldError as error:
+        observer.run_stopped(error)
+        raise dg.Failure(str(error)) from None
+    finally:
+        for note in removal_notes(observer.guard):
+            if note not in told:
+                dg.get_dagster_logger().warning(note)

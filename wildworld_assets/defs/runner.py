@@ -9,7 +9,6 @@ import dagster as dg
 from filelock import FileLock, Timeout
 
 from wildworld_assets.capture.root import Capture, list_captures
-from wildworld_assets.dataset.copies import copies_among, copy_warning
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.heartbeat import UNFINISHED
@@ -23,19 +22,22 @@ from wildworld_assets.defs.jobs import (
     sessions_tags,
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
+from wildworld_assets.defs.plugin_assets import JOB_NAME, due_runs, failure_of, kept_up_to_date
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sections import report_sections
+from wildworld_assets.engine.dataset import DatasetStage, departed_sessions
+from wildworld_assets.engine.planning import plan_sessions, snapshot_of
+from wildworld_assets.engine.project import Outcome, Project
+from wildworld_assets.engine.stage import Stage
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
+from wildworld_assets.exports.indexes import INDEX_OF, existing_indexes, refuse_foreign_index
+from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS, steps_for
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
 from wildworld_assets.output.snapshot import OutputSnapshot
-from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions
-from wildworld_assets.stages.export_index import existing_indexes
-from wildworld_assets.stages.graph import ROUTINE_STEPS, steps_for
-from wildworld_assets.stages.planning import plan_sessions, snapshot_of
-from wildworld_assets.stages.project import Outcome, Project
-from wildworld_assets.stages.slips import idle_settings
-from wildworld_assets.stages.stage import Stage
+from wildworld_assets.output.splits import copies_among, copy_warning
+from wildworld_assets.plugins.needs import drop_missing
+from wildworld_assets.review.idle_settings import idle_settings
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
 _SESSIONS_PER_RUN = 250
@@ -99,7 +101,6 @@ class Runner:
         unreported = unreported_sessions(self._instance, plans)
         pending = [name for name, plan in plans.items() if plan.work or name in unreported]
         observer = project.observer
-        pending.sort(key=lambda name: name not in observer.early_scans)
         observer.sessions_expected(len(pending))
         job, selection = self.job(UPDATE_SESSIONS.name), None
         if on_request:
@@ -138,6 +139,28 @@ class Runner:
         if is_stale:
             self.execute(self.job(UPDATE_DATASET.name), dataset_config(project.thresholds))
 
+    def update_plugin_assets(self, outcomes: dict[str, Outcome]) -> None:
+        """A failure for one session fails that session's outcome, and any other stops the command."""
+        for asset in kept_up_to_date():
+            usable = [name for name, outcome in outcomes.items() if outcome.status == "ok"]
+            names = [key.to_user_string() for key in sorted(asset.keys)]
+            for run in due_runs(self._instance, asset, usable):
+                result = self.job(JOB_NAME).execute_in_process(
+                    _QUIET,
+                    self._instance,
+                    asset_selection=run.assets,
+                    tags=self._tags | run.tags,
+                    raise_on_error=False,
+                )
+                error = None if result.success else failure_of(result, names[0])
+                if error and not run.sessions:
+                    raise error
+                for outcome in map(outcomes.__getitem__, run.sessions):
+                    if error:
+                        outcome.status, outcome.error = "failed", str(error)
+                    else:
+                        outcome.computed += names
+
 
 @contextmanager
 def open_runner(project: Project) -> Iterator[Runner]:
@@ -146,7 +169,6 @@ def open_runner(project: Project) -> Iterator[Runner]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        project.observer.abandon_early_scans()
         project.observer.note(f"Waiting for another command that is using {project.out.store.uri()}.")
         lock.acquire()
     logging.getLogger("alembic").setLevel(logging.WARNING)
@@ -174,7 +196,23 @@ def run_graph(
     except StorageError as error:
         raise UsageError(str(error)) from error
     with open_runner(project) as runner:
+        drop_missing(project.out)
         record_last_run(project.out, LastRun(project.captures.uri(), project.thresholds))
         outcomes = runner.update_sessions(captures, on_request)
         runner.update_dataset(captures)
+        runner.update_plugin_assets(outcomes)
     return outcomes
+
+
+def run_export(project: Project, asset: str) -> tuple[dict[str, Outcome], DatasetStage]:
+    """Unlike `run_graph`, it does not make the project's thresholds those of later commands."""
+    captures = list_captures(project.captures)
+    table, index = next(pair for pair in INDEX_OF.items() if pair[0].name == asset)
+    refuse_foreign_index(project.out, table)
+    project.out.store.check_writable(index.key)
+    with open_runner(project) as runner:
+        outcomes = runner.update_sessions(captures, [asset])
+        runner.update_dataset(captures)
+        for stage in dict.fromkeys([index, *existing_indexes(project)]):
+            stage.update(project)
+    return outcomes, index

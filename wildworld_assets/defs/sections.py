@@ -6,9 +6,9 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.defs.internals import DATA_VERSION_TAG, version_tags
+from wildworld_assets.engine.project import Project
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.last_run import read_last_run
-from wildworld_assets.stages.project import Project
 from wildworld_assets.thresholds import Thresholds
 
 THRESHOLDS_KEY = dg.AssetKey("thresholds")
@@ -41,7 +41,7 @@ SECTIONS = (
         "filters",
         "The limits of the rules that a sample must pass.",
         ("filtered_samples", "sample_defects"),
-        {"filters": True},
+        {"filters": True, "rules": True},
     ),
     Section(
         "checks",

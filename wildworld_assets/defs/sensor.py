@@ -12,9 +12,11 @@ from itertools import islice
 
 import dagster as dg
 
+from wildworld_assets.captions import stages as caption
 from wildworld_assets.capture.root import Capture, list_captures
 from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.heartbeat import UNFINISHED, fail_if_dead
+from wildworld_assets.defs.internals import PARTITION_TAG
 from wildworld_assets.defs.jobs import (
     CALLS_MODELS_TAG,
     DECODES_TAG,
@@ -26,23 +28,24 @@ from wildworld_assets.defs.jobs import (
     sessions_tags,
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
+from wildworld_assets.defs.plugin_assets import JOB_NAME, due_runs, kept_up_to_date
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig
 from wildworld_assets.defs.sections import report_sections
 from wildworld_assets.defs.session_assets import SESSIONS_PER_RUN
-from wildworld_assets.defs.settings import number_setting, switch_setting
 from wildworld_assets.defs.status import Status
+from wildworld_assets.engine.dataset import departed_sessions
+from wildworld_assets.engine.planning import Plan, snapshot_of
+from wildworld_assets.engine.project import Project
+from wildworld_assets.engine.stage import Stage
+from wildworld_assets.engine.watch import Attempts, Memory, Survey, Watch, backfill_was_requested, batches
 from wildworld_assets.errors import WildWorldError
+from wildworld_assets.exports.indexes import existing_indexes
+from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS
 from wildworld_assets.hashing import digest
-from wildworld_assets.stages import caption
-from wildworld_assets.stages.dataset import DATASET_STAGES, departed_sessions
-from wildworld_assets.stages.export_index import existing_indexes
-from wildworld_assets.stages.graph import ROUTINE_STEPS
-from wildworld_assets.stages.measure import SCAN_VIDEOS
-from wildworld_assets.stages.planning import Plan, snapshot_of
-from wildworld_assets.stages.project import Project
-from wildworld_assets.stages.slips import idle_settings
-from wildworld_assets.stages.stage import Stage
-from wildworld_assets.stages.watch import Memory, Survey, Watch, backfill_was_requested, batches
+from wildworld_assets.plugins import loaded
+from wildworld_assets.review.idle_settings import idle_settings
+from wildworld_assets.settings import settings
+from wildworld_assets.sources.stages import SCAN_VIDEOS
 from wildworld_assets.wording import some_of
 
 # A tick may take 60 s. Sessions that are not reached in this time wait for the next.
@@ -61,6 +64,7 @@ class _InFlight:
     runs: int = 0
     sessions: set[str] = field(default_factory=set)
     dataset: bool = False
+    plugin_assets: bool = False
 
 
 def _in_flight(instance: dg.DagsterInstance) -> _InFlight:
@@ -70,7 +74,9 @@ def _in_flight(instance: dg.DagsterInstance) -> _InFlight:
             sessions_of(record.dagster_run, instance),
             record.dagster_run.job_name == UPDATE_DATASET.name,
         )
-        if (sessions or is_dataset) and not fail_if_dead(instance, record):
+        if record.dagster_run.job_name == JOB_NAME:
+            found.plugin_assets = True
+        elif (sessions or is_dataset) and not fail_if_dead(instance, record):
             found.runs += 1
             found.sessions.update(sessions)
             found.dataset |= is_dataset
@@ -89,9 +95,7 @@ def _session_requests(watch: Watch, plans: list[Plan]) -> Iterator[tuple[list[Pl
         assets = [
             dg.AssetKey(table.name) for step in steps if isinstance(step, Stage) for table in step.tables
         ]
-        most_bytes = (
-            number_setting("WILDWORLD_RUN_MB", 2000) * 1e6 if decodes or calls_models else float("inf")
-        )
+        most_bytes = settings().run_mb * 1e6 if decodes or calls_models else float("inf")
         for batch in batches(alike, most_sessions=SESSIONS_PER_RUN, most_bytes=most_bytes):
             names = [plan.session.name for plan in batch]
             request = dg.RunRequest(
@@ -112,6 +116,32 @@ def _dataset_work(instance: dg.DagsterInstance, project: Project, captures: dict
     if departed or unshown or any(stage.why_stale(project) for stage in stages):
         return digest([departed, unshown, *(stage.fingerprint(project) for stage in stages)])
     return None
+
+
+def _plugin_requests(
+    instance: dg.DagsterInstance, watch: Watch, sessions: list[str]
+) -> tuple[list[dg.RunRequest], bool]:
+    """The runs of the first asset that is due, and whether none is. One that keeps failing is tried ever less often."""
+    is_quiet = True
+    for asset in kept_up_to_date():
+        if runs := list(due_runs(instance, asset, sessions)):
+            is_quiet, work = False, digest([[run.tags for run in runs], _LOADED_AT_S])
+            attempts = watch.memory.plugin_assets.setdefault(runs[0].assets[0].to_user_string(), Attempts())
+            if attempts.is_due(work, watch.now_s):
+                attempts.record(work, watch.now_s)
+                requests = (
+                    dg.RunRequest(
+                        job_name=JOB_NAME,
+                        asset_selection=run.assets,
+                        tags=run.tags,
+                        partition_key=run.tags.get(PARTITION_TAG),
+                    )
+                    for run in runs
+                )
+                return list(islice(requests, _MOST_UNFINISHED_RUNS)), False
+        else:
+            watch.memory.plugin_assets.pop(min(asset.keys).to_user_string(), None)
+    return [], is_quiet
 
 
 def _requests(
@@ -147,7 +177,12 @@ def _requests(
         requests.append(
             dg.RunRequest(job_name=UPDATE_DATASET.name, run_config=dataset_config(watch.project.thresholds))
         )
-    return requests, not (is_busy or work or in_flight.dataset or survey.later or survey.settling)
+    is_quiet = not (is_busy or work or in_flight.dataset or in_flight.plugin_assets)
+    if is_quiet:
+        requests, is_quiet = _plugin_requests(
+            instance, watch, [n for n, p in idle.items() if p.outcome.status == "ok"]
+        )
+    return requests, is_quiet and not (survey.later or survey.settling)
 
 
 def _summary(status: Status) -> str:
@@ -168,19 +203,27 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
     captures, memory, now_s = list_captures(project.captures), Memory.load(project.out), time.time()
     remembered = memory.model_dump()
     memory.observe(captures, now_s)
-    backfill = switch_setting("WILDWORLD_BACKFILL", default=True) or backfill_was_requested(project)
-    settings = [thresholds.model_dump(), problem, backfill, _LOADED_AT_S, now_s // _FULL_SURVEY_INTERVAL_S]
+    backfill = settings().backfill or backfill_was_requested(project)
+    in_force = [thresholds.model_dump(), problem, backfill, _LOADED_AT_S, now_s // _FULL_SURVEY_INTERVAL_S]
     signatures = {name: sighting.signature for name, sighting in memory.sessions.items()}
     last_run = [
         (record.dagster_run.run_id, record.dagster_run.status.value)
         for record in instance.get_run_records(limit=1)
     ]
-    world = digest([settings, signatures, repr(project.exclusions), last_run])
+    world = digest(
+        [
+            in_force,
+            signatures,
+            repr(project.exclusions),
+            last_run,
+            [[p.key, p.version] for p in loaded().plugins],
+        ]
+    )
     if world == memory.quiet:
         return dg.SensorResult(skip_reason=f"Nothing has changed. {memory.summary}".strip())
 
     project, snapshot = snapshot_of(project)
-    settle_s = number_setting("WILDWORLD_SETTLE_S", 10)
+    settle_s = settings().settle_s
     watch = Watch(project=project, memory=memory, now_s=now_s, settle_s=settle_s, backfill=backfill)
     survey = watch.survey(captures, in_flight=in_flight.sessions, budget_s=_PLANNING_BUDGET_S)
     report_sections(instance, project)
@@ -202,7 +245,7 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
 
 @dg.sensor(
     jobs=[UPDATE_SESSIONS, UPDATE_DATASET],
-    minimum_interval_seconds=number_setting("WILDWORLD_POLL_S", 15),
+    minimum_interval_seconds=settings().poll_s,
     default_status=dg.DefaultSensorStatus.RUNNING,
 )
 def watch_captures(context: dg.SensorEvaluationContext, locations: Locations) -> dg.SensorResult:

@@ -8,18 +8,16 @@ import dagster as dg
 from pydantic import Field
 
 from wildworld_assets.defs.events import Reporter
-from wildworld_assets.defs.failures import plain_failures
 from wildworld_assets.defs.heartbeat import heartbeat
 from wildworld_assets.defs.internals import NO_MATERIALIZATION, PLANS_NOTHING, fail_partition
 from wildworld_assets.defs.records import SESSIONS, USABLE_CHECK, direct_inputs, mend_headlines
-from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, resources_of
+from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, plain_failures, resources_of
 from wildworld_assets.defs.sections import report_sections, sections_read_by
 from wildworld_assets.defs.table_reader import READER, READER_KEY
+from wildworld_assets.engine.batch import Batch, Progress
+from wildworld_assets.engine.stage import Stage
+from wildworld_assets.graph import CHECK_STAGES, STAGES, STEP_OF, steps_for
 from wildworld_assets.output.schema import Table
-from wildworld_assets.stages.batch import Batch, Progress
-from wildworld_assets.stages.graph import CHECK_STAGES, STAGES, STEP_OF, steps_for
-from wildworld_assets.stages.session import Session
-from wildworld_assets.stages.stage import Stage
 from wildworld_assets.thresholds import resolve_thresholds
 from wildworld_assets.wording import counted, listed
 
@@ -136,7 +134,7 @@ def session_tables(
             yield from reporter.events(progress)
         for progress in batch.sessions:
             session = (
-                Session(project, progress.session.capture) if progress.outcome.error else progress.session
+                project.session(progress.session.capture) if progress.outcome.error else progress.session
             )
             yield from reporter.last_events(progress, session)
             if progress.outcome.error:

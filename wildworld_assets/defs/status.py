@@ -9,13 +9,12 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.capture.root import list_captures
-from wildworld_assets.defs.failures import plain_failures
-from wildworld_assets.defs.resources import Locations, ThresholdsConfig
+from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.defs.sections import THRESHOLDS_KEY, report_sections
-from wildworld_assets.stages.planning import snapshot_of
-from wildworld_assets.stages.project import Observer
-from wildworld_assets.stages.slips import idle_settings
-from wildworld_assets.stages.watch import Memory, Survey, Watch, request_backfill
+from wildworld_assets.engine.planning import snapshot_of
+from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.watch import Memory, Survey, Watch, request_backfill
+from wildworld_assets.review.idle_settings import idle_settings
 from wildworld_assets.thresholds import Thresholds
 from wildworld_assets.wording import some_of
 

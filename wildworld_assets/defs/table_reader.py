@@ -6,9 +6,9 @@ import dagster as dg
 import polars as pl
 
 from wildworld_assets.defs.internals import input_is_by_partition
+from wildworld_assets.graph import STAGES
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.schema import Table
-from wildworld_assets.stages.graph import STAGES
 from wildworld_assets.storage import open_store
 
 READER_KEY = "wildworld_reader"
@@ -42,7 +42,7 @@ class TableReader(dg.IOManager):
         if not input_is_by_partition(context):
             sessions = sorted(set(made).intersection(asked).difference(self._out.failed_sessions()))
         else:
-            sessions = list(asked)
+            sessions = sorted(asked)
             for session in sessions:
                 if failure := self._out.failure(session):
                     raise dg.Failure(f"{session} has failed: {failure.message}")

@@ -4,6 +4,7 @@ A key is stored data: renaming one makes every output that has it out of date. T
 shown, and may change freely. Any other key is the name of a table, of a capture's file or of a plug-in.
 """
 
+import re
 from collections.abc import Iterable
 
 from wildworld_assets.output.receipts import Fingerprint
@@ -102,4 +103,4 @@ def changed_keys(before: Fingerprint, now: Fingerprint) -> list[str]:
 
 
 def in_words(keys: Iterable[str]) -> str:
-    return listed([WORDS.get(key, key) for key in keys])
+    return listed([WORDS.get(key) or re.sub(r"^plugin\.(\w+)\.", r"the \1 ", key) for key in keys])

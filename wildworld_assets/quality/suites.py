@@ -1,16 +1,18 @@
 """The suites in expectations/, read without importing Great Expectations."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.limits import read_setting_file
-from wildworld_assets.quality.figures import Figures
+from wildworld_assets.settings import settings
 from wildworld_assets.shipped import EXPECTATIONS
 from wildworld_assets.thresholds import Thresholds
+
+Figures = dict[str, float | None]
+"""One session's row for a suite to judge. None where there is nothing to judge."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Check:
 
 def load_suite(name: str) -> tuple[Check, ...]:
     """From the folder in WILDWORLD_EXPECTATIONS if it has this suite, else the shipped one."""
-    path = Path(os.environ.get("WILDWORLD_EXPECTATIONS") or EXPECTATIONS) / f"{name}.json"
+    path = Path(settings().expectations or EXPECTATIONS) / f"{name}.json"
     if not path.parent.is_dir():
         raise UsageError(f"WILDWORLD_EXPECTATIONS is {path.parent}, which is not a folder.")
     path = path if path.exists() else EXPECTATIONS / path.name

@@ -8,8 +8,7 @@ from functools import cache
 from typing import Any
 
 from wildworld_assets.errors import UsageError
-from wildworld_assets.quality.figures import Figures
-from wildworld_assets.quality.suites import Check
+from wildworld_assets.quality.suites import Check, Figures
 from wildworld_assets.thresholds import Thresholds
 
 # Great Expectations keeps its context in a global.

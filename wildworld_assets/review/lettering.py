@@ -1,6 +1,5 @@
 """Text drawn on a picture, in whatever script a game's names are."""
 
-import os
 import shutil
 import subprocess
 import unicodedata
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wildworld_assets.errors import UsageError
+from wildworld_assets.settings import settings
 
 _SIZE_PIXELS = 15
 _MACOS_FONT = Path("/System/Library/Fonts/Supplemental/Arial Unicode.ttf")
@@ -41,7 +41,7 @@ class Lettering:
     def __init__(self) -> None:
         self._fonts = ["sans"]
         self._font_of: dict[str, str | None] = {"?": "sans"}
-        if chosen := os.environ.get("WILDWORLD_FONT"):
+        if chosen := settings().font:
             if not Path(chosen).is_file():
                 raise UsageError(
                     f"WILDWORLD_FONT is {chosen}, which is not a file. Name a .ttf, .ttc or .otf."

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from wildworld_assets.capture.spec import SessionSpec
+from wildworld_assets.curation.checks import is_tick_gap
 from wildworld_assets.curation.periods import is_fast_log
-from wildworld_assets.quality.figures import is_tick_gap
 from wildworld_assets.review.finding import Finding, judged
 from wildworld_assets.thresholds import FilterThresholds, Thresholds
 from wildworld_assets.wording import counted

@@ -6,9 +6,10 @@ from typing import BinaryIO
 import polars as pl
 import pyarrow as pa
 
-from wildworld_assets.capture.engine_log import EngineLog
-from wildworld_assets.capture.json_text import EncodingError, LimitError, text_encoding
+from wildworld_assets.capture.json_text import EncodingError, text_encoding
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.limits import LimitError
+from wildworld_assets.sources.logs.engine_log import EngineLog
 
 _PROBE_BYTES = 32 * 2**10
 _LARGEST_PIECE_BYTES = 16 * 2**20

@@ -8,9 +8,9 @@ import polars as pl
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SessionSpec
+from wildworld_assets.curation.checks import is_extreme
 from wildworld_assets.curation.lag import estimate_lag
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.quality.figures import is_extreme
 from wildworld_assets.review.clock_findings import clock_findings, ticks_during
 from wildworld_assets.review.finding import Finding as Finding
 from wildworld_assets.review.finding import judged
@@ -130,7 +130,7 @@ def _findings(capture: Capture, thresholds: Thresholds) -> Iterator[Finding]:
     yield _luma(pl.concat(stretches)["luma"], thresholds)
     if spec.depth:
         yield from _depth(stretches)
-    if spec.is_released:
+    if spec.sync != "clock":
         return
     with capture.open(spec.log) as file:
         log = LogProbe(file, spec.log)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from wildworld_assets.capture.meters import PaneMeter
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import StreamSpec
-from wildworld_assets.capture.streams import nearest_partners
+from wildworld_assets.sources.meters import PaneMeter
+from wildworld_assets.sources.streams import nearest_partners
 from wildworld_assets.video.index import rising_times
 from wildworld_assets.video.stretches import read_stretch
 
@@ -79,7 +79,7 @@ def _stretch(capture: Capture, start_s: float, seconds: float) -> pl.DataFrame:
         wider = (start_s - _MARGIN_FRAMES / spec.fps, seconds + 2 * _MARGIN_FRAMES / spec.fps)
         return _partners(frames, _measure(capture, stream, wider, is_clock=is_clock), spec.fps)
 
-    if not spec.is_released:
+    if spec.sync == "clock":
         clock = beside(spec.clock, is_clock=True)
         frames = frames.with_columns(clock["stamp_us"])
     if spec.depth:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any
 
-from wildworld_assets.stats.labels import action_label
+from wildworld_assets.stats.statistics import action_label
 
 _ROW_PIXELS = 22
 _BAR_PIXELS = 200

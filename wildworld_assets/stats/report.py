@@ -3,7 +3,7 @@
 from typing import Any
 
 from wildworld_assets.pages import page_templates
-from wildworld_assets.stats.labels import action_label
+from wildworld_assets.stats.statistics import action_label
 from wildworld_assets.thresholds import Thresholds
 from wildworld_assets.wording import counted, duration
 

@@ -78,6 +78,7 @@ def _entries(rows: pl.DataFrame, whole: int) -> list[Json]:
 
 def _loss(totals: _Totals) -> list[Json]:
     """`frames` add up to recorded less kept. `frames_affected` counts a frame under each of its reasons."""
+    added = dict.fromkeys(sorted(set(totals.of("rejected_frames")["key"]) - LOSS_STAGES.keys()), "filters")
     return [
         {
             "stage": stage,
@@ -88,7 +89,7 @@ def _loss(totals: _Totals) -> list[Json]:
             "frames_affected": totals.count("rejected_frames" if stage == "filters" else "lost", reason),
             "samples_affected": totals.count("rejected_samples", reason),
         }
-        for reason, stage in LOSS_STAGES.items()
+        for reason, stage in (LOSS_STAGES | added).items()
     ]
 
 
@@ -158,3 +159,14 @@ def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
         },
         "monster_actions": {"unique_pairs": monster_actions.height, **_variety(monster_actions)},
     }
+
+
+def action_label(action: dict[str, Any], statistics: dict[str, Any]) -> str:
+    """With its weapon, since each weapon's actions are counted apart and often share names."""
+    if not action["name"]:
+        return str(action["id"])
+    weapon_id = action["id"].partition("/")[0]
+    for weapon in statistics["shares"]["weapon"]:
+        if (weapon["game"], weapon["id"]) == (action["game"], weapon_id):
+            return f"{action['name']} ({weapon['name'] or f'weapon {weapon_id}'})"
+    return str(action["name"])

@@ -9,6 +9,7 @@ from minio.credentials.credentials import Credentials
 from minio.credentials.providers import AWSConfigProvider, IamAwsProvider, Provider, StaticProvider
 
 from wildworld_assets.errors import StorageError, UsageError
+from wildworld_assets.settings import settings
 
 # What Kubernetes and ECS set in a pod or task that has a role.
 _ROLE_VARIABLES = (
@@ -69,7 +70,7 @@ def credentials_provider(http: urllib3.PoolManager) -> Provider:
             is_web_identity = variable == _ROLE_VARIABLES[0]
             token_service = _setting("AWS_ENDPOINT_URL_STS") or _setting("AWS_ENDPOINT_URL")
             return _Role(variable, token_service if is_web_identity else "", http)
-        if _setting(_INSTANCE_ROLE).lower() in ("on", "true", "1"):
+        if settings().instance_role:
             return _Role(_INSTANCE_ROLE, _setting("AWS_EC2_METADATA_SERVICE_ENDPOINT"), http)
     if provider := _profile():
         return provider

@@ -1,0 +1,225 @@
+"""The stage that writes the benchmark's inputs, and freezing them under a name."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from wildworld_assets.bench.inputs import FILES, TRUTH, VIDEO, Truth, clip_files
+from wildworld_assets.bench.stages import MANIFEST
+from wildworld_assets.bench.workers import in_threads
+from wildworld_assets.capture.root import Capture
+from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, parse_clip_id
+from wildworld_assets.dataset.framing import CLIP_SIZE
+from wildworld_assets.dataset.windows import Library, window_caption
+from wildworld_assets.engine.project import Project
+from wildworld_assets.errors import CaptureError, StorageError, UsageError
+from wildworld_assets.exports.export_folder import ForeignFileError, subfolders
+from wildworld_assets.hashing import digest
+from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
+from wildworld_assets.output.folder import Output
+from wildworld_assets.output.ingredients import with_current_keys
+from wildworld_assets.output.receipts import Fingerprint, encode_document
+from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS, RAW_STREAMS
+from wildworld_assets.storage import Store, remove
+from wildworld_assets.video.encoding import Size
+from wildworld_assets.wording import listed
+
+Json = dict[str, Any]
+
+INPUTS, FROZEN = "bench_inputs", "bench_frozen"
+
+_CODE_VERSION = 1
+_CLIP_DOCUMENT = "clip.json"
+# Not inside INPUTS, so that all that is in there is a clip.
+_INDEX_KEY = "bench_manifest/inputs.json"
+_SOURCE_TABLES = (RAW_STREAMS, QR_TIMESTAMPS, ENGINE_STATES, ALIGNED_SAMPLES)
+
+
+@dataclass(frozen=True)
+class ClipSet:
+    """A manifest with its clips' folders."""
+
+    store: Store
+    name: str | None
+    """None for the current one."""
+    manifest: Json
+    """With `size`, and a `version` for each clip that stands for its true video and its truth."""
+
+    @property
+    def folder(self) -> str:
+        return f"{FROZEN}/{self.name}" if self.name else INPUTS
+
+    @property
+    def clips(self) -> list[Json]:
+        return list(self.manifest["clips"])
+
+    @property
+    def size(self) -> Size:
+        height, width = self.manifest["size"]
+        return height, width
+
+    def key(self, clip: Json, file: str) -> str:
+        return f"{self.folder}/{clip['clip_id']}/{file}"
+
+    def truth(self, clip: Json) -> Truth:
+        return Truth.read(self.store.read(self.key(clip, TRUTH)))
+
+
+def write_if_changed(store: Store, key: str, content: bytes) -> None:
+    with suppress(FileNotFoundError):
+        if store.read(key) == content:
+            return
+    store.write(key, content)
+
+
+def current_manifest(out: Output) -> Json:
+    if (manifest := out.read_document(MANIFEST.key)) is None:
+        raise UsageError(
+            f"{out.store.uri()} has no manifest. Make it with `wildworld run CAPTURES --out OUT`."
+        )
+    if not manifest["clips"]:
+        raise UsageError(
+            "the manifest holds no clip. A clip takes five seconds of kept combat in a held-out session: "
+            "raise bench.test_share, or name sessions in bench.pinned_splits, and run `wildworld run` again."
+        )
+    manifest.pop("fingerprint", None)
+    return manifest
+
+
+def _prompt(out: Output, clip: Json) -> str:
+    try:
+        segments = out.read(SEGMENT_CAPTIONS, clip["session"], ["first_tick", "last_tick", "caption"])
+    except FileNotFoundError:
+        return ""
+    return window_caption(segments.iter_rows(named=True), np.array(clip["ticks"]))
+
+
+def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Fingerprint:
+    """Without the capture at hand it lacks one part, so inputs that exist can be scored on any machine."""
+    receipts = [project.out.receipt(table, clip["session"]) for table in _SOURCE_TABLES]
+    ingredients = {
+        "code": _CODE_VERSION,
+        "clip": [clip, prompt, size],
+        "clip.tables": [receipt and receipt.data_version for receipt in receipts],
+    }
+    with suppress(StorageError):
+        if not (capture := Capture.at(project.captures, clip["session"])).is_waiting:
+            ingredients["spec.described"] = capture.spec.model_dump(
+                include={"game", "skeleton_edges", "depth", "rgb"}
+            )
+    return {name: digest(value) for name, value in ingredients.items()}
+
+
+def _update_clip(project: Project, clip: Json, size: Size) -> str:
+    """Gives the clip's version."""
+    out, folder = project.out, f"{INPUTS}/{clip['clip_id']}"
+    prompt, key = _prompt(out, clip), f"{folder}/{_CLIP_DOCUMENT}"
+    fingerprint, made = _fingerprint(project, clip, prompt, size), out.read_document(key)
+    made = made if made and made.get("clip_id") == clip["clip_id"] else None
+    if (
+        made
+        and "version" in made
+        and fingerprint.items() <= with_current_keys(made["fingerprint"]).items()
+        and {*FILES} <= {*out.store.files(folder)}
+    ):
+        return str(made["version"])
+    if "spec.described" not in fingerprint:
+        where = project.captures.uri(clip["session"])
+        raise CaptureError(
+            f"{where} holds no capture. Put it back, or run `wildworld run` to drop its clips."
+        )
+    files = dict(clip_files(Library(out, project.captures).footage(clip["session"]), clip, prompt, size))
+    if not made and (found := out.store.files(folder).keys() & {*FILES, _CLIP_DOCUMENT}):
+        raise ForeignFileError(out.store.uri(f"{folder}/{min(found)}"))
+    # Claims the folder, so that an interrupted clip is written again.
+    out.write_document(key, {"clip_id": clip["clip_id"]})
+    for name, content in files.items():
+        out.store.write(f"{folder}/{name}", content)
+    version = xxhash.xxh3_128_hexdigest(files[VIDEO] + files[TRUTH])
+    out.write_document(
+        key,
+        clip
+        | {
+            "size": size,
+            "fps": CLIP_FPS,
+            "version": version,
+            "fingerprint": fingerprint,
+            "bytes": {name: len(content) for name, content in files.items()},
+        },
+    )
+    return version
+
+
+def _remove_clip(project: Project, folder: str) -> None:
+    out = project.out
+    made = out.read_document(f"{folder}/{_CLIP_DOCUMENT}") or {}
+    if folder != f"{INPUTS}/{made.get('clip_id')}":
+        return
+    session = parse_clip_id(made["clip_id"])[0]
+    if session in project.captures.names() and Capture.at(project.captures, session).is_waiting:
+        return
+    listed = {f"{folder}/{name}": made.get("bytes", {}).get(name) for name in (*FILES, _CLIP_DOCUMENT)}
+    remove(out.store, listed, why="their clip has left the benchmark's manifest")
+
+
+def update_inputs(project: Project, size: Size | None = None) -> ClipSet:
+    """With no size: that of the last time, or else the paper's."""
+    out, manifest = project.out, current_manifest(project.out)
+    height, width = size or (out.read_document(_INDEX_KEY) or {}).get("size", CLIP_SIZE)
+    clips = manifest["clips"]
+    project.observer.frames_expected(INPUTS, len(clips) * CLIP_FRAMES)
+    versions = in_threads(lambda clip: _update_clip(project, clip, (height, width)), clips, project.jobs)
+    made = []
+    for version, clip in zip(versions, clips, strict=True):
+        made.append(clip | {"version": version})
+        project.observer.frames_done(INPUTS, CLIP_FRAMES)
+    manifest |= {"size": [height, width], "clips": made}
+    write_if_changed(out.store, _INDEX_KEY, encode_document(manifest))
+    for folder in subfolders(out.store, INPUTS) - {f"{INPUTS}/{clip['clip_id']}" for clip in clips}:
+        _remove_clip(project, folder)
+    return ClipSet(out.store, None, manifest)
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise UsageError(f"{name!r} cannot name a manifest. Use up to 64 letters, digits, dots and dashes.")
+
+
+def _frozen_key(name: str) -> str:
+    check_name(name)
+    return f"{FROZEN}/{name}/manifest.json"
+
+
+def open_clips(out: Output, name: str | None = None) -> ClipSet:
+    """The clips frozen under `name`, or those that `update_inputs` last wrote."""
+    if (manifest := out.read_document(_frozen_key(name) if name else _INDEX_KEY)) is None:
+        if not name:
+            raise UsageError("the benchmark has no inputs yet. Make them with `wildworld bench inputs`.")
+        names = sorted(key.split("/")[0] for key in out.store.files(FROZEN) if key.endswith("/manifest.json"))
+        remedy = f"There is {listed(names)}." if names else "Freeze one with `wildworld bench freeze NAME`."
+        raise UsageError(f"no manifest is frozen as {name}. {remedy}")
+    clips = ClipSet(out.store, name or None, manifest)
+    present = {f"{clips.folder}/{key}" for key in out.store.files(clips.folder)}
+    for key in (clips.key(clip, file) for clip in clips.clips for file in (VIDEO, TRUTH)):
+        if key not in present:
+            remedy = "Restore it from a copy." if name else "Run `wildworld bench inputs`."
+            raise StorageError(f"{out.store.uri(key)} has gone. {remedy}")
+    return clips
+
+
+def freeze(out: Output, name: str) -> ClipSet:
+    """Copies the inputs too, so that the frozen set outlives its captures. A name is never given again."""
+    current = open_clips(out)
+    frozen = ClipSet(out.store, name, current.manifest)
+    if (existing := out.read_document(_frozen_key(name))) is None:
+        for clip in current.clips:
+            for file in (*FILES, _CLIP_DOCUMENT):
+                out.store.write(frozen.key(clip, file), out.store.read(current.key(clip, file)))
+        out.write_document(_frozen_key(name), current.manifest)
+    elif existing["clips"] != current.clips:
+        raise UsageError(f"other clips are frozen as {name} ({existing['hash']}). Choose another name.")
+    return frozen

@@ -1,0 +1,207 @@
+"""The stage that scores every row on every clip."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
+
+from wildworld_assets.bench.agreement import SegmentKey, agreement, read_verdicts
+from wildworld_assets.bench.clip_sets import ClipSet, Json, open_clips
+from wildworld_assets.bench.inputs import VIDEO
+from wildworld_assets.bench.judge import read_verdict, segment_question
+from wildworld_assets.bench.measurer import Measurer, Video
+from wildworld_assets.bench.memory import SCORES_KEY, are_on, described, remembered, store_scores
+from wildworld_assets.bench.metrics import METRICS, TRUE_VIDEO
+from wildworld_assets.bench.request import Entry, parse_entries, read_file
+from wildworld_assets.bench.scoring import ClipScore, Scorer
+from wildworld_assets.bench.trajectory import Alignment
+from wildworld_assets.bench.workers import in_threads, open_workers
+from wildworld_assets.curation.windows import CLIP_FRAMES
+from wildworld_assets.engine.project import Project
+from wildworld_assets.errors import StorageError, UsageError
+from wildworld_assets.llm import (
+    Answer,
+    ModelSettings,
+    Question,
+    Unanswered,
+    answer_all,
+    model_settings,
+    open_cache,
+)
+from wildworld_assets.plugins import Metric, plugins_of
+
+__all__ = ["SCORES_KEY", "Plan", "Request", "plan_scoring", "refresh_scores", "update_scores"]
+
+_JUDGE_SCOPE = "judge"
+_NEEDS_VBENCH = dict.fromkeys(
+    ("aesthetic_quality", "image_quality"), "it needs VBench's results: see --vbench"
+)
+_NO_JUDGE = "it needs a judge: set WILDWORLD_JUDGE_BASE_URL and WILDWORLD_JUDGE_MODEL"
+
+
+@dataclass(frozen=True)
+class Request:
+    entries: Mapping[str, Entry]
+    alignment: Alignment = "first_frame"
+    verdicts_file: str | None = None
+
+
+@dataclass
+class _Row:
+    scorer: Scorer
+    videos: list[Video] = field(default_factory=list)
+    scores: list[ClipScore] = field(default_factory=list)
+    unjudged_because: str | None = _NO_JUDGE
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A request whose settings and files have been checked."""
+
+    rows: dict[str, _Row]
+    judge: ModelSettings | None
+    people: dict[SegmentKey, list[int]] | None
+
+
+def plan_scoring(request: Request, clips: list[Json], others: Collection[str] = ()) -> Plan:
+    """Raises UsageError before any work is done. The verdicts may also be on the rows named in `others`."""
+    clip_ids, judge, people = {clip["clip_id"] for clip in clips}, model_settings("JUDGE"), None
+    if file := request.verdicts_file:
+        if judge is None:
+            raise UsageError(f"there are no verdicts to compare with {file}: {_NO_JUDGE}.")
+        places = [(clip["clip_id"], place) for clip in clips for place in range(len(clip["segments"]))]
+        segments = {(name, *place) for name in (*request.entries, *others) for place in places}
+        people = read_verdicts(read_file(file), file, segments)
+    if taken := [added for added in plugins_of(Metric) if added.name in METRICS]:
+        raise UsageError(f"{taken[0]} in {taken[0].file} has a name of ours. Rename it.")
+    rows = {name: _Row(Scorer(entry, clip_ids, request.alignment)) for name, entry in request.entries.items()}
+    return Plan(rows, judge, people)
+
+
+def _score_videos(project: Project, clips: ClipSet, request: Request, rows: dict[str, _Row]) -> int:
+    """Gives the number of videos that had to be measured."""
+
+    def score(task: tuple[str, Json]) -> tuple[Video, ClipScore]:
+        name, clip = task
+        video, truth = Video.of(name, request.entries[name], clips, clip), clips.truth(clip)
+        scorer = rows[name].scorer
+        measured = measurer.measure(
+            video, clip, truth, scorer.parts, Video(clips.store, clips.key(clip, VIDEO))
+        )
+        if name == TRUE_VIDEO and "problem" in measured:
+            raise StorageError(
+                f"{clips.store.uri(video.key)} is damaged. Restore it, or write the inputs anew."
+            )
+        clip_score, tracks = scorer.score(clip["clip_id"], truth, measured)
+        if clip_score.has_video:
+            clip_score.preview = measurer.preview(video, truth, tracks)
+        return video, clip_score
+
+    tasks = [(name, clip) for name in rows for clip in clips.clips]
+    project.observer.frames_expected("bench_scores", len(tasks) * CLIP_FRAMES)
+    with open_workers(project.jobs) as compute:
+        measurer = Measurer(project.out, compute)
+        for (video, clip_score), (name, _) in zip(in_threads(score, tasks, project.jobs), tasks, strict=True):
+            rows[name].videos.append(video)
+            rows[name].scores.append(clip_score)
+            project.observer.frames_done("bench_scores", CLIP_FRAMES)
+    return len(measurer.computed)
+
+
+def _questions(
+    clips: ClipSet, rows: dict[str, _Row], judge: ModelSettings
+) -> Iterator[tuple[str, int, Question]]:
+    """With each, its row and its clip's place. Clip by clip, so that only one clip's pictures are held."""
+    for place, clip in enumerate(clips.clips):
+        pictures = {name: cache(partial(row.videos[place].jpegs, clips.size)) for name, row in rows.items()}
+        for name, row in rows.items():
+            ask = partial(segment_question, videos_key=row.videos[place].content, max_frames=judge.max_frames)
+            for segment in clip["segments"] if row.scores[place].has_video else ():
+                yield name, place, ask(segment, pictures[TRUE_VIDEO], pictures[name])
+
+
+def _judge(project: Project, clips: ClipSet, rows: dict[str, _Row], judge: ModelSettings) -> str | None:
+    """Sets the verdicts. If the server stopped serving, says so: that is no failure of a model's."""
+    client = project.observer.clients.get(judge)
+    with open_cache(project.out.store, _JUDGE_SCOPE) as replies:
+        questions = (question for *_, question in _questions(clips, rows, judge))
+        answers = answer_all(questions, client, replies, parse=read_verdict, stop=project.stop).by_key
+    for row in rows.values():
+        row.unjudged_because = None
+        for clip, score in zip(clips.clips, row.scores, strict=True):
+            score.verdicts = [] if score.has_video else [None] * len(clip["segments"])
+    outage = None
+    for name, place, question in _questions(clips, rows, judge):
+        answer, score = answers[question.key], rows[name].scores[place]
+        if isinstance(answer, Unanswered) and (answer.kind == "not_sent" or client.outage):
+            outage = rows[name].unjudged_because = client.outage or answer.reason
+        else:
+            _record_verdict(score, answer)
+    return outage
+
+
+def _record_verdict(score: ClipScore, answer: Answer[int] | Unanswered) -> None:
+    earlier = score.verdicts or []
+    score.verdicts = [*earlier, answer.value if isinstance(answer, Answer) else None]
+    if isinstance(answer, Unanswered):
+        score.judge_failures += 1
+        score.problems.append(f"segment {len(earlier)} has no verdict: {answer.reason}")
+
+
+def _row_document(row: _Row, judge: ModelSettings | None) -> Json:
+    backends, unavailable = row.scorer.backends(row.scores), dict(_NEEDS_VBENCH)
+    if judge and not row.unjudged_because:
+        backends["action_following"] = judge.model
+    else:
+        unavailable["action_following"] = row.unjudged_because or _NO_JUDGE
+        for score in row.scores:
+            score.verdicts = None
+    return {
+        "backends": backends,
+        "unavailable": {metric: why for metric, why in unavailable.items() if metric not in backends},
+        "clips": list(map(asdict, row.scores)),
+    }
+
+
+def _judges_verdicts(rows: dict[str, Json]) -> dict[SegmentKey, int | None]:
+    return {
+        (name, score["clip_id"], place): verdict
+        for name, row in rows.items()
+        for score in row["clips"]
+        for place, verdict in enumerate(score["verdicts"] or ())
+    }
+
+
+def update_scores(project: Project, clips: ClipSet, request: Request) -> tuple[Json, int]:
+    """Gives `scores.json`, with the remembered models too, and the number of videos that were not in the cache."""
+    others = remembered(project.out, clips, request.alignment, set(request.entries))
+    request = replace(request, entries=others.again | dict(request.entries))
+    plan = plan_scoring(request, clips.clips, others.rows)
+    measured = _score_videos(project, clips, request, plan.rows)
+    outage = _judge(project, clips, plan.rows, plan.judge) if plan.judge else None
+    rows = others.rows | {
+        name: _row_document(row, plan.judge) | {"entry": request.entries[name].model_dump()}
+        for name, row in plan.rows.items()
+    }
+    scores = {
+        "manifest": described(clips),
+        "alignment": request.alignment,
+        "judge_outage": outage,
+        "agreement": agreement(plan.people, _judges_verdicts(rows)) if plan.people and not outage else None,
+        "clips": [{key: clip[key] for key in ("clip_id", "half", "segments")} for clip in clips.clips],
+        "rows": rows,
+        "added_metrics": {m.name: {"lower_is_better": m.lower_is_better} for m in plugins_of(Metric)},
+        "set_aside": others.set_aside,
+    }
+    store_scores(project.out, scores)
+    return scores, measured
+
+
+def refresh_scores(project: Project) -> tuple[Json, int]:
+    """The latest scores, with their manifest and alignment, made again only if its clips have changed."""
+    latest = project.out.read_document(SCORES_KEY)
+    clips = open_clips(project.out, latest["manifest"]["name"] if latest else None)
+    if latest and are_on(latest, clips, latest["alignment"]) and not latest["judge_outage"]:
+        return latest, 0
+    return update_scores(
+        project, clips, Request(parse_entries([]), latest["alignment"] if latest else "first_frame")
+    )

@@ -1,0 +1,162 @@
+"""The stages that caption segments and samples, and the check of their coverage."""
+
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wildworld_assets.captions.asking import describe_segments, rgb_frames, summarise_samples
+from wildworld_assets.captions.template import TEMPLATE_SOURCE, sample_caption, segment_caption
+from wildworld_assets.curation.segments import action_segments, whole_samples
+from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
+from wildworld_assets.engine.stage import CheckStage, Stage, Writes
+from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.llm.prompt import Recipe
+from wildworld_assets.output.caption_tables import CAPTION_CHECKS, SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
+from wildworld_assets.output.schema import Table
+from wildworld_assets.plugins import Captioner, captioner, plugins_of
+from wildworld_assets.quality.suites import Figures, load_suite
+
+TEMPLATE = captioner(version=1, name=TEMPLATE_SOURCE)(segment_caption)
+
+
+def chosen_captioner() -> Captioner:
+    """A plug-in's writes every segment's caption, in place of the template and of a model."""
+    first, *others = plugins_of(Captioner) or [TEMPLATE]
+    if others:
+        raise UsageError(f"both {first} and {others[0]} are loaded, but a segment has one caption. Load one.")
+    return first
+
+
+def recipe_for(session: Session, table: Table) -> Recipe | None:
+    """None for templates. A model's captions stay when a later command has no server set."""
+    recipes = session.project.recipes
+    if table is SEGMENT_CAPTIONS and chosen_captioner() is not TEMPLATE:
+        return None
+    if chosen := recipes.segments if table is SEGMENT_CAPTIONS else recipes.samples:
+        return chosen
+    return Recipe.remembered(receipt.facts) if (receipt := session.receipt(table)) else None
+
+
+def _with_templates(rows: pl.DataFrame, captions: list[str], source: str = TEMPLATE_SOURCE) -> pl.DataFrame:
+    return rows.with_columns(
+        caption=pl.Series(captions, dtype=pl.String),
+        source=pl.lit(source),
+        prompt_version=pl.lit(None, pl.String),
+        error=pl.lit(None, pl.String),
+        frames_shown=0,
+    )
+
+
+def template_segments(session: Session, frames: pl.DataFrame) -> pl.DataFrame:
+    segments, chosen = action_segments(frames), chosen_captioner()
+
+    def caption(segment: dict[str, Any]) -> str:
+        def pictures() -> Iterator[NDArray[np.uint8]]:
+            own = frames.filter(pl.col("tick").is_between(segment["first_tick"], segment["last_tick"]))
+            yield from rgb_frames(session, own["frame"].to_list())
+
+        text = chosen.call(segment=lambda: segment, names=lambda: session.spec.names, pictures=pictures)
+        if not (isinstance(text, str) and text.strip()):
+            raise chosen.fault(f"gave {reprlib.repr(text)}, but must give the caption as text.")
+        return text
+
+    return _with_templates(segments, list(map(caption, segments.iter_rows(named=True))), chosen.name)
+
+
+def _caption_segments(session: Session, write: Writes) -> None:
+    if recipe := recipe_for(session, SEGMENT_CAPTIONS):
+        describe_segments(session, write, recipe)
+    else:
+        segments = template_segments(session, session.kept.frames)
+        write.table(
+            SEGMENT_CAPTIONS, segments, {"segments": segments.height, "source": chosen_captioner().name}
+        )
+
+
+def _template_samples(session: Session) -> pl.DataFrame:
+    samples = whole_samples(session.kept.frames)
+    segments = session.read(SEGMENT_CAPTIONS).partition_by("sample_id", as_dict=True)
+    captions = [
+        sample_caption(
+            sample,
+            segments[sample["sample_id"],],
+            session.spec.names,
+            session.timeline(sample["first_tick"], sample["last_tick"]).fps,
+        )
+        for sample in samples.iter_rows(named=True)
+    ]
+    return _with_templates(samples, captions)
+
+
+def _fail_in_an_outage(session: Session) -> None:
+    """Only now that both tables are written, so that readers find them in step with the samples."""
+    for table in (SEGMENT_CAPTIONS, SAMPLE_CAPTIONS):
+        recipe = recipe_for(session, table)
+        outage = recipe and session.project.observer.clients.get(recipe.settings).outage
+        if outage and not session.required_receipt(table).complete:
+            raise WildWorldError(f"{table.name} is unfinished. {outage}. Run again when it is back.")
+
+
+def _caption_samples(session: Session, write: Writes) -> None:
+    if recipe := recipe_for(session, SAMPLE_CAPTIONS):
+        summarise_samples(session, write, recipe)
+    else:
+        samples = _template_samples(session)
+        write.table(SAMPLE_CAPTIONS, samples, {"samples": samples.height, "source": TEMPLATE_SOURCE})
+    _fail_in_an_outage(session)
+
+
+def _ingredients(session: Session, table: Table) -> dict[str, object]:
+    spec, recipe = session.spec, recipe_for(session, table)
+    ingredients: dict[str, object] = {"spec.names_fps": [spec.names.model_dump(), spec.fps]}
+    if recipe:
+        ingredients["caption.model"] = recipe.settings.model
+        ingredients["caption.prompt"] = recipe.prompt.version
+        ingredients["caption.request"] = [recipe.limit, spec.view, spec.rgb.crop]
+    return ingredients | (chosen_captioner().ingredients if table is SEGMENT_CAPTIONS else {})
+
+
+def _coverage(session: Session) -> Figures:
+    def share(table: Table) -> float | None:
+        captions = session.read(table, ["caption"])["caption"]
+        return captions.count() / len(captions) if len(captions) else None
+
+    return {"segment_coverage": share(SEGMENT_CAPTIONS), "sample_coverage": share(SAMPLE_CAPTIONS)}
+
+
+_SUITE = load_suite("captions")
+
+CAPTION_SEGMENTS = Stage(
+    tables=(SEGMENT_CAPTIONS,),
+    needs=KEPT_FRAME_TABLES,
+    ingredients=lambda session: _ingredients(session, SEGMENT_CAPTIONS),
+    compute=_caption_segments,
+    code_version=2,
+    group="caption",
+    vital=False,
+)
+CAPTION_SAMPLES = Stage(
+    tables=(SAMPLE_CAPTIONS,),
+    needs=(SEGMENT_CAPTIONS, *KEPT_FRAME_TABLES),
+    ingredients=lambda session: _ingredients(session, SAMPLE_CAPTIONS),
+    compute=_caption_samples,
+    code_version=2,
+    group="caption",
+    vital=False,
+)
+CHECK_COVERAGE = CheckStage(
+    tables=(CAPTION_CHECKS,),
+    needs=(SEGMENT_CAPTIONS, SAMPLE_CAPTIONS),
+    ingredients=lambda session: {
+        "caption.suite": [(check.name, check.type, check.resolved(session.thresholds)) for check in _SUITE]
+    },
+    checks=_SUITE,
+    measure=_coverage,
+    blocking=False,
+    vital=False,
+)
+STEPS = (CAPTION_SEGMENTS, CAPTION_SAMPLES, CHECK_COVERAGE)

@@ -1,0 +1,73 @@
+"""A session with its kept frames, as the stages after the filters read it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property, lru_cache
+
+import numpy as np
+import polars as pl
+
+from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
+from wildworld_assets.curation.overlap import OVERLAP_COLUMNS, character_overlap
+from wildworld_assets.curation.windows import Timeline
+from wildworld_assets.engine import session
+from wildworld_assets.geometry import lenses_as_shown
+from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
+
+KEPT_FRAME_TABLES = (FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS)
+"""What a stage needs if it reads `Session.kept`."""
+
+
+class Session(session.Session):
+    @cached_property
+    def kept(self) -> KeptFrames:
+        return kept_frames(*self._pairs_and_samples(), self.states())
+
+    def kept_in_pieces(self) -> Iterator[pl.DataFrame]:
+        """`kept.frames`, in memory that does not grow with the session."""
+        return (piece.frames for piece in kept_pieces(*self._pairs_and_samples(), self.states()))
+
+    def _pairs_and_samples(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        return self.read(ALIGNED_SAMPLES, ["tick", "frame"]), self.read(FILTERED_SAMPLES)
+
+    def states(self) -> Iterator[pl.DataFrame]:
+        return self.project.out.read_pieces(ENGINE_STATES, self.name, STATE_COLUMNS)
+
+    def release_memory(self) -> None:
+        for name in ("kept", "_times"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _times(self) -> pl.DataFrame:
+        return self.read(ALIGNED_SAMPLES, ["tick", "tick_us"])
+
+    def timeline(self, first_tick: int, last_tick: int) -> Timeline:
+        start, stop = map(self._times["tick"].search_sorted, (first_tick, last_tick + 1))
+        return Timeline(self._times["tick_us"][start:stop].to_numpy(), self.spec.fps)
+
+    @contextmanager
+    def overlaps(self) -> Iterator[Callable[[int], float | None]]:
+        """Character overlap by tick. Joints are most of the log, so only the row groups asked for are read."""
+        picture = self.facts(QR_TIMESTAMPS)
+        with self.project.out.parquet(ENGINE_STATES, self.name) as parquet:
+            tick_column = parquet.schema.names.index("tick")
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            last_ticks = [group.column(tick_column).statistics.max for group in groups]
+
+            @lru_cache(maxsize=1)
+            def states(group: int) -> pl.DataFrame:
+                rows = pl.DataFrame(parquet.read_row_group(group, OVERLAP_COLUMNS, use_threads=False))
+                return self._with_lenses_as_shown(rows) if picture.get("resized") else rows
+
+            @cache
+            def overlap_at(tick: int) -> float | None:
+                group = states(int(np.searchsorted(last_ticks, tick)))
+                return character_overlap(group, tick, width=picture["width"], height=picture["height"])
+
+            yield overlap_at
+
+    def _with_lenses_as_shown(self, rows: pl.DataFrame) -> pl.DataFrame:
+        aligned = self.read(ALIGNED_SAMPLES, ["tick", "frame"])
+        frames = rows.select("tick").join_asof(aligned, on="tick", strategy="nearest")["frame"].to_numpy()
+        lenses = lenses_as_shown(rows["camera_K"].to_numpy(), frames, self.facts(QR_TIMESTAMPS))
+        return rows.with_columns(camera_K=lenses)

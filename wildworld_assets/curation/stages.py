@@ -1,0 +1,202 @@
+"""The stages that judge: alignment and the filters."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import polars as pl
+from pydantic_core import to_jsonable_python
+
+from wildworld_assets.curation.alignment import Alignment, Rig, align
+from wildworld_assets.curation.defects import Footage
+from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
+from wildworld_assets.curation.lag import neighbour_frames
+from wildworld_assets.curation.periods import contradicted_rate
+from wildworld_assets.curation.session import Session
+from wildworld_assets.engine.stage import Stage, Writes
+from wildworld_assets.errors import CaptureError
+from wildworld_assets.output.schema import Table
+from wildworld_assets.output.tables import (
+    ALIGNED_SAMPLES,
+    ENGINE_STATES,
+    FILTERED_SAMPLES,
+    FRAME_LUMA,
+    QR_TIMESTAMPS,
+    SAMPLE_DEFECTS,
+)
+from wildworld_assets.plugins.kinds import Rule
+from wildworld_assets.thresholds import resolve_thresholds
+
+
+def _added(session: Session) -> dict[Rule, dict[str, Any]]:
+    return {} if session.is_kept_whole else added_rules(session.thresholds)
+
+
+def _unjudged(sample: dict[str, Any]) -> dict[str, Any]:
+    reasons = [] if sample["note"] is None else ["excluded"]
+    return sample | {
+        "kept": not reasons,
+        "reasons": reasons,
+        "defects": [defect for defect in sample["defects"] if defect["reason"] in reasons],
+        "extreme_luma_frames": None,
+        "occluded_frames": None,
+    }
+
+
+def _match_by_stamps(session: Session) -> Alignment:
+    spec = session.spec
+    return align(
+        session.read(ENGINE_STATES, ["tick", "tick_us"]),
+        session.read(QR_TIMESTAMPS, ["frame", "stamp_us", "intact", "depth_frame"]),
+        Rig(spec.fps, spec.clock.file, spec.log, spec.depth.file if spec.depth else None),
+        session.thresholds.alignment,
+    )
+
+
+def alignment_of(session: Session) -> Alignment:
+    return (pair_in_order if session.spec.sync == "index" else _match_by_stamps)(session)
+
+
+def _align(session: Session, write: Writes) -> None:
+    alignment = alignment_of(session)
+    pairs = alignment.pairs
+    ticks_us = session.read(ENGINE_STATES, ["tick_us"])["tick_us"].to_numpy()
+    offsets_ms = pairs["offset_us"] / 1000
+    facts = {
+        "matched_ticks": pairs.height,
+        "match_rate": alignment.match_rate,
+        "unbroken_runs": pairs["sample_first_tick"].n_unique(),
+        "min_offset_ms": offsets_ms.min(),
+        "median_offset_ms": offsets_ms.median(),
+        "max_offset_ms": offsets_ms.max(),
+        "neighbour_frames": neighbour_frames(pairs, ticks_us, session.thresholds.alignment),
+        "fast_log": alignment.fast_log,
+    }
+    frames = session.read(QR_TIMESTAMPS, ["time_us", "stamp_us"])
+    times_us = (frames["time_us"].to_numpy(), frames["stamp_us"].drop_nulls().to_numpy(), ticks_us)
+    warning = contradicted_rate(session.spec.fps, *times_us)
+    write.table(ALIGNED_SAMPLES, pairs, facts, [warning] if warning else [])
+
+
+def aligned_with_luma(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
+    aligned = session.read(ALIGNED_SAMPLES) if pairs is None else pairs
+    return aligned.hstack(session.read(FRAME_LUMA, ["luma", "motion"])[aligned["frame"]])
+
+
+def judge_samples(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
+    """The rows of `filtered_samples` under the session's thresholds, for the stored pairs or for others."""
+    return FILTERED_SAMPLES.from_rows(_judged(session, pairs))
+
+
+def _ticks(session: Session, pairs: pl.DataFrame, columns: Sequence[str] | None) -> pl.DataFrame:
+    def further(table: Table) -> list[str]:
+        return [
+            name for name in table.columns if name not in pairs.columns and name in (columns or table.columns)
+        ]
+
+    states = session.read(ENGINE_STATES, ["tick", *further(ENGINE_STATES)])
+    pairs = pairs.join(states, on="tick", maintain_order="left")
+    return pairs.join(
+        session.read(FRAME_LUMA, ["frame", *further(FRAME_LUMA)]), on="frame", maintain_order="left"
+    )
+
+
+def _judged(session: Session, pairs: pl.DataFrame | None = None) -> list[dict[str, Any]]:
+    positions = session.read(ENGINE_STATES, ["tick", "camera_pos", "player_pos"])
+    pairs = aligned_with_luma(session, pairs)
+    with session.overlaps() as overlap_at:
+        footage = Footage(
+            session.name,
+            pairs.join(positions, on="tick", maintain_order="left"),
+            overlap_at,
+            session.spec.fps,
+            fast_log=session.facts(ALIGNED_SAMPLES)["fast_log"],
+            first_person=session.spec.view == "first_person",
+            exclusions=session.project.exclusions.get(session.name, []),
+            ticks=partial(_ticks, session, pairs),
+        )
+        if not session.is_kept_whole:
+            return filter_samples(footage, session.thresholds.filters, _added(session))
+        measured = filter_samples(footage, resolve_thresholds().filters)
+        return list(map(_unjudged, measured))
+
+
+def _idle_exclusions(session: Session) -> Iterator[str]:
+    if entries := session.project.exclusions.get(session.name):
+        ticks = session.read(ALIGNED_SAMPLES, ["tick"])["tick"]
+        for entry in entries:
+            if not ticks.is_between(entry.first_tick, entry.last_tick).any():
+                yield (
+                    f"the entry of exclusions.yaml from tick {entry.first_tick:,} covers no aligned tick. "
+                    f"Those run from {ticks[0]:,} to {ticks[-1]:,}."
+                )
+
+
+def _filter(session: Session, write: Writes) -> None:
+    judged = _judged(session)
+    samples, defects = (
+        FILTERED_SAMPLES.from_rows(judged),
+        [defect for row in judged for defect in row["defects"]],
+    )
+    known = reasons_with(_added(session))
+    frames = dict.fromkeys(("kept", *known), 0)
+    for reasons, count in samples.select("reasons", "frames").iter_rows():
+        frames[reasons[0] if reasons else "kept"] += count
+    facts = {
+        "samples": samples.height,
+        "kept_samples": samples["kept"].sum(),
+        "kept_frames": frames["kept"],
+        "kept_hours": frames["kept"] / session.spec.fps / 3600,
+        **{f"hours_lost_to_{reason}": frames[reason] / session.spec.fps / 3600 for reason in known},
+    }
+    write.table(FILTERED_SAMPLES, samples, facts, list(_idle_exclusions(session)))
+    write.table(SAMPLE_DEFECTS, SAMPLE_DEFECTS.from_rows(defects))
+
+
+ALIGN = Stage(
+    tables=(ALIGNED_SAMPLES,),
+    needs=(QR_TIMESTAMPS, ENGINE_STATES),
+    ingredients=lambda session: {
+        "thresholds.alignment": session.thresholds.alignment.model_dump(),
+        "spec.fps_depth": [session.spec.fps, session.spec.depth is not None],
+    },
+    compute=_align,
+    code_version=2,
+    group="curate",
+)
+FILTER = Stage(
+    tables=(FILTERED_SAMPLES, SAMPLE_DEFECTS),
+    needs=(ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS),
+    ingredients=lambda session: {
+        "thresholds.filters": None if session.is_kept_whole else session.thresholds.filters.model_dump(),
+        "exclusions": [entry.model_dump() for entry in session.project.exclusions.get(session.name, [])],
+        "spec.fps_view": [session.spec.fps, session.spec.view],
+        **{
+            rule.key: [rule.version, to_jsonable_python(settings)]
+            for rule, settings in _added(session).items()
+        },
+    },
+    compute=_filter,
+    group="curate",
+)
+
+
+def pair_in_order(session: Session) -> Alignment:
+    """Row k is frame k. Only a frame that a scan found damaged is left out."""
+    ticks, frames = (
+        session.read(ENGINE_STATES, ["tick", "tick_us"]),
+        session.read(QR_TIMESTAMPS, ["frame", "intact"]),
+    )
+    if ticks.height != frames.height:
+        raise CaptureError(
+            f"{session.spec.log} has {ticks.height:,} rows, but {session.spec.rgb.file} has {frames.height:,} "
+            "frames, so no row can be trusted to be its frame's. Delete any row of totals or units, "
+            "or download the sample again."
+        )
+    if (pairs := ticks.hstack(frames).filter("intact")).is_empty():
+        raise CaptureError(f"every frame of {session.spec.rgb.file} is damaged. Download it again.")
+    pairs = pairs.with_columns(
+        offset_us=pl.lit(0, pl.Int64),
+        sample_first_tick=pl.when(pl.col("tick").diff() == 1).then(None).otherwise("tick").forward_fill(),
+    )
+    return Alignment(pairs, fast_log=False, match_rate=pairs.height / ticks.height)

@@ -1,0 +1,200 @@
+"""What the sensor decides at a tick, from the captures, the receipts and a little memory of its own."""
+
+import time
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from wildworld_assets.capture.root import Capture
+from wildworld_assets.capture.spec import SessionSpec
+from wildworld_assets.engine.planning import Plan, plan_session
+from wildworld_assets.engine.project import Project
+from wildworld_assets.errors import CaptureError, PluginError, StorageError
+from wildworld_assets.hashing import digest
+from wildworld_assets.output.folder import Output
+from wildworld_assets.output.tables import ALIGNED_SAMPLES
+from wildworld_assets.wording import listed
+
+_MEMORY_KEY = ".wildworld/sensor.json"
+_BACKFILL_KEY = ".wildworld/backfill.json"
+_FIRST_BACKOFF_S = 30
+_LONGEST_BACKOFF_S = 3600
+
+# Parsed once per version, since a bucket charges a request for each.
+_SPECS: dict[str, tuple[str, SessionSpec]] = {}
+
+
+class Attempts(BaseModel):
+    """Launches of one piece of work that left it undone: a crash, a full disk, a model server's outage."""
+
+    work: str = ""
+    count: int = 0
+    last_s: float = 0
+
+    def is_due(self, work: str, now_s: float) -> bool:
+        if work != self.work or self.count < 2:
+            return True
+        return now_s - self.last_s >= min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S << min(self.count - 2, 16))
+
+    def record(self, work: str, now_s: float) -> None:
+        self.count, self.work, self.last_s = self.count + 1 if work == self.work else 1, work, now_s
+
+
+class Sighting(BaseModel):
+    signature: str
+    since_s: float
+    """When its files were first seen as they are now."""
+    was_current: bool = False
+    """These files were once up to date, so any work now comes from a change of settings."""
+    attempts: Attempts = Attempts()
+
+
+class Memory(BaseModel):
+    """Kept in OUT. Losing it costs only the settling time."""
+
+    sessions: dict[str, Sighting] = {}
+    dataset: Attempts = Attempts()
+    plugin_assets: dict[str, Attempts] = {}
+    quiet: str = ""
+    """A hash of the world at the last tick that found nothing to do."""
+    status: str = ""
+    """A hash of the status last shown in the UI."""
+    summary: str = ""
+    """That status in words."""
+
+    @classmethod
+    def load(cls, out: Output) -> "Memory":
+        return cls.model_validate(out.read_document(_MEMORY_KEY) or {})
+
+    def save(self, out: Output) -> None:
+        out.write_document(_MEMORY_KEY, self.model_dump(), indent=False)
+
+    def observe(self, captures: dict[str, Capture], now_s: float) -> None:
+        before, self.sessions = self.sessions, {}
+        for name, capture in captures.items():
+            signature = digest({ascii(file): info.version for file, info in capture.listing.items()})
+            is_same = name in before and before[name].signature == signature
+            self.sessions[name] = before[name] if is_same else Sighting(signature=signature, since_s=now_s)
+
+
+def request_backfill(project: Project) -> None:
+    """Lets the sensor backfill to the thresholds now in force, though automatic backfills are off."""
+    project.out.write_document(_BACKFILL_KEY, {"thresholds": digest(project.thresholds.model_dump())})
+
+
+def backfill_was_requested(project: Project) -> bool:
+    return project.out.read_document(_BACKFILL_KEY) == {"thresholds": digest(project.thresholds.model_dump())}
+
+
+@dataclass
+class Survey:
+    """Every session, in exactly one of these or up to date."""
+
+    due: list[Plan] = field(default_factory=list)
+    held_back: list[str] = field(default_factory=list)
+    """Out of date, but backfills are off."""
+    later: list[str] = field(default_factory=list)
+    """Out of date, and in a run or backing off."""
+    settling: list[str] = field(default_factory=list)
+    """Changed too recently, or not reached within the tick's time."""
+    waiting: list[str] = field(default_factory=list)
+    """Without session.json, or a file that it names."""
+    waiting_for: dict[str, str] = field(default_factory=dict)
+    plans: dict[str, Plan] = field(default_factory=dict)
+    is_whole: bool = True
+
+    def wait(self, session: str, missing: str) -> None:
+        self.waiting.append(session)
+        self.waiting_for[session] = missing
+
+    @property
+    def out_of_date(self) -> int:
+        return len(self.due) + len(self.held_back) + len(self.later)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    project: Project
+    memory: Memory
+    now_s: float
+    settle_s: float
+    backfill: bool
+
+    def survey(self, captures: dict[str, Capture], *, in_flight: Set[str], budget_s: float) -> Survey:
+        found, deadline = Survey(), time.monotonic() + budget_s
+        for name, capture in captures.items():
+            sighting = self.memory.sessions[name]
+            if capture.is_waiting:
+                found.wait(name, capture.waiting_for)
+            elif name in in_flight:
+                found.later.append(name)
+            elif self.now_s - sighting.since_s < self.settle_s or time.monotonic() > deadline:
+                found.settling.append(name)
+            # One that is in the dataset and loses a file must run, to fail and leave it.
+            elif (missing := _missing_files(capture, sighting.signature)) and not self.project.out.receipt(
+                ALIGNED_SAMPLES, name
+            ):
+                found.wait(name, listed(missing))
+            else:
+                found.plans[name] = plan_session(self.project.session(capture))
+                self._place(found.plans[name], sighting, found)
+        found.is_whole = time.monotonic() <= deadline
+        return found
+
+    def _place(self, plan: Plan, sighting: Sighting, found: Survey) -> None:
+        if not plan.work:
+            sighting.was_current, sighting.attempts = True, Attempts()
+        elif not self.backfill and _is_behind_only_on_settings(plan, was_current=sighting.was_current):
+            found.held_back.append(plan.session.name)
+        elif sighting.attempts.is_due(self._work(plan), self.now_s):
+            found.due.append(plan)
+        else:
+            found.later.append(plan.session.name)
+
+    def _work(self, plan: Plan) -> str:
+        return digest([[step.name for step in plan.work], self.project.thresholds.model_dump()])
+
+    def launched(self, plan: Plan) -> None:
+        self.memory.sessions[plan.session.name].attempts.record(self._work(plan), self.now_s)
+
+
+def _missing_files(capture: Capture, signature: str) -> list[str]:
+    """A session.json that cannot be read counts as complete, so that a run reports what is wrong with it."""
+    uri = capture.store.uri(capture.name)
+    try:
+        signature += capture.source.shared_version(capture)
+        if _SPECS.get(uri, ("",))[0] != signature:
+            _SPECS[uri] = (signature, capture.spec)
+    except (CaptureError, StorageError, PluginError):
+        return []
+    except FileNotFoundError:
+        return ["a file that has just gone"]
+    capture.spec = _SPECS[uri][1]
+    return sorted({file for file in capture.spec.files.values() if not capture.has(file)})
+
+
+def _is_behind_only_on_settings(plan: Plan, *, was_current: bool) -> bool:
+    receipts = (
+        plan.session.receipt(table) for step in plan.session.project.graph.routine for table in step.tables
+    )
+    if not all(receipt and receipt.complete for receipt in receipts) or "exclusions" in plan.changed:
+        return False
+    # A session may have been made before the sensor first saw it.
+    is_same_capture = not any(key.startswith(("spec.", "capture.")) for key in plan.changed)
+    return was_current or (all(step.needs for step in plan.work) and is_same_capture)
+
+
+def batches(plans: Sequence[Plan], *, most_sessions: int, most_bytes: float) -> Iterator[list[Plan]]:
+    """Many small sessions share a run; large ones get one each, and so spread over the workers."""
+    batch: list[Plan] = []
+    batch_bytes = 0
+    for plan in plans:
+        size_bytes = plan.session.capture.size_bytes
+        if batch and (len(batch) == most_sessions or batch_bytes + size_bytes > most_bytes):
+            yield batch
+            batch, batch_bytes = [], 0
+        batch.append(plan)
+        batch_bytes += size_bytes
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""Writing the dataset out for trainers."""

@@ -1,0 +1,71 @@
+"""One training clip, with the conditions of the paper's camera, skeleton and state models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wildworld_assets.dataset.skeleton import skeleton_pictures
+from wildworld_assets.exports.clip_states import state_arrays, write_state
+from wildworld_assets.exports.export_folder import ExportFolder, Facts
+from wildworld_assets.exports.release import ExportSource
+from wildworld_assets.thresholds import ClipSettings
+from wildworld_assets.video.cutting import write_pictures
+from wildworld_assets.video.encoding import Encoding
+
+CLIPS_FOLDER = "clips"
+SESSIONS_FOLDER = f"{CLIPS_FOLDER}/sessions"
+VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE = (
+    "video.mp4",
+    "camera.txt",
+    "skeleton.mp4",
+    "state.npz",
+)
+CLIP_FILES = (VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE)
+
+# A trainer decodes each clip many times, and every video library reads H.264, quickly.
+_ENCODER, _OPTIONS = "libx264", {"preset": "veryfast", "crf": "16"}
+
+
+@dataclass(frozen=True)
+class Clip:
+    folder: str
+    ticks: NDArray[np.int64]
+    """The one index map: the video and every condition are of these."""
+    sample_start_us: int
+
+
+def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Facts:
+    """Gives the clip's `folder`, `files`, `tokens` and `moments`.
+
+    Without a camera in every frame it has no pose file, and without that or joints, no skeleton video.
+    """
+    footage, spec, size = source.footage, source.footage.capture.spec, (settings.height, settings.width)
+    folder, encoding = ExportFolder(source.out, clip.folder), Encoding(_ENCODER, size, "yuv420p", _OPTIONS)
+    states = footage.states(clip.ticks, extras=True)
+    camera = footage.camera(states, size)
+    logged = [source.versions["states"], clip.ticks.tolist()]
+
+    def write_video(path: Path) -> None:
+        write_pictures(
+            footage.pictures(clip.ticks, size), path, encoding, fps=settings.fps, advance=source.advance
+        )
+
+    def write_skeleton(path: Path) -> None:
+        write_pictures(
+            skeleton_pictures(states, camera, spec.skeleton_edges), path, encoding, fps=settings.fps
+        )
+
+    def write_arrays(path: Path) -> Facts:
+        return write_state(state_arrays(states, game=spec.game, start_us=clip.sample_start_us), path)
+
+    shown = [source.versions["rgb"], spec.rgb.crop, footage.frames(clip.ticks).tolist()]
+    folder.make(VIDEO_FILE, [shown, size, settings.fps], write_video)
+    if camera.known.all():
+        folder.put(CAMERA_FILE, camera.pose_file(settings.fps).encode())
+        if np.isfinite(states.joints()).any():
+            drawn = [logged, spec.skeleton_edges, footage.source_size, size, settings.fps]
+            folder.make(SKELETON_VIDEO_FILE, drawn, write_skeleton)
+    tallies = folder.make(STATE_ARRAYS_FILE, [logged, spec.game, clip.sample_start_us], write_arrays)
+    return folder.finish(CLIP_FILES) | tallies

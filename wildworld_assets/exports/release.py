@@ -1,0 +1,115 @@
+"""One kept sample, written in the released dataset's layout."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from wildworld_assets.capture.root import RGB_FILE, STATE_FILE
+from wildworld_assets.curation.kept_frames import ACTION
+from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.exports.export_folder import ExportFolder, Facts
+from wildworld_assets.exports.state_files import write_skeletons, write_state_csv
+from wildworld_assets.output.folder import Output
+from wildworld_assets.output.receipts import encode_document
+from wildworld_assets.sources.released.layout import DEPTH_FILE, SAMPLE_FILE, SKELETON_FILE
+from wildworld_assets.video.cutting import cut
+
+RELEASE_FOLDER = "release"
+CAPTIONS_FILE, SOURCE_FRAMES_FILE = "captions.json", "source_frames.csv"
+RELEASE_FILES = (
+    RGB_FILE,
+    DEPTH_FILE,
+    STATE_FILE,
+    SKELETON_FILE,
+    CAPTIONS_FILE,
+    SOURCE_FRAMES_FILE,
+    SAMPLE_FILE,
+)
+
+_VIDEO_FILES = {"rgb": RGB_FILE, "depth": DEPTH_FILE}
+
+
+@dataclass(frozen=True)
+class ExportSource:
+    """A session, as both exports need it."""
+
+    out: Output
+    footage: SessionFootage
+    versions: dict[str, str]
+    """Of `rgb`, `depth` and `states`: each changes when what is exported from it would."""
+    segments: pl.DataFrame
+    """Its `segment_captions`."""
+    advance: Callable[[int], None]
+    """Hears of frames written, and may raise to stop the export."""
+
+
+def _make_video(source: ExportSource, folder: ExportFolder, stream: str, ticks: NDArray[np.int64]) -> Facts:
+    selection, fps = source.footage.selection(stream, ticks), source.footage.timeline(ticks).fps
+
+    def write(path: Path) -> Facts:
+        if stream == "rgb":
+            return asdict(cut(selection, path, fps=fps, advance=source.advance))
+        return asdict(cut(selection, path, fps=fps, lossless=True, advance=lambda _: source.advance(0)))
+
+    made_from = [
+        source.versions[stream],
+        selection.crop,
+        fps,
+        [address.frame for address in selection.addresses],
+    ]
+    return {"name": _VIDEO_FILES[stream], **folder.make(_VIDEO_FILES[stream], made_from, write)}
+
+
+def _source_frames(footage: SessionFootage, ticks: NDArray[np.int64]) -> bytes:
+    columns: dict[str, Any] = {"row": np.arange(len(ticks)), "tick": ticks}
+    for stream in _VIDEO_FILES.keys() & footage.capture.spec.videos.keys():
+        columns[f"{stream}_frame"] = [address.frame for address in footage.selection(stream, ticks).addresses]
+    order = [name for name in ("row", "tick", "rgb_frame", "depth_frame") if name in columns]
+    return pl.DataFrame(columns).select(order).write_csv().encode()
+
+
+def _captions(source: ExportSource, sample: Facts, ticks: NDArray[np.int64]) -> Facts:
+    segments = source.segments.filter(sample_id=sample["sample_id"])
+    rows = {f"{end}_row": pl.Series(ticks.searchsorted(segments[f"{end}_tick"])) for end in ("first", "last")}
+    segments = pl.DataFrame(rows).hstack(segments.select(*ACTION, "caption", "source"))
+    return {"caption": sample["caption"], "source": sample["source"], "segments": segments.to_dicts()}
+
+
+def _description(footage: SessionFootage, sample: Facts, fps: float) -> Facts:
+    spec = footage.capture.spec
+    return {
+        **{name: sample[name] for name in ("sample_id", "session", "split", "frames", "derived_mode")},
+        "depth_scale": footage.depth_scale,
+        **spec.model_dump(include={"game", "view", "fps", "names", "skeleton_edges"}, exclude_none=True),
+        "fps": fps,
+    }
+
+
+def export_sample(source: ExportSource, sample: Facts) -> Facts:
+    """Takes a row of `filtered_samples` with `caption`, `source`, `split` and `derived_mode`.
+
+    Gives one of `release_samples`.
+    """
+    footage = source.footage
+    folder = ExportFolder(source.out, f"{RELEASE_FOLDER}/{sample['sample_id']}")
+    ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
+    streams = [stream for stream in _VIDEO_FILES if stream in footage.capture.spec.videos]
+    videos = [_make_video(source, folder, stream, ticks) for stream in streams]
+    folder.put(SOURCE_FRAMES_FILE, _source_frames(footage, ticks))
+    folder.put(CAPTIONS_FILE, encode_document(_captions(source, sample, ticks), indent=True))
+    folder.put(SAMPLE_FILE, encode_document(_description(footage, sample, footage.timeline(ticks).fps)))
+
+    states, made_from = (
+        cache(lambda: pl.DataFrame(footage.rows(ticks))),
+        [source.versions["states"], ticks.tolist()],
+    )
+    folder.make(SKELETON_FILE, made_from, lambda path: write_skeletons(states(), path))
+    # Last, since a folder counts as a sample once it has this file.
+    folder.make(STATE_FILE, made_from, lambda path: write_state_csv(states(), path))
+    return sample | folder.finish(RELEASE_FILES) | {"videos": videos}

@@ -1,0 +1,219 @@
+"""One request to one server, tried until it gives a usable reply."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from threading import Event, Lock
+from typing import TYPE_CHECKING, Any
+
+from wildworld_assets.errors import UsageError
+from wildworld_assets.llm.gate import Budget, Gate, NotSentError
+from wildworld_assets.llm.messages import (
+    Part,
+    Reply,
+    Unanswered,
+    Usage,
+    count_images,
+    request_body,
+    with_half_the_frames,
+)
+from wildworld_assets.llm.responses import CallError, Completion, Fault, status_error
+from wildworld_assets.llm.settings import ModelSettings
+from wildworld_assets.wording import duration
+
+if TYPE_CHECKING:
+    import openai
+
+_LONGEST_BACKOFF_S = 60
+_LONGEST_PAUSE_S = 600
+_CONNECT_TIMEOUT_S = 10
+_MAX_TOKENS_GROWTH = 8
+# Requests in a row that the server failed at every try, before it is taken to be down.
+_FAILURES_OF_AN_OUTAGE = 16
+_OUTAGE_S = 300
+
+
+@dataclass
+class Request:
+    """Changes from try to try."""
+
+    parts: Sequence[Part]
+    check: Callable[[str], object]
+    """Raises ValueError for a reply that will not do."""
+    schema: dict[str, Any] | None = None
+    max_tokens_factor: int = 1
+    failed_tries: int = 0
+    usage: Usage = field(default_factory=Usage)
+
+
+class ModelClient:
+    """Shared by all threads, so that its limits hold over all of them."""
+
+    def __init__(self, settings: ModelSettings, budget: Budget | None = None) -> None:
+        self.settings = settings
+        self.gate = Gate(budget or Budget(), settings.concurrency, settings.requests_per_minute)
+        self.usage = Usage()
+        self._wrong_setting: str | None = None
+        self._responses = self._failures_in_a_row = 0
+        self._lock = Lock()
+        self._openai: openai.OpenAI | None = None
+        if settings.base_url is None:
+            self.gate.close(
+                f"no server was asked; `wildworld run` asks the one in {settings.variable('base_url')}"
+            )
+
+    @property
+    def outage(self) -> str | None:
+        """Why the server is being left alone for now, if it is."""
+        return self.gate.closed_because if self.settings.base_url else None
+
+    def why_not_sending(self, stop: Event) -> Unanswered | None:
+        """Raises UsageError once the server has refused the key or the model."""
+        if self._wrong_setting:
+            raise UsageError(self._wrong_setting)
+        try:
+            self.gate.check(stop)
+        except NotSentError as error:
+            return Unanswered("not_sent", str(error))
+        return None
+
+    def ask(self, request: Request, stop: Event) -> Reply | Unanswered:
+        responses = self._responses
+        while not (unsent := self.why_not_sending(stop)):
+            try:
+                return self._try(request, stop)
+            except NotSentError:
+                continue
+            except CallError as error:
+                # Waiting one's turn at a server that is serving others is no failure.
+                is_queueing = error.fault is Fault.BUSY and self._responses > responses
+                request.failed_tries += not is_queueing and error.fault is not Fault.TOO_LONG
+                responses = self._responses
+                if failure := self._mend(request, error, stop):
+                    return failure
+        return unsent
+
+    def _connection(self) -> "openai.OpenAI":
+        """The import takes a second, so it waits until there is something to send."""
+        import openai
+
+        with self._lock:
+            self._openai = self._openai or openai.OpenAI(
+                base_url=self.settings.base_url,
+                # Left out, these would be taken from OPENAI_* and sent to a server that they are not for.
+                api_key=self.settings.api_key or "none",
+                organization="",
+                project="",
+                timeout=openai.Timeout(self.settings.timeout_s, connect=_CONNECT_TIMEOUT_S),
+                max_retries=0,
+            )
+            return self._openai
+
+    def _post(self, request: Request) -> bytes:
+        import openai
+
+        max_tokens = self.settings.max_tokens * request.max_tokens_factor
+        body = request_body(
+            request.parts, model=self.settings.model, max_tokens=max_tokens, schema=request.schema
+        )
+        self._spend(request, Usage(calls=1, images=count_images(request.parts)))
+        try:
+            return self._connection().post("/chat/completions", body=body, cast_to=bytes)
+        except openai.APIStatusError as error:
+            key, text = self.settings.api_key, error.response.text
+            text = text.replace(key, "...") if len(key) > 4 else text
+            raise status_error(error.status_code, error.response.headers, text) from None
+        except openai.APIConnectionError as error:
+            if type(error.__cause__).__name__.startswith("Connect"):
+                raise CallError(Fault.UNREACHABLE, f"it cannot be reached ({error.__cause__})") from None
+            timed_out = isinstance(error, openai.APITimeoutError)
+            reason = (
+                f"no reply came in {duration(self.settings.timeout_s)}" if timed_out else "the line dropped"
+            )
+            raise CallError(Fault.SERVER, reason) from None
+
+    def _spend(self, request: Request, usage: Usage) -> None:
+        request.usage += usage
+        with self._lock:
+            self.usage += usage
+
+    def _try(self, request: Request, stop: Event) -> Reply:
+        self._connection()
+        with self.gate.call(stop):
+            try:
+                completion = Completion.read(self._post(request))
+            except CallError as error:
+                # Before the slot is free, so that no waiting call slips through.
+                self._heed(error)
+                raise
+        self._spend(request, Usage(0, 0, *completion.tokens))
+        with self._lock:
+            self._responses, self._failures_in_a_row = self._responses + 1, 0
+        text = completion.usable_text()
+        try:
+            request.check(text)
+        except ValueError as error:
+            raise CallError(Fault.UNUSABLE, str(error)) from None
+        return Reply(text, count_images(request.parts), *completion.tokens)
+
+    def _heed(self, error: CallError) -> None:
+        """Acts on what a response means for every caller."""
+        settings, variable = self.settings, self.settings.variable
+        suspects = {
+            Fault.WRONG_KEY: variable("api_key"),
+            Fault.WRONG_MODEL: f"{variable('model')} and {variable('base_url')}",
+        }
+        if error.fault in suspects:
+            self._wrong_setting = (
+                f"{settings.base_url} will not run {settings.model}: {error}. Check {suspects[error.fault]}."
+            )
+            self.gate.close(self._wrong_setting)
+        elif (error.delay_s or 0) > _LONGEST_PAUSE_S:
+            self._give_up(f"{error}, and asks to wait {duration(error.delay_s or 0)}")
+        elif error.delay_s:
+            self.gate.pause(error.delay_s)
+
+    def _give_up(self, reason: str) -> None:
+        self.gate.close(f"{self.settings.base_url} is not serving: {reason}", _OUTAGE_S)
+
+    def _mend(self, request: Request, error: CallError, stop: Event) -> Unanswered | None:
+        """Gets the request ready for another try, or says why there will be none."""
+        if error.fault is Fault.TOO_LONG:
+            before, request.parts = request.parts, with_half_the_frames(request.parts)
+            is_smaller = count_images(request.parts) < count_images(before)
+            return None if is_smaller else Unanswered("too_long", str(error), lasting=True)
+        if error.fault in (Fault.WRONG_KEY, Fault.WRONG_MODEL):
+            return None
+        if error.fault is Fault.REJECTED or request.failed_tries >= self.settings.attempts:
+            self._count_failure(error)
+            return Unanswered(
+                "failed", str(error), lasting=error.fault in (Fault.REJECTED, Fault.UNUSABLE, Fault.CUT_OFF)
+            )
+        if error.fault is Fault.CUT_OFF:
+            request.max_tokens_factor = min(2 * request.max_tokens_factor, _MAX_TOKENS_GROWTH)
+        elif error.fault is not Fault.UNUSABLE and not error.delay_s:
+            backoff_s = min(self.settings.backoff_s * 2 ** (request.failed_tries - 1), _LONGEST_BACKOFF_S)
+            self.gate.sleep(backoff_s * random.uniform(1, 1.5), stop)
+        return None
+
+    def _count_failure(self, error: CallError) -> None:
+        with self._lock:
+            self._failures_in_a_row += error.fault in (Fault.SERVER, Fault.BUSY)
+        if error.fault is Fault.UNREACHABLE or self._failures_in_a_row >= _FAILURES_OF_AN_OUTAGE:
+            self._give_up(str(error))
+
+
+class Clients:
+    """A command's clients, one per set of settings, which draw on one budget."""
+
+    def __init__(self, max_calls: int | None = None) -> None:
+        self._budget, self._lock = Budget(max_calls), Lock()
+        self._clients: dict[ModelSettings, ModelClient] = {}
+
+    def get(self, settings: ModelSettings) -> ModelClient:
+        with self._lock:
+            return self._clients.setdefault(settings, ModelClient(settings, self._budget))
+
+    @property
+    def usage(self) -> Usage:
+        return sum((client.usage for client in self._clients.values()), Usage())

@@ -1,0 +1,1 @@
+"""Each kind of recording, read into the same four tables."""

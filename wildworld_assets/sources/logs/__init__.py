@@ -1,0 +1,1 @@
+"""Logs and sheets as rows of `engine_states`."""
