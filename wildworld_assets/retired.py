@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pydantic import TypeAdapter
 
 from wildworld_assets.capture.root import Capture
+from wildworld_assets.curation.stages import alignment_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.session import Session
 from wildworld_assets.sources.meters import FrameProgress
@@ -38,3 +39,6 @@ def number_setting(name: str, default: int) -> int:
 
 def switch_setting(name: str, *, default: bool) -> bool:
     return TypeAdapter(bool).validate_python(os.environ.get(name, "").strip() or default)
+
+
+pair_in_order = alignment_of

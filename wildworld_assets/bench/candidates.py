@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from wildworld_assets.captions.template import movement_in_words
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.curation.kept_frames import ACTION, conditions
 from wildworld_assets.curation.runs import split_at
@@ -43,7 +44,9 @@ def clip_candidates(source: ClipSource, pinned_ticks: Sequence[int] = ()) -> lis
     """Rows of `clip_candidates`: the pinned clips, and as many more as fit without sharing a frame."""
     if source.frames.is_empty():
         return []
-    combat, party = pl.col("mode") == "combat", pl.col("npc_count")
+    # Where a game logs no mode or no characters, all of its play counts, as one player's.
+    combat = (pl.col("mode") == "combat") | pl.col("mode").is_null().all()
+    party = pl.col("npc_count") + (pl.col("npc_count").max() == 0)
     half = (
         pl.when(combat & (party >= 2))
         .then(pl.lit(HALVES[0]))
@@ -110,8 +113,8 @@ def _clip(source: ClipSource, covered: pl.DataFrame, offsets: list[int]) -> dict
 
 
 def _segments(shown: pl.DataFrame, spec: SessionSpec) -> Iterator[dict[str, Any]]:
-    ticks, actions = shown["tick"].to_list(), shown.select(ACTION).rows()
-    for action, run in groupby(range(len(ticks)), key=actions.__getitem__):
+    ticks, actions = shown["tick"].to_list(), shown.select(*ACTION, "movement").rows()
+    for (*action, movement), run in groupby(range(len(ticks)), key=actions.__getitem__):
         indexes = list(run)
         yield {
             "first_index": indexes[0],
@@ -120,4 +123,5 @@ def _segments(shown: pl.DataFrame, spec: SessionSpec) -> Iterator[dict[str, Any]
             "last_tick": ticks[indexes[-1]],
             **dict(zip(ACTION, action, strict=True)),
             **spec.names.of_action(*action).model_dump(),
+            **({"name": movement_in_words(movement), "category": "movement"} if movement else {}),
         }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from wildworld_assets.bench.inputs import FILES, TRUTH, VIDEO, Truth, clip_files
+from wildworld_assets.bench.inputs import FILES, OPTIONAL_FILES, TRUTH, VIDEO, Truth, clip_files
 from wildworld_assets.bench.stages import MANIFEST
 from wildworld_assets.bench.workers import in_threads
 from wildworld_assets.capture.root import Capture
@@ -162,7 +162,10 @@ def _remove_clip(project: Project, folder: str) -> None:
     session = parse_clip_id(made["clip_id"])[0]
     if session in project.captures.names() and Capture.at(project.captures, session).is_waiting:
         return
-    listed = {f"{folder}/{name}": made.get("bytes", {}).get(name) for name in (*FILES, _CLIP_DOCUMENT)}
+    listed = {
+        f"{folder}/{name}": made.get("bytes", {}).get(name)
+        for name in (*FILES, *OPTIONAL_FILES, _CLIP_DOCUMENT)
+    }
     remove(out.store, listed, why="their clip has left the benchmark's manifest")
 
 
@@ -217,7 +220,8 @@ def freeze(out: Output, name: str) -> ClipSet:
     frozen = ClipSet(out.store, name, current.manifest)
     if (existing := out.read_document(_frozen_key(name))) is None:
         for clip in current.clips:
-            for file in (*FILES, _CLIP_DOCUMENT):
+            optional = out.store.files(f"{INPUTS}/{clip['clip_id']}").keys() & OPTIONAL_FILES
+            for file in (*FILES, *optional, _CLIP_DOCUMENT):
                 out.store.write(frozen.key(clip, file), out.store.read(current.key(clip, file)))
         out.write_document(_frozen_key(name), current.manifest)
     elif existing["clips"] != current.clips:

@@ -34,6 +34,7 @@ FILES = (
     "skeleton.mp4",
     "state.npz",
 )
+OPTIONAL_FILES = ("inputs.npz",)
 
 _TAPNEXT_SIDE = 256
 
@@ -76,11 +77,17 @@ def _npz(arrays: dict[str, Any]) -> bytes:
 
 def _first_depths(footage: SessionFootage, tick: int, size: Size) -> Floats | None:
     stream = footage.capture.spec.depth
-    if stream is None or stream.scale is None:
+    if stream is None or not (stream.scale or stream.curve):
         return None
     codes = footage.depth([tick], size)[0]
     # The two ends of the range stand for no surface, and for anything farther.
-    return np.where((codes == 0) | (codes == np.iinfo(codes.dtype).max), np.inf, codes * stream.scale)
+    return np.where(
+        (codes == 0) | (codes == np.iinfo(codes.dtype).max),
+        np.inf,
+        codes * stream.scale
+        if stream.scale and not stream.curve
+        else np.nan_to_num(footage.depth_units(codes), nan=np.inf),
+    )
 
 
 def _truth(tracks: Floats, camera: CameraTrack) -> dict[str, Any]:
@@ -123,3 +130,5 @@ def clip_files(
     yield "camera.txt", camera.pose_file(CLIP_FPS).encode()
     yield "skeleton.mp4", mp4(skeleton_pictures(states, camera, footage.capture.spec.skeleton_edges), size)
     yield "state.npz", _npz(_states(footage, states, clip["sample_id"]))
+    if footage.input_names:
+        yield "inputs.npz", _npz(footage.inputs_file(ticks, CLIP_FPS))

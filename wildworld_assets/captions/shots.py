@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from wildworld_assets.captions.template import Row, action_in_words
+from wildworld_assets.captions.template import Row, action_in_words, movement_in_words
 from wildworld_assets.capture.spec import NameKind, SessionSpec
 from wildworld_assets.curation.kept_frames import ACTION, States, conditions, kept_pairs, kept_pieces
 from wildworld_assets.curation.segments import in_whole_runs, whole_samples
@@ -59,7 +59,7 @@ def _accounts(segments: pl.DataFrame, states: States) -> Iterator[Row]:
             distance=pl.col("monster_distance").median(),
         )
         accounts = whole_samples(ticks).join(levels, on="sample_id", maintain_order="left")
-        own = segments.select("frames", *ACTION)[accounts["sample_id"]]
+        own = segments.select("frames", *ACTION, "movement")[accounts["sample_id"]]
         yield from accounts.with_columns(own).iter_rows(named=True)
 
 
@@ -81,7 +81,9 @@ def _in_words(run: Row, spec: SessionSpec) -> object:
     player = {
         "character": called("npc", run["character_id"]),
         "weapon": called("weapon", run["weapon_id"]),
-        "action": action_in_words(spec.names, *action),
+        "action": movement_in_words(run["movement"])
+        if run["movement"]
+        else action_in_words(spec.names, *action),
         "kind_of_action": spec.names.of_action(*action).category,
         "health_at_start": run["first_hp"],
         "health_at_end": run["last_hp"],

@@ -31,6 +31,10 @@ def action_in_words(names: Names, weapon_id: int | None, bank_id: int | None, mo
     return f"motion {motion_id}" + ("" if bank_id is None else f" of bank {bank_id}")
 
 
+def movement_in_words(movement: str) -> str:
+    return "presses no movement key" if movement == "still" else f"moves {movement}"
+
+
 def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
@@ -69,7 +73,8 @@ def _outcome(run: Row) -> list[str]:
 def segment_caption(segment: Row, names: Names) -> str:
     """For a row of `action_segments`."""
     action = action_in_words(names, *(segment[column] for column in ACTION))
-    opening = _sentence(f"{_who(segment, names)} performs {action}{_setting(segment, names)}")
+    doing = movement_in_words(segment["movement"]) if segment.get("movement") else f"performs {action}"
+    opening = _sentence(f"{_who(segment, names)} {doing}{_setting(segment, names)}")
     return " ".join([opening, *_outcome(segment)])
 
 
@@ -81,4 +86,5 @@ def sample_caption(sample: Row, segments: pl.DataFrame, names: Names, fps: float
     main_actions = listed([action for action, _ in frames_per_action.most_common(_MAIN_ACTIONS)])
     verb = {"combat": "fights", "travel": "travels"}.get(sample["mode"], "plays")
     opening = f"{_who(sample, names)} {verb}{_setting(sample, names)} for {duration(sample['frames'] / fps)}"
-    return " ".join([_sentence(opening), f"The player mostly performs {main_actions}.", *_outcome(sample)])
+    doing = movement_in_words(sample["movement"]) if sample.get("movement") else f"performs {main_actions}"
+    return " ".join([_sentence(opening), f"The player mostly {doing}.", *_outcome(sample)])

@@ -3,8 +3,9 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from fractions import Fraction
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,15 +17,19 @@ from pydantic import (
     model_validator,
 )
 
+from wildworld_assets.capture.depth_curve import Curve
 from wildworld_assets.capture.json_text import decode_text, parse_json
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.limits import MAX_DOCUMENT_BYTES, LimitError
 from wildworld_assets.slips import ANY_CASE, bare, meant_by
 from wildworld_assets.wording import invalid_keys
 
-SESSION_FILE = "session.json"
+SESSION_FILE, SHARED_FILE = "session.json", "captures.json"
 CAPTURE_FORMAT = 1
 
 Category = Literal["movement", "fast_displacement", "attack"]
+Axes = Literal["opengl", "opencv", "unity", "unreal", "ned"]
+TimeUnit = Literal["s", "ms", "us", "ns"]
 NameKind = Literal["stage", "npc", "weapon", "monster"]
 
 
@@ -44,6 +49,19 @@ def _known_format(number: int) -> int:
 def _rate(value: Any) -> Any:
     is_ratio = isinstance(value, str) and re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}", value)
     return float(Fraction(value)) if is_ratio else value
+
+
+def date_ms(text: str) -> float | None:
+    """Of a date and time in ISO 8601, which is in UTC unless it says otherwise."""
+    try:
+        date = datetime.fromisoformat(text.strip()) if ":" in text else None
+    except ValueError:
+        return None
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp() * 1000 if date else None
+
+
+def _date_as_ms(value: Any) -> Any:
+    return value if not isinstance(value, str) or (date := date_ms(value)) is None else date
 
 
 _Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
@@ -98,9 +116,22 @@ class StreamSpec(_Part):
     start_ms: Annotated[float, Field(ge=-1e12, le=1e12)] = 0.0
 
 
+def _left_out_if_none() -> Any:
+    """So that the fingerprints of sessions without this key stay as they are."""
+    return Field(default=None, exclude_if=lambda value: value is None)
+
+
+class RgbSpec(StreamSpec):
+    first_frame_ms: Annotated[float, Field(ge=-1e15, le=1e15), BeforeValidator(_date_as_ms)] | None = (
+        _left_out_if_none()
+    )
+    """With `sync: time`: when the first frame was shown, on the log's clock."""
+
+
 class DepthSpec(StreamSpec):
     scale: Annotated[float, Field(gt=0)] | None = None
     """World units along the view axis per depth code."""
+    curve: Curve | None = _left_out_if_none()
 
 
 class ActionName(_Part):
@@ -130,14 +161,54 @@ class SessionSpec(_Part):
     format: Annotated[int, AfterValidator(_known_format)]
     game: _Text = ""
     fps: Annotated[float, Field(ge=0.001, le=10_000), BeforeValidator(_rate)]
-    log: _FileName
-    rgb: StreamSpec
-    clock: StreamSpec
+    sync: Annotated[Literal["clock", "index", "time"], ANY_CASE] = "clock"
+    log: _FileName | None = None
+    inputs: _FileName | None = None
+    rgb: Annotated[RgbSpec, BeforeValidator(lambda v: v.model_dump() if isinstance(v, BaseModel) else v)]
+    clock: StreamSpec | None = None
     depth: DepthSpec | None = None
     view: Annotated[Literal["third_person", "first_person"], ANY_CASE] = "third_person"
     skeleton_edges: dict[_Text, list[tuple[_Offset, _Offset]]] = {}
     names: Names = Names()
+    lag_frames: Annotated[int, Field(ge=-1000, le=1000)] = 0
+    """With `sync: index`: frame k shows row k - lag_frames."""
+    frame_rate: Annotated[Literal["constant", "variable"], ANY_CASE] = "constant"
+    fields: dict[_Text, Any] = {}
+    time_unit: Annotated[TimeUnit, ANY_CASE] = "ms"
+    axes: Annotated[Axes, ANY_CASE] = "opengl"
+    angle_unit: Annotated[Literal["degrees", "radians"], ANY_CASE] = "degrees"
+    euler_order: Annotated[str, Field(pattern="^([XYZ]{3}|[xyz]{3})$")] | None = None
     _slips: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _can_be_synchronised(self) -> Self:
+        faults = {
+            'clock is missing. For a recording without a QR clock, set "sync" to "index" or "time"': (
+                self.sync == "clock" and not self.clock
+            ),
+            'log is missing. Only "sync": "index" does without one': self.sync != "index" and not self.log,
+            "rgb.first_frame_ms is missing. It is the time of the first frame, on the log's clock": (
+                self.sync == "time" and self.rgb.first_frame_ms is None
+            ),
+            'lag_frames is only for "sync": "index". Change rgb.first_frame_ms or start_ms': (
+                self.lag_frames and self.sync != "index"
+            ),
+            "fields names columns, but there is no log": self.fields and not self.log,
+        }
+        if fault := next((fault for fault, is_so in faults.items() if is_so), None):
+            raise ValueError(fault)
+        return self
+
+    @property
+    def frames_stand(self) -> bool:
+        """Whether a long time between two frames is a still picture, and no gap."""
+        return self.frame_rate == "variable" or self.log is None
+
+    @property
+    def log_settings(self) -> dict[str, Any]:
+        """The keys that say how to read the log, where they are not the defaults."""
+        keys = {"sync", "fields", "time_unit", "axes", "angle_unit", "euler_order"}
+        return self.model_dump(include=keys, exclude_defaults=True)
 
     @property
     def slips(self) -> list[str]:
@@ -150,36 +221,40 @@ class SessionSpec(_Part):
         return False
 
     @property
-    def sync(self) -> str:
-        return "index" if self.is_released else "clock"
-
-    @property
     def videos(self) -> dict[str, StreamSpec]:
-        streams = {"rgb": self.rgb, "clock": self.clock, "depth": self.depth}
+        streams = {
+            "rgb": self.rgb,
+            "clock": self.clock if self.sync == "clock" else None,
+            "depth": self.depth,
+        }
         return {name: stream for name, stream in streams.items() if stream}
 
     @property
     def files(self) -> dict[str, str]:
         """The file of each stream, the log included."""
-        return {name: stream.file for name, stream in self.videos.items()} | {"log": self.log}
+        others = {name: file for name, file in (("log", self.log), ("inputs", self.inputs)) if file}
+        return {name: stream.file for name, stream in self.videos.items()} | others
+
+
+def read_description(content: bytes, name: str) -> Any:
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise LimitError(name, "4 MiB")
+    try:
+        return parse_json(decode_text(content, name), name)
+    except ValueError as error:
+        raise CaptureError(f"{name} is not JSON: {error}. Correct it, or copy it again.") from error
 
 
 def parse_session_spec(content: bytes) -> SessionSpec:
-    try:
-        document = parse_json(decode_text(content, SESSION_FILE), SESSION_FILE)
-    except ValueError as error:
-        raise CaptureError(f"{SESSION_FILE} is not JSON: {error}. Correct it, or copy it again.") from error
-    return session_spec(document)
+    return session_spec(read_description(content, SESSION_FILE))
 
 
-def session_spec(document: Any) -> SessionSpec:
-    slips = tuple(_slips(document, SessionSpec))
+def session_spec(document: Any, source: str = SESSION_FILE) -> SessionSpec:
+    slips = tuple(slip.replace(SESSION_FILE, source) for slip in _slips(document, SessionSpec))
     try:
         spec = SessionSpec.model_validate(document)
     except ValidationError as error:
         hints = "".join(f" {slip}" for slip in slips)
-        raise CaptureError(
-            f"{SESSION_FILE}: {invalid_keys(error)}.{hints} Correct it and run again."
-        ) from error
+        raise CaptureError(f"{source}: {invalid_keys(error)}.{hints} Correct it and run again.") from error
     spec._slips = slips
     return spec

@@ -37,3 +37,12 @@ Plugins = Annotated[
         "--plugin", metavar="FILE_OR_MODULE", callback=_load, help="Load your own code. May be repeated."
     ),
 ]
+
+DescribeFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--describe",
+        metavar="FILE",
+        help="A captures.json from elsewhere, for captures that cannot be written to.",
+    ),
+]

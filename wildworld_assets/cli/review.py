@@ -8,8 +8,8 @@ import typer
 from rich import box
 from rich.table import Table
 
-from wildworld_assets.cli.options import AsJson, Jobs, Out, Plugins, ThresholdsFile
-from wildworld_assets.cli.terminal import plain, print_json, stdout
+from wildworld_assets.cli.options import AsJson, DescribeFile, Jobs, Out, Plugins, ThresholdsFile
+from wildworld_assets.cli.terminal import plain, print_json, stderr, stdout
 from wildworld_assets.errors import UsageError
 
 app = typer.Typer()
@@ -20,23 +20,32 @@ _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 @app.command()
 def inspect(
     session_dir: Annotated[
-        str, typer.Argument(metavar="SESSION_DIR", help="One session's folder, or its s3:// URL.")
+        str,
+        typer.Argument(metavar="SESSION_DIR", help="One session's folder or, in a flat folder, its video."),
     ],
     thresholds: ThresholdsFile = None,
     as_json: AsJson = False,
+    describe: DescribeFile = None,
     plugin: Plugins = None,
 ) -> None:
     """Say within seconds whether a rig is right, from a few stretches of one capture. Writes nothing."""
     from wildworld_assets.capture.root import Capture
+    from wildworld_assets.capture.shared import describe_from
     from wildworld_assets.review.preflight import preflight
     from wildworld_assets.storage import open_store
     from wildworld_assets.thresholds import load_thresholds
 
     location = session_dir.rstrip("/") if "://" in session_dir else str(Path(session_dir).resolve())
     root, _, name = location.rpartition("/")
-    capture = Capture.at(open_store(root or "/"), name)
+    store = open_store(root or "/")
+    if describe:
+        describe_from(store, describe)
+    is_a_file = store.size_bytes(name) is not None
+    capture = Capture.at(store, name := Path(name).stem if is_a_file else name)
     if capture.is_waiting:
-        raise UsageError(f"{session_dir} has no session.json. Give the folder of one finished session.")
+        raise UsageError(
+            f"{session_dir} is waiting for {capture.waiting_for}. Give one finished session, with its session.json."
+        )
     findings = preflight(capture, load_thresholds(thresholds))
     is_sound = all(finding.level != "error" for finding in findings)
     if as_json:
@@ -50,6 +59,26 @@ def inspect(
             table.add_row(plain(finding.level, _LEVEL_STYLES[finding.level]), finding.topic, words)
         stdout.print(table)
     raise typer.Exit(int(not is_sound))
+
+
+@app.command()
+def init(
+    folder: Annotated[
+        str, typer.Argument(metavar="FOLDER", help="Recordings, side by side or a folder each.")
+    ],
+) -> None:
+    """Print a captures.json to start from, and say what was guessed. Writes nothing."""
+    from wildworld_assets.review.drafting import draft_description
+    from wildworld_assets.storage import open_store
+
+    draft = draft_description(open_store(folder))
+    print_json(draft.description)
+    for line in (
+        "Guessed:",
+        *(f"  {guess}" for guess in draft.guesses),
+        "Save it as captures.json in that folder, correct it, and try `wildworld inspect`.",
+    ):
+        stderr.print(plain(line), soft_wrap=True)
 
 
 @app.command("what-if")

@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from wildworld_assets.cli.options import AsJson, Captures, Jobs, MaxCalls, Out, Plugins, ThresholdsFile
+from wildworld_assets.cli.options import (
+    AsJson,
+    Captures,
+    DescribeFile,
+    Jobs,
+    MaxCalls,
+    Out,
+    Plugins,
+    ThresholdsFile,
+)
 from wildworld_assets.cli.terminal import print_json
 
 app = typer.Typer()
@@ -22,6 +31,7 @@ def run_and_report(
     max_calls: int | None = None,
     as_json: bool = False,
     dropped_plugins: Sequence[str] = (),
+    describe: Path | None = None,
 ) -> int:
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
     from wildworld_assets.cli.progress import ProgressBars
@@ -40,6 +50,7 @@ def run_and_report(
             jobs=jobs,
             observer=bars,
             dropped_plugins=dropped_plugins,
+            describe=describe,
         )
         outcomes = run_graph(project)
     print_problems(outcomes)
@@ -69,6 +80,7 @@ def run(
     ] = False,
     max_calls: MaxCalls = None,
     as_json: AsJson = False,
+    describe: DescribeFile = None,
     plugin: Plugins = None,
     drop_plugin: Annotated[
         list[str] | None,
@@ -86,6 +98,7 @@ def run(
                 max_calls=max_calls,
                 as_json=as_json,
                 dropped_plugins=drop_plugin or (),
+                describe=describe,
             )
         )
 
@@ -94,6 +107,13 @@ def run(
     from wildworld_assets.thresholds import load_thresholds
 
     report = planning.dry_run(
-        open_project(captures, out, load_thresholds(thresholds), jobs=jobs, dropped_plugins=drop_plugin or ())
+        open_project(
+            captures,
+            out,
+            load_thresholds(thresholds),
+            jobs=jobs,
+            dropped_plugins=drop_plugin or (),
+            describe=describe,
+        )
     )
     (print_json if as_json else planning.print_dry_run)(report)

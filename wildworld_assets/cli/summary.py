@@ -13,7 +13,7 @@ from wildworld_assets.engine.project import Outcome
 from wildworld_assets.llm import Usage
 from wildworld_assets.output.folder import Output
 from wildworld_assets.stats.stages import REPORT_KEY, STATISTICS
-from wildworld_assets.wording import counted, duration
+from wildworld_assets.wording import counted, duration, listed
 
 _WARNINGS_SHOWN = 20
 
@@ -82,6 +82,9 @@ def print_summary(out: Output, outcomes: dict[str, Outcome], usage: Usage) -> No
         lines["Samples"] = f"{statistics['kept_samples']:,} kept of {statistics['samples']:,}"
         lines["Benchmark"] = _benchmark_line(manifest)
         lines["Report"] = out.store.uri(REPORT_KEY)
+    if unapplied := Counter(rule for outcome in outcomes.values() for rule in outcome.rules_not_applied):
+        rules = [f"{rule} in {counted(count, 'session')}" for rule, count in unapplied.items()]
+        lines["Rules"] = f"not applied, with nothing to judge: {listed(rules)}"
     if usage.calls:
         lines["Models"] = usage_line(usage)
     for label, line in lines.items():

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from wildworld_assets.cli.options import Captures, Out, Plugins, ThresholdsFile
+from wildworld_assets.cli.options import Captures, DescribeFile, Out, Plugins, ThresholdsFile
 from wildworld_assets.cli.terminal import stderr
 from wildworld_assets.errors import UsageError
 
@@ -32,10 +32,12 @@ def ui(
     out: Out,
     thresholds: ThresholdsFile = None,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 3000,
+    describe: DescribeFile = None,
     plugin: Plugins = None,
 ) -> None:
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
     from wildworld_assets.capture.root import list_captures
+    from wildworld_assets.capture.shared import remember_description
     from wildworld_assets.defs.instance import database_errors, open_instance
     from wildworld_assets.defs.internals import home_of
     from wildworld_assets.defs.partitions import sync_partitions
@@ -43,9 +45,10 @@ def ui(
     from wildworld_assets.shipped import WORKSPACE
     from wildworld_assets.thresholds import load_thresholds
 
-    project = open_project(captures, out, load_thresholds(thresholds))
+    project = open_project(captures, out, load_thresholds(thresholds), describe=describe)
     sessions = list_captures(project.captures, allow_empty=True)
     _check_port_is_free(port)
+    remember_description(project.captures, project.out)
     with database_errors(project.out.store), open_instance(project.out.store) as instance:
         if sessions:
             sync_partitions(instance, sessions)

@@ -1,12 +1,17 @@
 """Pairing ticks with frames, and finding the unbroken runs."""
 
+import math
 from dataclasses import dataclass
+from typing import get_args
 
+import numpy as np
 import polars as pl
 
+from wildworld_assets.capture.spec import SessionSpec, TimeUnit
 from wildworld_assets.curation.matching import MAX_MEAN_CANDIDATES, TooManyCandidatesError, match
-from wildworld_assets.curation.periods import is_fast_log, longest_within_us, unit_mismatch
+from wildworld_assets.curation.periods import is_fast_log, longest_within_us
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.sources.logs.log_values import unit_mismatch
 from wildworld_assets.thresholds import AlignmentThresholds
 from wildworld_assets.wording import duration
 
@@ -21,6 +26,8 @@ class Rig:
     clock_file: str
     log_file: str
     depth_file: str | None = None
+    has_codes: bool = True
+    frames_stand: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,11 +65,15 @@ def align(ticks: pl.DataFrame, frames: pl.DataFrame, rig: Rig, thresholds: Align
     continues = (
         pl.col("stamp_us").diff().is_between(1, longest_step_us) if fast_log else pl.col("tick").diff() == 1
     )
+    if rig.frames_stand:
+        continues = pl.col("frame").diff() == 1
     pairs = pairs.with_columns(
         offset_us=pl.col("stamp_us") - pl.col("tick_us"),
         sample_first_tick=pl.when(continues).then(None).otherwise("tick").forward_fill(),
     )
-    return Alignment(pairs, fast_log, pairs.height / (frames.height if fast_log else ticks.height))
+    return Alignment(
+        pairs, fast_log, pairs.height / (frames.height if fast_log or rig.frames_stand else ticks.height)
+    )
 
 
 def _candidates(frames: pl.DataFrame, rig: Rig, *, fast_log: bool) -> pl.DataFrame:
@@ -84,6 +95,13 @@ def _no_match_message(
     ticks_us: pl.Series, stamps_us: pl.Series, rig: Rig, thresholds: AlignmentThresholds
 ) -> str:
     ahead_s = (stamps_us[0] - ticks_us[0]) / 1e6
+    if not rig.has_codes:
+        return (
+            f"no frame of {rig.clock_file} is near a tick in {rig.log_file}: rgb.first_frame_ms is "
+            f"{stamps_us[0] / 1000:.3f}, "
+            f"and the first tick is at {ticks_us[0] / 1000:.3f} ms. Give the first frame's time on the "
+            "log's clock, in milliseconds."
+        )
     if unit := unit_mismatch(ticks_us[0], stamps_us[0]):
         return (
             f"timestamp_ms in {rig.log_file} seems to be in {unit}, going by the codes in {rig.clock_file}, so no "
@@ -98,3 +116,68 @@ def _no_match_message(
         f"{thresholds.max_lead_ms:g} ms after a tick in {rig.log_file}. The video's clock is "
         f"{duration(ahead_s)} {'ahead of' if ahead_s > 0 else 'behind'} the log's. {remedy}"
     )
+
+
+def check_time_unit(spec: SessionSpec, ticks_us: pl.Series, frames_us: pl.Series) -> None:
+    """A log that is about a thousand times longer or shorter than its video has its times in another unit."""
+    log_s, video_s = (float(np.ptp(times.to_numpy())) / 1e6 for times in (ticks_us, frames_us))
+    if len(ticks_us) < 2 or not video_s or spec.is_released:
+        return
+    # A few long pauses could stretch a log that far too, but not its usual step.
+    step_periods = float(np.median(np.diff(ticks_us.to_numpy()))) * spec.fps / 1e6
+    ratio = log_s / video_s if log_s else 1e-3
+    steps = round(math.log10(ratio) / 3)
+    if steps and abs(math.log10(ratio) - 3 * steps) < 1 and not 0.1 < step_periods < 10:
+        units = get_args(TimeUnit)
+        unit = units[min(max(units.index(spec.time_unit) + steps, 0), len(units) - 1)]
+        raise CaptureError(
+            f"the times in {spec.log} span {duration(log_s)} if they are in {spec.time_unit}, but {spec.rgb.file} "
+            f'lasts {duration(video_s)}. Set "time_unit": "{unit}".'
+        )
+
+
+def pair_by_index(ticks: pl.DataFrame, frames: pl.DataFrame, spec: SessionSpec, *, rows: int) -> Alignment:
+    """Row k is frame k, but for `lag_frames`. `rows` counts the log's torn lines too, which keep their numbers."""
+    if rows != frames.height and spec.log:
+        remedy = (
+            "download the sample again"
+            if spec.is_released
+            else 'use "sync": "time" if the two have rates of their own'
+        )
+        raise CaptureError(
+            f"{spec.log} has {rows:,} rows, but {spec.rgb.file} has {frames.height:,} frames, so no row can be "
+            f"trusted to be its frame's. Delete any row of totals or units, or {remedy}."
+        )
+    usable = frames.filter(pl.col("intact") & (pl.col("depth_frame").is_not_null() | (spec.depth is None)))
+    pairs = ticks.with_columns(frame=pl.col("tick") + spec.lag_frames).join(
+        usable, on="frame", how="semi", maintain_order="left"
+    )
+    if pairs.is_empty():
+        raise CaptureError(
+            f"every frame of {spec.rgb.file} is damaged, or lacks its row or its depth. Copy the files again."
+        )
+    pairs = pairs.with_columns(
+        offset_us=pl.lit(0, pl.Int64),
+        sample_first_tick=pl.when(pl.col("tick").diff() == 1).then(None).otherwise("tick").forward_fill(),
+    )
+    return Alignment(pairs, fast_log=False, match_rate=pairs.height / ticks.height)
+
+
+def pair_up(
+    ticks: pl.DataFrame, frames: pl.DataFrame, spec: SessionSpec, limits: AlignmentThresholds, *, rows: int
+) -> Alignment:
+    """As the session's `sync` says."""
+    if spec.sync != "clock":
+        check_time_unit(spec, ticks["tick_us"], frames["time_us"])
+    if spec.sync == "index":
+        return pair_by_index(ticks, frames, spec, rows=rows)
+    depth_file, clock = spec.depth.file if spec.depth else None, spec.videos.get("clock")
+    rig = Rig(
+        spec.fps,
+        (clock or spec.rgb).file,
+        str(spec.log),
+        depth_file,
+        has_codes=clock is not None,
+        frames_stand=spec.frames_stand,
+    )
+    return align(ticks, frames, rig, limits)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import polars as pl
 
 from wildworld_assets.curation.kept_frames import kept_pairs
-from wildworld_assets.curation.lag import picture_lag
+from wildworld_assets.curation.lag import lag_remedy, picture_lag, with_mouse
 from wildworld_assets.curation.periods import longest_within_us, period_us
 from wildworld_assets.curation.runs import longest_run
 from wildworld_assets.curation.session import Session
-from wildworld_assets.curation.stages import aligned_with_luma
+from wildworld_assets.curation.stages import aligned_with_luma, sync_ingredients
 from wildworld_assets.engine.stage import CheckStage
 from wildworld_assets.output.tables import (
     ALIGNED_SAMPLES,
@@ -28,7 +28,8 @@ from wildworld_assets.thresholds import FilterThresholds
 def _measure_capture(session: Session) -> Figures:
     ticks = session.read(ENGINE_STATES, ["tick", "tick_us", "camera_pos", "camera_rot"])
     luma, aligned = session.read(FRAME_LUMA, ["luma"]), session.facts(ALIGNED_SAMPLES)
-    lag = picture_lag(aligned_with_luma(session).join(ticks, on="tick", maintain_order="left"))
+    frames = aligned_with_luma(session).join(ticks, on="tick", maintain_order="left")
+    lag = picture_lag(with_mouse(frames, session.inputs(frames["tick_us"])) if session.has_inputs else frames)
     return {
         "code_read_rate": session.facts(QR_TIMESTAMPS)["code_read_rate"],
         "match_rate": aligned["match_rate"],
@@ -38,6 +39,8 @@ def _measure_capture(session: Session) -> Figures:
         "lag_confidence": lag.confidence,
         "lag_correlation": lag.correlation,
         **capture_figures(ticks, luma, session.thresholds.filters, session.spec.fps),
+        **({"tick_gap_share": None} if session.spec.frames_stand else {}),
+        "lag_remedy": lag_remedy(session.spec, lag.frames or 0),
     }
 
 
@@ -48,7 +51,7 @@ def _measure_kept_samples(session: Session) -> Figures:
         samples.clear() if session.is_kept_whole else samples,
         session.thresholds.filters,
         fps=session.spec.fps,
-        fast_log=session.facts(ALIGNED_SAMPLES)["fast_log"],
+        fast_log=session.facts(ALIGNED_SAMPLES)["fast_log"] or session.spec.frames_stand,
     )
 
 
@@ -59,6 +62,7 @@ def _ingredients(checks: tuple[Check, ...]) -> Callable[[Session], dict[str, obj
             "thresholds.checks": [(c.name, c.type, c.resolved(session.thresholds)) for c in checks],
             "thresholds.luma_gap": [filters.min_luma, filters.max_luma, filters.max_gap_periods],
             "spec.fps": session.spec.fps,
+            **sync_ingredients(session),
         }
 
     return ingredients
@@ -72,6 +76,7 @@ CHECK_CAPTURE = CheckStage(
     ingredients=_ingredients(_CAPTURE_SUITE),
     checks=_CAPTURE_SUITE,
     measure=_measure_capture,
+    code_version=2,
     blocking=False,
 )
 CHECK_KEPT_SAMPLES = CheckStage(

@@ -25,6 +25,8 @@ class Footage:
     fast_log: bool = False
     first_person: bool = False
     exclusions: Sequence[Exclusion] = ()
+    frames_stand: bool = False
+    has_bodies: bool = True
     ticks: Callable[[Sequence[str] | None], pl.DataFrame] | None = None
     """The same rows, with these or all columns of `aligned_samples`, `engine_states` and `frame_luma`."""
 
@@ -47,6 +49,8 @@ class Defects:
     is_bad_start: Callable[[int], bool] | None = None
     """Whether no sample may start at a frame. Trimming moves the start."""
     fewest_frames: int = 0
+    applies: bool = True
+    """False if the session holds nothing that the rule could judge."""
     measure: Callable[[Span], dict[str, Any]] = lambda sample: {}
     """A sample's columns in `filtered_samples`."""
     explain: Callable[[Span], Evidence] | None = None

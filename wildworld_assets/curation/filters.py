@@ -121,6 +121,7 @@ def _judge(footage: Footage, sample: Span, found: Mapping[str, Defects]) -> dict
         "kept": not defects,
         "reasons": [defect["reason"] for defect in defects],
         "defects": defects,
+        "not_applied": [name for name, rule in found.items() if not rule.applies],
         **{column: value for rule in found.values() for column, value in rule.measure(sample).items()},
     }
 

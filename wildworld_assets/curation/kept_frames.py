@@ -21,7 +21,7 @@ States = pl.DataFrame | Iterable[pl.DataFrame]
 @dataclass(frozen=True)
 class KeptFrames:
     frames: pl.DataFrame
-    """A row per kept frame: `sample_id`, `tick`, `frame`, `stage`, `mode`, the ACTION columns,
+    """A row per kept frame: `sample_id`, `tick`, `frame`, `stage`, `mode`, the ACTION columns, `movement`,
     `player`, `character_id`, `hp`, `npc_count`, `camera_distance`, `damage_taken`, `player_died`; the nearest
     monster's `monster_id`, `monster_distance` and `monster_cond`; `damage_dealt` and `monster_died`."""
     monsters: pl.DataFrame
@@ -71,6 +71,7 @@ def _monsters(frames: pl.DataFrame) -> pl.DataFrame:
 def _flattened(rows: pl.DataFrame) -> KeptFrames:
     player = pl.col("npcs").list.get(pl.col("player"), null_on_oob=True)
     frames = rows.with_row_index("row").with_columns(
+        movement=pl.col("movement") if "movement" in rows.columns else pl.lit(None, pl.String),
         character_id=player.struct.field("type_id"),
         hp=player.struct.field("hp"),
         npc_count=pl.col("npcs").list.len(),

@@ -6,17 +6,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from wildworld_assets.capture.spec import SessionSpec
+from wildworld_assets.curation.inputs import Inputs
 from wildworld_assets.geometry import Floats
 from wildworld_assets.thresholds import AlignmentThresholds
 
-MAX_LAG_FRAMES = 8
+MAX_LAG_FRAMES = 12
 
 _MIN_FRAMES = 40
 _BLOCKS = 24
 _RESAMPLES = 200
 _MIN_CONFIDENCE = 0.9
 _MIN_CORRELATION = 0.35
-# Chance alone gives correlations of about 1 / sqrt(frames). The best of 17 lags must be far beyond that.
+# Chance alone gives correlations of about 1 / sqrt(frames). The best of 25 lags must be far beyond that.
 _MIN_SIGMAS = 5.5
 
 
@@ -70,7 +72,8 @@ def estimate_lag(effect: Floats, causes: list[Floats]) -> Lag:
 def picture_lag(frames: pl.DataFrame) -> Lag:
     """How much later than the logged camera the picture moves.
 
-    `frames` are rows of `aligned_samples` with `motion`, `camera_pos` and `camera_rot`.
+    `frames` are rows of `aligned_samples` with `motion`, `camera_pos` and `camera_rot`. Where the camera cannot
+    tell, a column `mouse` may: its motion since the frame before.
     """
     follows = frames.select((pl.col("frame").diff() == 1) & (pl.col("sample_first_tick").diff() == 0))
     unbroken = np.where(follows.to_series().fill_null(False).to_numpy(), 1, np.nan)
@@ -79,9 +82,27 @@ def picture_lag(frames: pl.DataFrame) -> Lag:
         rotation = rotation / np.linalg.norm(rotation, axis=1, keepdims=True)
         # q and -q are one rotation.
         turn = np.minimum(_distances(rotation, 1), _distances(rotation, -1))
-        return estimate_lag(
-            frames["motion"].to_numpy() * unbroken, [turn * unbroken, _distances(position, 1) * unbroken]
-        )
+        seen = frames["motion"].to_numpy() * unbroken
+        lag = estimate_lag(seen, [turn * unbroken, _distances(position, 1) * unbroken])
+    if lag.frames is None and "mouse" in frames.columns:
+        return estimate_lag(seen, [frames["mouse"].to_numpy() * unbroken])
+    return lag
+
+
+def with_mouse(frames: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
+    """What the mouse does after a frame shows in the next."""
+    moved = np.where(inputs["known"], np.linalg.norm(inputs["mouse"], axis=1), np.nan)
+    return frames.with_columns(mouse=np.append(np.nan, moved[:-1]))
+
+
+def lag_remedy(spec: SessionSpec, frames: int) -> str:
+    """The setting that takes away a lag of the picture."""
+    if spec.sync == "index" and not spec.is_released:
+        return f'Set "lag_frames": {spec.lag_frames + frames} in the description.'
+    if spec.sync == "time":
+        first_frame_ms = round((spec.rgb.first_frame_ms or 0) - frames * 1000 / spec.fps, 3)
+        return f"Set rgb.first_frame_ms to {first_frame_ms} in the description."
+    return "Check the delay between the code and the picture, and start_ms in session.json."
 
 
 def _distances(points: Floats, sign: int) -> Floats:

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from wildworld_assets.sources.logs.log_values import TIME_UNITS
+from wildworld_assets.sources.logs.log_values import unit_mismatch as unit_mismatch
 
 _FAST_LOG_PERIODS = Fraction(3, 4)
 _RATE_TOLERANCE = 0.02
@@ -37,20 +37,20 @@ def rate_hz(times_us: NDArray[np.int64]) -> float | None:
 
 
 def contradicted_rate(
-    fps: float, frames_us: NDArray[np.int64], stamps_us: NDArray[np.int64], ticks_us: NDArray[np.int64]
+    fps: float,
+    frames_us: NDArray[np.int64],
+    stamps_us: NDArray[np.int64],
+    ticks_us: NDArray[np.int64],
+    *,
+    has_log: bool = True,
 ) -> str | None:
     """A warning, if the video's own times, its stamps and the log all speak against the declared rate."""
     video_hz, stamps_hz, log_hz = rate_hz(frames_us), rate_hz(stamps_us), rate_hz(ticks_us)
     rates = [hz for hz in (video_hz, stamps_hz, log_hz) if hz]
     if not (video_hz and log_hz) or any(abs(hz / fps - 1) < _RATE_TOLERANCE for hz in rates):
         return None
+    log = f" and the log {log_hz:.4g} ticks" if has_log else ""
     return (
-        f"fps is {fps:g} in session.json, but the video has {video_hz:.4g} frames a second and the log "
-        f"{log_hz:.4g} ticks. Gaps and hours are judged by fps: set it to the recording rate."
+        f"fps is {fps:g} in session.json, but the video has {video_hz:.4g} frames a second{log}. "
+        "Gaps and hours are judged by fps: set it to the recording rate."
     )
-
-
-def unit_mismatch(ticks_us: float, stamps_us: float) -> str | None:
-    """The unit that the log's times seem to be in, going by a stamp from about the same moment."""
-    ratio = ticks_us / stamps_us if stamps_us else 0
-    return next((unit for unit, per_ms in TIME_UNITS.items() if abs(ratio / per_ms - 1) < 0.2), None)

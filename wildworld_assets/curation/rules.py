@@ -45,7 +45,7 @@ def gap(footage: Footage, limits: FilterThresholds) -> Defects:
             return Evidence(gap_ms, 0, f"{gap_ms:,.1f} ms between ticks, and time must move forward")
         return Evidence(gap_ms, limit_ms, f"{gap_ms:,.1f} ms between ticks, limit {limit_ms:,.1f} ms")
 
-    gaps = ((steps_us > longest_us) | (steps_us <= 0)) & (not footage.fast_log)
+    gaps = ((steps_us > longest_us) & (not footage.frames_stand) | (steps_us <= 0)) & (not footage.fast_log)
     return Defects(steps=gaps, measure=measure, explain=explain)
 
 
@@ -70,6 +70,8 @@ def luma(footage: Footage, limits: FilterThresholds) -> Defects:
 @rule(version=1)
 def camera_occlusion(footage: Footage, limits: FilterThresholds) -> Defects:
     distances = _distances(footage.frames["camera_pos"].to_numpy(), footage.frames["player_pos"].to_numpy())
+    if np.isnan(distances).all():
+        return Defects(applies=False)
     # Negated, so that an unknown distance counts as occluded.
     occluded = ~(distances >= limits.min_camera_distance) & (not footage.first_person)
     return Defects(
@@ -99,6 +101,7 @@ def teleport(footage: Footage, limits: FilterThresholds) -> Defects:
 
     return Defects(
         steps=jumps > limits.max_jump,
+        applies=bool(np.isfinite(player).any()),
         measure=lambda sample: {"max_jump": _extreme(np.max, jumps[sample[0] : sample[1] - 1])},
         explain=explain,
     )
@@ -115,6 +118,7 @@ def character_overlap(footage: Footage, limits: FilterThresholds) -> Defects:
         )
 
     return Defects(
+        applies=footage.has_bodies,
         is_bad_start=lambda frame: (footage.overlap_at(ticks[frame]) or 0) > limits.max_overlap,
         measure=lambda sample: {"overlap": footage.overlap_at(ticks[sample[0]])},
         explain=explain,

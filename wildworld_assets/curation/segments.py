@@ -6,7 +6,7 @@ import polars as pl
 
 from wildworld_assets.curation.kept_frames import ACTION
 
-SEGMENT_KEY = ("sample_id", *ACTION)
+SEGMENT_KEY = ("sample_id", *ACTION, "movement")
 
 
 def _commonest(column: str) -> pl.Expr:
@@ -34,7 +34,9 @@ def action_segments(frames: pl.DataFrame) -> pl.DataFrame:
 
 def whole_samples(frames: pl.DataFrame) -> pl.DataFrame:
     """The same figures per kept sample, with its commonest weapon in place of an action."""
-    return frames.group_by("sample_id", maintain_order=True).agg(_commonest("weapon_id"), *_what_happened())
+    return frames.group_by("sample_id", maintain_order=True).agg(
+        _commonest("weapon_id"), _commonest("movement"), *_what_happened()
+    )
 
 
 def in_whole_runs(pieces: Iterable[pl.DataFrame], key: Sequence[str]) -> Iterator[pl.DataFrame]:

@@ -1,12 +1,13 @@
 """A session with its kept frames, as the stages after the filters read it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import polars as pl
 
+from wildworld_assets.curation.inputs import MOVEMENT_KEYS, Inputs, movements, session_inputs
 from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
 from wildworld_assets.curation.overlap import OVERLAP_COLUMNS, character_overlap
 from wildworld_assets.curation.windows import Timeline
@@ -31,7 +32,27 @@ class Session(session.Session):
         return self.read(ALIGNED_SAMPLES, ["tick", "frame"]), self.read(FILTERED_SAMPLES)
 
     def states(self) -> Iterator[pl.DataFrame]:
-        return self.project.out.read_pieces(ENGINE_STATES, self.name, STATE_COLUMNS)
+        """With `movement` where the session has inputs and no action ids."""
+        pieces = self.project.out.read_pieces(ENGINE_STATES, self.name, STATE_COLUMNS)
+        if self.facts(ENGINE_STATES).get("has_action_ids", True):
+            return pieces
+        ticks = self.read(
+            ALIGNED_SAMPLES if self.receipt(ALIGNED_SAMPLES) else ENGINE_STATES, ["tick", "tick_us"]
+        )
+        inputs = self.inputs(ticks["tick_us"], [key for keys in MOVEMENT_KEYS.values() for key in keys])
+        moves = ticks.select(
+            "tick", movement=pl.Series(movements(inputs["held"], inputs["known"]), dtype=pl.String)
+        )
+        return (piece.join(moves, on="tick", how="left", maintain_order="left") for piece in pieces)
+
+    @property
+    def has_inputs(self) -> bool:
+        return "inputs_version" in self.facts(ENGINE_STATES)
+
+    def inputs(self, times_us: pl.Series, keys: Sequence[str] = ()) -> Inputs:
+        """From each of these times to the next, and for one more period."""
+        edges_us = np.append(times_us.to_numpy(), times_us[-1] + round(1e6 / self.spec.fps))
+        return session_inputs(self.project.out, self.name, edges_us, keys)
 
     def release_memory(self) -> None:
         for name in ("kept", "_times"):
@@ -43,7 +64,9 @@ class Session(session.Session):
 
     def timeline(self, first_tick: int, last_tick: int) -> Timeline:
         start, stop = map(self._times["tick"].search_sorted, (first_tick, last_tick + 1))
-        return Timeline(self._times["tick_us"][start:stop].to_numpy(), self.spec.fps)
+        return Timeline(
+            self._times["tick_us"][start:stop].to_numpy(), self.spec.fps, frames_stand=self.spec.frames_stand
+        )
 
     @contextmanager
     def overlaps(self) -> Iterator[Callable[[int], float | None]]:

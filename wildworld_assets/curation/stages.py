@@ -7,14 +7,13 @@ from typing import Any
 import polars as pl
 from pydantic_core import to_jsonable_python
 
-from wildworld_assets.curation.alignment import Alignment, Rig, align
+from wildworld_assets.curation.alignment import Alignment, pair_up
 from wildworld_assets.curation.defects import Footage
 from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
 from wildworld_assets.curation.lag import neighbour_frames
 from wildworld_assets.curation.periods import contradicted_rate
 from wildworld_assets.curation.session import Session
 from wildworld_assets.engine.stage import Stage, Writes
-from wildworld_assets.errors import CaptureError
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import (
     ALIGNED_SAMPLES,
@@ -43,18 +42,22 @@ def _unjudged(sample: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _match_by_stamps(session: Session) -> Alignment:
-    spec = session.spec
-    return align(
+def alignment_of(session: Session) -> Alignment:
+    log = session.facts(ENGINE_STATES)
+    return pair_up(
         session.read(ENGINE_STATES, ["tick", "tick_us"]),
-        session.read(QR_TIMESTAMPS, ["frame", "stamp_us", "intact", "depth_frame"]),
-        Rig(spec.fps, spec.clock.file, spec.log, spec.depth.file if spec.depth else None),
+        session.read(QR_TIMESTAMPS, ["frame", "stamp_us", "time_us", "intact", "depth_frame"]),
+        session.spec,
         session.thresholds.alignment,
+        rows=log["ticks"] + log["torn_lines"],
     )
 
 
-def alignment_of(session: Session) -> Alignment:
-    return (pair_in_order if session.spec.sync == "index" else _match_by_stamps)(session)
+def sync_ingredients(session: Session) -> dict[str, object]:
+    """Named only where they are not the usual ones, so that no other session goes out of date."""
+    spec = session.spec
+    is_usual = spec.sync == ("index" if spec.is_released else "clock") and not spec.frames_stand
+    return {} if is_usual else {"spec.sync": [spec.sync, spec.lag_frames, spec.frames_stand]}
 
 
 def _align(session: Session, write: Writes) -> None:
@@ -74,7 +77,12 @@ def _align(session: Session, write: Writes) -> None:
     }
     frames = session.read(QR_TIMESTAMPS, ["time_us", "stamp_us"])
     times_us = (frames["time_us"].to_numpy(), frames["stamp_us"].drop_nulls().to_numpy(), ticks_us)
-    warning = contradicted_rate(session.spec.fps, *times_us)
+    is_timed_by_fps = session.spec.sync == "index" and not session.spec.is_released
+    warning = (
+        None if session.spec.frame_rate == "variable" else contradicted_rate(session.spec.fps, *times_us)
+    )
+    if is_timed_by_fps and not warning and not session.spec.frames_stand:
+        warning = contradicted_rate(session.spec.fps, times_us[0], times_us[0], times_us[0], has_log=False)
     write.table(ALIGNED_SAMPLES, pairs, facts, [warning] if warning else [])
 
 
@@ -113,6 +121,8 @@ def _judged(session: Session, pairs: pl.DataFrame | None = None) -> list[dict[st
             fast_log=session.facts(ALIGNED_SAMPLES)["fast_log"],
             first_person=session.spec.view == "first_person",
             exclusions=session.project.exclusions.get(session.name, []),
+            frames_stand=session.spec.frames_stand,
+            has_bodies=session.facts(ENGINE_STATES).get("max_joints", 1) > 0,
             ticks=partial(_ticks, session, pairs),
         )
         if not session.is_kept_whole:
@@ -149,6 +159,8 @@ def _filter(session: Session, write: Writes) -> None:
         "kept_hours": frames["kept"] / session.spec.fps / 3600,
         **{f"hours_lost_to_{reason}": frames[reason] / session.spec.fps / 3600 for reason in known},
     }
+    if unapplied := judged[0]["not_applied"] * (not session.is_kept_whole):
+        facts["rules_not_applied"] = unapplied
     write.table(FILTERED_SAMPLES, samples, facts, list(_idle_exclusions(session)))
     write.table(SAMPLE_DEFECTS, SAMPLE_DEFECTS.from_rows(defects))
 
@@ -159,6 +171,7 @@ ALIGN = Stage(
     ingredients=lambda session: {
         "thresholds.alignment": session.thresholds.alignment.model_dump(),
         "spec.fps_depth": [session.spec.fps, session.spec.depth is not None],
+        **sync_ingredients(session),
     },
     compute=_align,
     code_version=2,
@@ -171,6 +184,7 @@ FILTER = Stage(
         "thresholds.filters": None if session.is_kept_whole else session.thresholds.filters.model_dump(),
         "exclusions": [entry.model_dump() for entry in session.project.exclusions.get(session.name, [])],
         "spec.fps_view": [session.spec.fps, session.spec.view],
+        **sync_ingredients(session),
         **{
             rule.key: [rule.version, to_jsonable_python(settings)]
             for rule, settings in _added(session).items()
@@ -179,24 +193,3 @@ FILTER = Stage(
     compute=_filter,
     group="curate",
 )
-
-
-def pair_in_order(session: Session) -> Alignment:
-    """Row k is frame k. Only a frame that a scan found damaged is left out."""
-    ticks, frames = (
-        session.read(ENGINE_STATES, ["tick", "tick_us"]),
-        session.read(QR_TIMESTAMPS, ["frame", "intact"]),
-    )
-    if ticks.height != frames.height:
-        raise CaptureError(
-            f"{session.spec.log} has {ticks.height:,} rows, but {session.spec.rgb.file} has {frames.height:,} "
-            "frames, so no row can be trusted to be its frame's. Delete any row of totals or units, "
-            "or download the sample again."
-        )
-    if (pairs := ticks.hstack(frames).filter("intact")).is_empty():
-        raise CaptureError(f"every frame of {session.spec.rgb.file} is damaged. Download it again.")
-    pairs = pairs.with_columns(
-        offset_us=pl.lit(0, pl.Int64),
-        sample_first_tick=pl.when(pl.col("tick").diff() == 1).then(None).otherwise("tick").forward_fill(),
-    )
-    return Alignment(pairs, fast_log=False, match_rate=pairs.height / ticks.height)

@@ -10,6 +10,8 @@ CLIP_FRAMES = 81
 CLIP_FPS = 16
 # Two clocks that both claim one rate may differ by this much, as 29.97 does from 30.
 _RATE_SLACK = 0.005
+# Matroska keeps times in milliseconds.
+_ROUNDING_S = 0.001
 
 
 def window_offsets(
@@ -29,17 +31,19 @@ class Timeline:
     """The times of a sample's frames.
 
     Where they come at the recording rate, a window counts frames, so jitter never decides between two
-    neighbours. Anywhere else it takes the frames nearest in time.
+    neighbours. Anywhere else it takes the frames nearest in time, or, with `frames_stand`, those on the screen.
     """
 
-    def __init__(self, times_us: NDArray[np.int64], source_fps: float) -> None:
-        self._source_fps = source_fps
+    def __init__(self, times_us: NDArray[np.int64], source_fps: float, *, frames_stand: bool = False) -> None:
+        self._source_fps, self.frames_stand = source_fps, frames_stand
         self._periods = (np.maximum.accumulate(times_us) - times_us[0]) * (source_fps / 1e6)
         self._lateness = self._periods - np.arange(len(times_us))
 
     @cached_property
     def is_steady(self) -> bool:
         """Whether no stretch is more than a period longer or shorter than its count of frames says."""
+        if self.frames_stand and np.abs(np.diff(self._lateness)).max(initial=0) > 0.25:
+            return False
         slack = _RATE_SLACK * self._periods
         drifts = (self._lateness - slack, -self._lateness - slack)
         return all((drift - np.minimum.accumulate(drift)).max() <= 1 for drift in drifts)
@@ -57,6 +61,17 @@ class Timeline:
         fits = counted[-1] < len(self._periods)
         if fps is None or self.is_steady:
             return counted if fits else None
+        if self.frames_stand:
+            shown = (
+                self._periods[start]
+                + np.arange(frames) * self._source_fps / fps
+                + _ROUNDING_S * self._source_fps
+            )
+            return (
+                self._periods.searchsorted(shown, side="right") - 1
+                if shown[-1] < self._periods[-1] + 1
+                else None
+            )
         if fits and np.abs(self._lateness[counted] - self._lateness[start]).max() <= 0.5:
             return counted
         wanted = self._periods[start] + np.arange(frames) * self._source_fps / fps

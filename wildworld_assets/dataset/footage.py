@@ -3,7 +3,7 @@
 This runs in a DataLoader's workers, so it uses no polars and keeps no file open.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wildworld_assets.capture.depth_curve import depth_of_each_code
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import StreamSpec
+from wildworld_assets.curation.inputs import Inputs, read_inputs, session_inputs
 from wildworld_assets.curation.windows import Timeline
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.framing import Framing
@@ -20,11 +22,13 @@ from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Room, States, as_num
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.geometry import lenses_as_shown
 from wildworld_assets.output.folder import Output
+from wildworld_assets.output.receipts import FORMAT
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import (
     ALIGNED_SAMPLES,
     DEPTH_SCALES,
     ENGINE_STATES,
+    PLAYER_INPUTS,
     QR_TIMESTAMPS,
     RAW_STREAMS,
 )
@@ -34,6 +38,7 @@ from wildworld_assets.video.reader import FrameAddress
 
 Ticks = Sequence[int] | NDArray[np.int64]
 
+_JITTER_PERIODS = 0.1
 _ADDRESS_COLUMNS = {"rgb": FrameAddress._fields, "depth": [f"depth_{name}" for name in FrameAddress._fields]}
 
 
@@ -76,8 +81,8 @@ class SessionFootage:
     @cached_property
     def depth_scale(self) -> float | None:
         """World units per code: the session's own, or else what `wildworld fit-depth` found for these files."""
-        if (stream := self.capture.spec.depth) is None or stream.scale:
-            return stream.scale if stream else None
+        if (stream := self.capture.spec.depth) is None or stream.scale or stream.curve:
+            return stream.scale if stream and not stream.curve else None
         fit = self._out.receipt(DEPTH_SCALES, self.capture.name)
         inputs = {
             table.name: self._out.receipt(table, self.capture.name)
@@ -108,7 +113,9 @@ class SessionFootage:
 
     def timeline(self, ticks: Ticks) -> Timeline:
         """Of a run of aligned ticks, such as a sample."""
-        return Timeline(self.times_us(ticks), self.capture.spec.fps)
+        return Timeline(
+            self.times_us(ticks), self.capture.spec.fps, frames_stand=self.capture.spec.frames_stand
+        )
 
     def _stream(self, name: str) -> StreamSpec:
         capture = self.capture
@@ -167,7 +174,56 @@ class SessionFootage:
         return rows
 
     def states(self, ticks: Ticks, room: Room | None = None, *, extras: bool = False) -> States:
-        return States(self.rows(ticks, None if extras else WITHOUT_EXTRAS), room)
+        """`extras` reads the undeclared fields at once, and not when they are first asked for."""
+        if extras:
+            return States(self.rows(ticks), room)
+        return States(self.rows(ticks, WITHOUT_EXTRAS), room, partial(self.rows, ticks))
+
+    @cached_property
+    def input_names(self) -> dict[str, list[str]] | None:
+        """The session's own `keys` and `axes`. None if it has no inputs."""
+        receipt = self._out.receipt(PLAYER_INPUTS, self.capture.name)
+        return receipt.facts if receipt and receipt.facts else None
+
+    def edges_us(self, ticks: Ticks, fps: float | None = None) -> NDArray[np.int64]:
+        """The times of a window's frames at this rate, and of its end one period later."""
+        times_us, spec = self.times_us(ticks), self.capture.spec
+        if fps and spec.frames_stand:
+            evenly_us = times_us[0] + np.rint(np.arange(len(ticks) + 1) * 1e6 / fps).astype(np.int64)
+            # A frame that stands fills several places, and each has a time of its own.
+            if len(set(ticks)) < len(ticks) or np.abs(evenly_us[:-1] - times_us).max() > 1e6 / spec.fps:
+                return np.asarray(evenly_us)
+        end_us, all_us = times_us[-1] + round(1e6 / (fps or spec.fps)), self._aligned["tick_us"].to_numpy()
+        # Jitter must not decide whether the tick that starts the next window counts in this one too.
+        nearest_us = all_us[np.abs(all_us - end_us).argmin()]
+        return np.append(
+            times_us, nearest_us if abs(nearest_us - end_us) < _JITTER_PERIODS * 1e6 / spec.fps else end_us
+        )
+
+    def input_rows(self, first_us: int, end_us: int) -> pa.Table:
+        return read_inputs(self._out, self.capture.name, first_us, end_us)
+
+    def inputs(
+        self, ticks: Ticks, fps: float | None = None, names: Mapping[str, Sequence[str]] | None = None
+    ) -> Inputs:
+        """Row i covers the time from frame i to the next, of rising ticks. The columns default to the session's own."""
+        names = names or self.input_names or {"keys": [], "axes": []}
+        return session_inputs(
+            self._out, self.capture.name, self.edges_us(ticks, fps), names["keys"], names["axes"]
+        )
+
+    def inputs_file(self, ticks: Ticks, fps: float) -> dict[str, Any]:
+        """The arrays of an export's inputs.npz."""
+        names = self.input_names or {"keys": [], "axes": []}
+        columns = {"key_names": np.array(names["keys"], str), "axis_names": np.array(names["axes"], str)}
+        return {"format": np.array(FORMAT), **columns, **self.inputs(ticks, fps)}
+
+    def depth_units(self, codes: NDArray[Any]) -> NDArray[np.float32]:
+        """World depth along the view axis, NaN where unknown."""
+        curve = stream.curve if (stream := self.capture.spec.depth) else None
+        if curve is None:
+            return np.asarray(codes * np.float32(self.depth_scale or np.nan), np.float32)
+        return depth_of_each_code(curve, np.iinfo(codes.dtype).max + 1).take(codes)
 
     def camera(self, states: States, size: Size | None = None) -> CameraTrack:
         framing = self.framing(size)

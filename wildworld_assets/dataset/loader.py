@@ -12,7 +12,7 @@ import polars as pl
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.framing import CLIP_SIZE
-from wildworld_assets.dataset.windows import Library, Windows, window_shape
+from wildworld_assets.dataset.windows import Columns, Library, Windows, window_shape
 from wildworld_assets.errors import UsageError
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS
 from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
@@ -30,6 +30,9 @@ class Dataset:
         self._library = library
         self.samples = samples
         """A row per kept sample: the columns of `sample_contents`, with `caption`, `source` and `split`."""
+        self._columns = Columns.of(samples)
+        self.keys, self.axes = self._columns.keys, self._columns.axes
+        """The columns of a window's inputs. `filter` leaves them as they are."""
 
     def __len__(self) -> int:
         return self.samples.height
@@ -55,7 +58,7 @@ class Dataset:
         size: Size | None = CLIP_SIZE,
         split: Split | None = None,
         stride: int | None = None,
-        depth: bool | Literal["world"] = True,
+        depth: bool | Literal["world", "codes"] = True,
         skeleton: bool = False,
         threads: int | None = None,
     ) -> Windows:
@@ -63,13 +66,22 @@ class Dataset:
 
         `size` is height and width; for it and `fps`, None keeps the capture's own. `stride` counts a sample's
         frames between the starts of two windows, which by default do not overlap. `threads` decode one
-        window: by default all cores, or one in a worker process. `depth="world"` gives float32 world units, not codes.
+        window: by default all cores, or one in a worker process. `depth="world"` gives float32 world units
+        in place of codes, and `depth="codes"` saves the memory of `depth_units`.
         """
         if split not in (None, "train", "test"):
             raise UsageError(f"split is {split!r} but must be 'train', 'test' or None for both.")
         shape = window_shape(frames=frames, fps=fps, size=size, stride=stride)
         samples = self.samples.filter(split=split) if split else self.samples
-        return Windows(self._library, samples, shape, depth=depth, skeleton=skeleton, threads=threads)
+        return Windows(
+            self._library,
+            samples,
+            shape,
+            depth=depth,
+            skeleton=skeleton,
+            threads=threads,
+            columns=self._columns,
+        )
 
 
 def _all_rows(out: Output, table: Table, columns: Sequence[str]) -> pl.DataFrame:

@@ -20,6 +20,8 @@ _MIN_AGREEING = 0.4
 _GROUPS = 4
 _MAX_DISAGREEMENT = 0.15
 _MIN_DISTANCE_RATIO = 1.2
+_MAX_BEND = 0.15
+_SIGMAS = 4
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,22 @@ def _commonest(values: Floats) -> float:
     return float(np.median(rising[start : ends[start]]))
 
 
-def fit_depth_scale(distances: Floats, codes: Floats) -> DepthFit:
+def _bend(distances: Floats, codes: Floats, farthest_code: float) -> float:
+    """By how much a line through the joints would miss the farthest code, at the least, if they follow a parabola.
+
+    Joints are all rather near, and there a curve is almost straight.
+    """
+    if len(np.unique(codes)) < 4:
+        return 0
+    (curvature, *_), covariance = np.polyfit(codes, distances, 2, w=1 / codes, cov=True)
+    certain = max(0, abs(curvature) - _SIGMAS * covariance[0, 0] ** 0.5)
+    return float(
+        certain * (farthest_code - np.median(codes)) ** 2 / (np.median(distances / codes) * farthest_code)
+    )
+
+
+def fit_depth_scale(distances: Floats, codes: Floats, farthest_code: float | None = None) -> DepthFit:
+    """The scale must hold up to `farthest_code`, the largest in the pictures."""
     if (points := len(distances)) < _MIN_POINTS:
         return DepthFit(None, None, points, f"cannot tell: only {points} joints are in view")
     near, far = np.quantile(distances, [0.05, 0.95])
@@ -72,6 +89,11 @@ def fit_depth_scale(distances: Floats, codes: Floats) -> DepthFit:
             f"{disagreement:.0%} with distance. The codes may be inverse or logarithmic depth"
         )
         return DepthFit(None, None, points, verdict)
+    if (bend := _bend(distances[agreeing], codes[agreeing], farthest_code or codes.max())) > _MAX_BEND:
+        verdict = (
+            f"no single scale fits: the codes follow a curve, at least {bend:.0%} off a line at the far end"
+        )
+        return DepthFit(None, None, points, f"{verdict}. Give depth.curve")
     error = float(np.sqrt(np.mean((log_scales[agreeing] - centre) ** 2)))
     return DepthFit(
         float(np.exp(centre)), error, points, f"fitted: {agreeing.mean():.0%} of the joints agree"
@@ -87,7 +109,9 @@ def _fit(session: Session, write: Writes) -> None:
         ticks = session.read(ALIGNED_SAMPLES, ["tick"])["tick"]
         footage = SessionFootage(session.project.out, session.capture, threads=session.threads)
         found = list(joint_depths(footage, ticks.gather_every(max(1, len(ticks) // _FRAMES)).to_list()))
-        fit = fit_depth_scale(*(np.concatenate([[], *(pair[side] for pair in found)]) for side in (0, 1)))
+        distances, codes = (np.concatenate([[], *(pair[side] for pair in found)]) for side in (0, 1))
+        some = footage.depth(ticks.gather_every(max(1, len(ticks) // 4)).to_list())
+        fit = fit_depth_scale(distances, codes, float(some[some < np.iinfo(some.dtype).max].max(initial=0)))
     facts = asdict(fit) | {"depth_bytes": session.capture.info(depth.file).size_bytes if depth else None}
     write.table(DEPTH_SCALES, DEPTH_SCALES.from_rows([asdict(fit)]), facts)
 
@@ -97,6 +121,7 @@ FIT_DEPTH = Stage(
     needs=(ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS),
     ingredients=video_ingredients,
     compute=_fit,
+    code_version=2,
     group="export",
     vital=False,
     on_request=True,

@@ -4,7 +4,7 @@ This runs in a DataLoader's workers, so it uses no polars, whose threads do not 
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -114,7 +114,11 @@ def _identities(lists: pa.Array, players: Sequence[int | None]) -> list[list[Has
 class States:
     """Entities sit in slots: the player in 0, then the other characters, then the monsters."""
 
-    def __init__(self, rows: pa.Table, room: Room | None = None) -> None:
+    def __init__(
+        self, rows: pa.Table, room: Room | None = None, whole: Callable[[], pa.Table] | None = None
+    ) -> None:
+        """`whole` reads the same rows with their extras, should those be asked for."""
+        self._whole = whole
         self._rows, self._room, self.frames = rows, room or Room(), rows.num_rows
         npcs, monsters = (self._column(kind) for kind in _KINDS)
         npc_slots = _seat(_identities(npcs, rows["player"].to_pylist()), 1)
@@ -160,13 +164,17 @@ class States:
         joints[owners, places] = as_numpy(skeletons.flatten())
         return self._in_slots(joints)
 
+    @cached_property
+    def _with_extras(self) -> "States":
+        return States(self._whole(), self._room) if self._whole else self
+
     def extras_of_frames(self) -> dict[str, NDArray[Any]]:
         """The log's undeclared fields: `(frames, components)` of numbers, or `(frames,)` of text."""
-        return spread_extras(self._column("extra"))
+        return spread_extras(self._with_extras._column("extra"))
 
     def extras_of_entities(self) -> dict[str, NDArray[Any]]:
         """The same with a slot axis."""
-        extras = spread_extras(self._entities.field("extra"))
+        extras = spread_extras(self._with_extras._entities.field("extra"))
         return {name: self._in_slots(values) for name, values in extras.items()}
 
 

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from wildworld_assets.capture.root import Capture
+from wildworld_assets.capture.shared import recall_description
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.windows import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.skeleton import skeleton_pictures
-from wildworld_assets.dataset.states import Room, States, places_of
+from wildworld_assets.dataset.states import Room, States, places_of, spread_extras
 from wildworld_assets.engine.project import available_cores
 from wildworld_assets.errors import UsageError
 from wildworld_assets.limits import MAX_SIDE_PIXELS
@@ -31,7 +32,17 @@ from wildworld_assets.storage import Store
 from wildworld_assets.wording import invalid_keys
 
 _SESSIONS_REMEMBERED = 64
-_SAMPLE_COLUMNS = ("session", "sample_id", "first_tick", "last_tick", "frames", "fps", "steady", "caption")
+_SAMPLE_COLUMNS = (
+    "session",
+    "sample_id",
+    "first_tick",
+    "last_tick",
+    "frames",
+    "fps",
+    "steady",
+    "frames_stand",
+    "caption",
+)
 _ENTITY_FIELDS = ("type_id", *ACTION, "motion_frame", "hp", "max_hp", "pos", "rot")
 _Side = Annotated[int, Field(gt=0, le=MAX_SIDE_PIXELS)]
 
@@ -87,6 +98,7 @@ class Library:
 
     def __init__(self, out: Output, captures: Store) -> None:
         self.out, self._captures = out, captures
+        recall_description(captures, out, has_moved=True)
         self._shelved = lru_cache(_SESSIONS_REMEMBERED)(self._open)
         self._times = lru_cache(_SESSIONS_REMEMBERED)(self._read_times)
 
@@ -116,7 +128,9 @@ class Library:
         """From the tables alone."""
         ticks, times_us = (column.to_numpy() for column in self._times(sample["session"]).columns)
         first, last = places_of(np.array([sample["first_tick"], sample["last_tick"]]), ticks)
-        return Timeline(times_us[first : last + 1], sample["fps"])
+        return Timeline(
+            times_us[first : last + 1], sample["fps"], frames_stand=bool(sample.get("frames_stand"))
+        )
 
     def footage(self, session: str) -> SessionFootage:
         return self._shelved(session).footage
@@ -130,6 +144,24 @@ def _default_threads() -> int:
     return 1 if multiprocessing.parent_process() else min(available_cores(), 8)
 
 
+@dataclass(frozen=True)
+class Columns:
+    """What the columns of a window's inputs are, and its extras with their widths."""
+
+    keys: list[str]
+    axes: list[str]
+    extras: dict[str, int]
+
+    @classmethod
+    def of(cls, samples: pl.DataFrame) -> "Columns":
+        keys, axes, extras = (
+            samples[name].explode().drop_nulls().unique() for name in ("keys", "axes", "extras")
+        )
+        return cls(
+            sorted(keys), sorted(axes), dict(sorted((extra["name"], extra["width"]) for extra in extras))
+        )
+
+
 class Windows:
     """Each item is a dict of arrays, numbers and text, of the same shapes throughout."""
 
@@ -139,11 +171,12 @@ class Windows:
         samples: pl.DataFrame,
         shape: WindowShape,
         *,
-        depth: bool | Literal["world"],
+        depth: bool | Literal["world", "codes"],
         skeleton: bool,
         threads: int | None,
+        columns: Columns | None = None,
     ) -> None:
-        self._library, self._shape = library, shape
+        self._library, self._shape, self._columns = library, shape, columns or Columns.of(samples)
         self._depth, self._skeleton, self._threads = depth, skeleton, threads
         self._samples = samples.select(_SAMPLE_COLUMNS).to_dicts()
         self._starts = list(map(self._starts_in, self._samples))
@@ -186,19 +219,40 @@ class Windows:
             "frames": footage.frames(ticks),
             "rgb": footage.rgb(ticks, self._shape.size),
             **(self._depth_of(footage, ticks) if self._depth else {}),
+            "inputs": footage.inputs(
+                ticks, self._shape.fps, {"keys": self._columns.keys, "axes": self._columns.axes}
+            ),
+            "extras": self._extras(footage, ticks),
             **self._conditions(footage, footage.states(ticks, self._room)),
         }
 
     def _depth_of(self, footage: SessionFootage, ticks: NDArray[np.int64]) -> dict[str, Any]:
         stream, size = footage.capture.spec.depth, footage.framing(self._shape.size).size
         depth = footage.depth(ticks, size) if stream else np.zeros((len(ticks), *size), np.uint8)
-        if self._depth == "world":
-            if stream and not footage.depth_scale:
-                raise UsageError(
-                    f"{footage.capture.name} has no depth scale. Run `wildworld fit-depth`, or filter it out."
-                )
-            depth = depth * np.float32(footage.depth_scale or np.nan)
-        return {"depth": depth, "has_depth": stream is not None, "depth_scale": footage.depth_scale or np.nan}
+        described = {"has_depth": stream is not None, "depth_scale": footage.depth_scale or np.nan}
+        if self._depth == "codes":
+            return {"depth": depth, **described}
+        units = footage.depth_units(depth)
+        if self._depth == "world" and stream and not (footage.depth_scale or stream.curve):
+            raise UsageError(
+                f"{footage.capture.name} has no depth scale. Run `wildworld fit-depth`, or filter it out."
+            )
+        return {"depth": units if self._depth == "world" else depth, "depth_units": units, **described}
+
+    def _extras(self, footage: SessionFootage, ticks: NDArray[np.int64]) -> dict[str, Any]:
+        """Every field of the dataset, so that windows of any sessions stack. Text comes as a list."""
+        found = (
+            spread_extras(footage.rows(ticks, ["tick", "extra"])["extra"].combine_chunks())
+            if self._columns.extras
+            else {}
+        )
+        extras: dict[str, Any] = {}
+        for name, width in self._columns.extras.items():
+            values = found.get(name, np.full(len(ticks), ""))
+            extras[name] = np.full((len(ticks), width), np.nan) if width else values.tolist()
+            if width and values.ndim == 2:
+                extras[name][:, : values.shape[1]] = values[:, :width]
+        return extras
 
     def _conditions(self, footage: SessionFootage, states: States) -> dict[str, Any]:
         camera = footage.camera(states, self._shape.size)

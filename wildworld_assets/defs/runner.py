@@ -9,6 +9,7 @@ import dagster as dg
 from filelock import FileLock, Timeout
 
 from wildworld_assets.capture.root import Capture, list_captures
+from wildworld_assets.capture.shared import remember_description
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.heartbeat import UNFINISHED
@@ -197,6 +198,7 @@ def run_graph(
         raise UsageError(str(error)) from error
     with open_runner(project) as runner:
         drop_missing(project.out)
+        remember_description(project.captures, project.out)
         record_last_run(project.out, LastRun(project.captures.uri(), project.thresholds))
         outcomes = runner.update_sessions(captures, on_request)
         runner.update_dataset(captures)

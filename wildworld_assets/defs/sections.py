@@ -59,7 +59,7 @@ SECTIONS = (
     Section(
         "released",
         "How the released dataset is read.",
-        ("engine_states", "qr_timestamps", "frame_luma"),
+        ("engine_states", "player_inputs", "qr_timestamps", "frame_luma"),
         {"released": True},
     ),
     Section("clips", "The shape of exported clips.", ("training_clips",), {"clips": True}),

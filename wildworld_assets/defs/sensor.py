@@ -14,6 +14,7 @@ import dagster as dg
 
 from wildworld_assets.captions import stages as caption
 from wildworld_assets.capture.root import Capture, list_captures
+from wildworld_assets.capture.shared import shared_description
 from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.heartbeat import UNFINISHED, fail_if_dead
 from wildworld_assets.defs.internals import PARTITION_TAG
@@ -215,6 +216,7 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
             in_force,
             signatures,
             repr(project.exclusions),
+            shared_description(project.captures),
             last_run,
             [[p.key, p.version] for p in loaded().plugins],
         ]

@@ -15,6 +15,7 @@ from wildworld_assets.engine.planning import (
     failure_fingerprint,
     still_stands,
     stored_warnings,
+    unapplied_rules,
     waiting_outcome,
 )
 from wildworld_assets.engine.project import Outcome, Project
@@ -106,6 +107,7 @@ class Batch:
     def _finish(self, progress: Progress) -> None:
         if progress.is_going:
             progress.outcome.warnings = stored_warnings(progress.session, self._steps)
+            progress.outcome.rules_not_applied = unapplied_rules(progress.session)
         self._project.observer.session_done(progress.session.name, progress.outcome)
 
     @contextmanager

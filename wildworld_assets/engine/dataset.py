@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from wildworld_assets.capture.root import Capture
+from wildworld_assets.capture.root import Capture, list_captures
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import fingerprint_of, what_changed
 from wildworld_assets.output.catalog import EXPORTS, JUDGEMENTS
@@ -25,7 +25,9 @@ def departed_sessions(project: Project, captures: dict[str, Capture]) -> list[st
 
 def retire_sessions(project: Project, sessions: Collection[str]) -> None:
     """A session whose folder is still there may be on a disk that is not mounted, and keeps its exports."""
-    folders = set(project.captures.names() if sessions else ())
+    folders = (
+        {*project.captures.names(), *list_captures(project.captures, allow_empty=True)} if sessions else set()
+    )
     for session in sessions:
         project.out.retire(session, keep_exports=session in folders)
         project.out.clear_failure(session)

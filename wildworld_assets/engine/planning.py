@@ -14,7 +14,7 @@ from wildworld_assets.output.catalog import EXPORTS
 from wildworld_assets.output.ingredients import changed_keys
 from wildworld_assets.output.receipts import Failure, Fingerprint
 from wildworld_assets.output.snapshot import OutputSnapshot
-from wildworld_assets.output.tables import QR_TIMESTAMPS
+from wildworld_assets.output.tables import FILTERED_SAMPLES, QR_TIMESTAMPS
 from wildworld_assets.wording import listed
 
 
@@ -54,6 +54,14 @@ def still_stands(failure: Failure | None, session: Session) -> bool:
 def stored_warnings(session: Session, steps: Sequence[Step]) -> list[str]:
     receipts = (session.receipt(table) for step in steps for table in step.tables)
     return [warning for receipt in receipts if receipt for warning in receipt.warnings]
+
+
+def unapplied_rules(session: Session) -> list[str]:
+    return (
+        list(receipt.facts.get("rules_not_applied", ()))
+        if (receipt := session.receipt(FILTERED_SAMPLES))
+        else []
+    )
 
 
 def _stale_steps(session: Session, steps: Sequence[Step]) -> tuple[dict[Step, str], set[str]]:
@@ -117,7 +125,12 @@ def plan_session(session: Session, steps: Sequence[Step] = ()) -> Plan:
     work, changed = _stale_steps(session, steps)
     if failure and not work:
         work = {steps[-1]: "its last run failed"}
-    return Plan(session, Outcome(warnings=stored_warnings(session, steps)), work, frozenset(changed))
+    return Plan(
+        session,
+        Outcome(warnings=stored_warnings(session, steps), rules_not_applied=unapplied_rules(session)),
+        work,
+        frozenset(changed),
+    )
 
 
 def snapshot_of(project: Project) -> tuple[Project, OutputSnapshot]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import loky
 
 from wildworld_assets.capture.root import Capture
+from wildworld_assets.capture.shared import describe_from, recall_description
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.llm import Clients
 from wildworld_assets.llm.prompt import Recipes
@@ -37,6 +38,8 @@ class Outcome:
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
     computed: list[str] = field(default_factory=list)
+    rules_not_applied: list[str] = field(default_factory=list)
+    """Those that had nothing to judge."""
 
 
 class Observer:
@@ -139,6 +142,7 @@ def open_project(
     jobs: int | None = None,
     observer: Observer | None = None,
     dropped_plugins: Collection[str] = (),
+    describe: Path | None = None,
 ) -> Project:
     captures_store, out_store = open_store(captures), open_store(out)
     if f"{out_store.uri().rstrip('/')}/".startswith(f"{captures_store.uri().rstrip('/')}/"):
@@ -148,8 +152,11 @@ def open_project(
     _protect_captures(captures_store, out_store)
     try:
         check_needs(Output(out_store), dropped_plugins)
+        recall_description(captures_store, Output(out_store))
     except StorageError as error:
         raise UsageError(str(error)) from error
+    if describe:
+        describe_from(captures_store, describe)
     recipes = Recipes.from_environment() if observer.asks_models else Recipes()
     project = Project(
         captures_store, Output(out_store), thresholds, jobs or available_cores(), observer, recipes=recipes

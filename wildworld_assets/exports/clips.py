@@ -22,7 +22,8 @@ VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE = (
     "skeleton.mp4",
     "state.npz",
 )
-CLIP_FILES = (VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE)
+INPUT_ARRAYS_FILE = "inputs.npz"
+CLIP_FILES = (VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE, INPUT_ARRAYS_FILE)
 
 # A trainer decodes each clip many times, and every video library reads H.264, quickly.
 _ENCODER, _OPTIONS = "libx264", {"preset": "veryfast", "crf": "16"}
@@ -67,5 +68,10 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
         if np.isfinite(states.joints()).any():
             drawn = [logged, spec.skeleton_edges, footage.source_size, size, settings.fps]
             folder.make(SKELETON_VIDEO_FILE, drawn, write_skeleton)
+    if footage.input_names:
+        arrays = footage.inputs_file(clip.ticks, settings.fps)
+        folder.make(
+            INPUT_ARRAYS_FILE, [logged, settings.fps], lambda path: np.savez_compressed(path, **arrays)
+        )
     tallies = folder.make(STATE_ARRAYS_FILE, [logged, spec.game, clip.sample_start_us], write_arrays)
     return folder.finish(CLIP_FILES) | tallies

@@ -153,10 +153,12 @@ def _index_release(project: Project) -> Json:
 
 def _trainer_entry(clip: dict[str, Any], control_file: str | None) -> Json:
     folder = clip["folder"].removeprefix(f"{clips.CLIPS_FOLDER}/")
+    has_inputs = any(file["name"] == clips.INPUT_ARRAYS_FILE for file in clip["files"])
     return {
         "file_path": f"{folder}/{clips.VIDEO_FILE}",
         **({"control_file_path": f"{folder}/{control_file}"} if control_file else {}),
         "state_file_path": f"{folder}/{clips.STATE_ARRAYS_FILE}",
+        **({"inputs_file_path": f"{folder}/{clips.INPUT_ARRAYS_FILE}"} if has_inputs else {}),
         "text": clip["caption"],
         "type": "video",
     }

@@ -14,10 +14,10 @@ from wildworld_assets.capture.root import RGB_FILE, STATE_FILE
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.exports.export_folder import ExportFolder, Facts
-from wildworld_assets.exports.state_files import write_skeletons, write_state_csv
+from wildworld_assets.exports.state_files import write_events, write_skeletons, write_state_csv
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.receipts import encode_document
-from wildworld_assets.sources.released.layout import DEPTH_FILE, SAMPLE_FILE, SKELETON_FILE
+from wildworld_assets.sources.released.layout import DEPTH_FILE, INPUTS_FILE, SAMPLE_FILE, SKELETON_FILE
 from wildworld_assets.video.cutting import cut
 
 RELEASE_FOLDER = "release"
@@ -30,6 +30,7 @@ RELEASE_FILES = (
     CAPTIONS_FILE,
     SOURCE_FRAMES_FILE,
     SAMPLE_FILE,
+    INPUTS_FILE,
 )
 
 _VIDEO_FILES = {"rgb": RGB_FILE, "depth": DEPTH_FILE}
@@ -88,6 +89,8 @@ def _description(footage: SessionFootage, sample: Facts, fps: float) -> Facts:
         "depth_scale": footage.depth_scale,
         **spec.model_dump(include={"game", "view", "fps", "names", "skeleton_edges"}, exclude_none=True),
         "fps": fps,
+        **({"frame_rate": "variable"} if spec.frames_stand else {}),
+        **({"depth_curve": spec.depth.model_dump()["curve"]} if spec.depth and spec.depth.curve else {}),
     }
 
 
@@ -110,6 +113,13 @@ def export_sample(source: ExportSource, sample: Facts) -> Facts:
         [source.versions["states"], ticks.tolist()],
     )
     folder.make(SKELETON_FILE, made_from, lambda path: write_skeletons(states(), path))
+    if footage.input_names:
+        first_us, end_us = footage.edges_us(ticks)[[0, -1]].tolist()
+        folder.make(
+            INPUTS_FILE,
+            made_from,
+            lambda path: write_events(footage.input_rows(first_us, end_us), first_us, end_us, path),
+        )
     # Last, since a folder counts as a sample once it has this file.
     folder.make(STATE_FILE, made_from, lambda path: write_state_csv(states(), path))
     return sample | folder.finish(RELEASE_FILES) | {"videos": videos}

@@ -1,11 +1,14 @@
-"""Rows of `engine_states` as the released layout's state.csv and skeleton.npz."""
+"""Rows of `engine_states` as the released layout's state.csv and skeleton.npz, and the inputs beside them."""
 
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import orjson
 import polars as pl
+import pyarrow as pa
 
 from wildworld_assets.output.tables import ENTITY
 from wildworld_assets.sources.logs.csv_cells import TICK_TITLES, as_cells
@@ -130,3 +133,28 @@ def write_skeletons(states: pl.DataFrame, path: Path) -> None:
         for key, joints in arrays.items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, joints, allow_pickle=False)
+
+
+def _events(row: dict[str, Any], first_us: int, end_us: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    kind, name, start_us = row["kind"], row["name"], max(row["start_us"], first_us)
+    if kind in ("mouse", "wheel"):
+        yield start_us, {kind: [row["x"], row["y"]] if kind == "mouse" else row["x"]}
+    elif row["end_us"] > first_us or row["start_us"] == first_us:
+        is_press = row["x"] and row["start_us"] >= first_us
+        begins, ends = {
+            "key": ({"down" if is_press else "held": name}, {"up": name}),
+            "axis": ({"axes": {name: row["x"]}}, {"axes": {name: 0}}),
+            "known": ({"known": True}, {"known": False}),
+        }[kind]
+        yield start_us, begins
+        yield min(row["end_us"], end_us), ends
+
+
+def write_events(rows: pa.Table, first_us: int, end_us: int, path: Path) -> None:
+    """Rows of `player_inputs` as inputs.jsonl, on the clock of state.csv and at their own rate."""
+    events = [event for row in rows.to_pylist() for event in _events(row, first_us, end_us)]
+    with path.open("wb") as file:
+        for time_us, event in sorted(events, key=lambda event: event[0]):
+            file.write(
+                orjson.dumps({"timestamp_ms": time_us / 1000, **event}, option=orjson.OPT_APPEND_NEWLINE)
+            )

@@ -7,6 +7,7 @@ MEASUREMENTS = (
     tables.QR_TIMESTAMPS,
     tables.FRAME_LUMA,
     tables.ENGINE_STATES,
+    tables.PLAYER_INPUTS,
     tables.DEPTH_SCALES,
 )
 JUDGEMENTS = (

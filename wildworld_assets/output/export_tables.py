@@ -35,6 +35,16 @@ SAMPLE_CONTENTS = Table(
         "max_monsters": (pl.Int64, "The most monsters in a frame."),
         "max_joints": (pl.Int64, "Joints of the session's largest body."),
         "max_weapon_joints": (pl.Int64, "Joints of its largest weapon."),
+        "keys": (_WORDS, "Every key and button in the session's inputs."),
+        "axes": (_WORDS, "Every gamepad axis in them."),
+        "extras": (
+            pl.List(pl.Struct({"name": pl.String, "width": pl.Int64})),
+            "The undeclared fields of its ticks, each with its count of numbers; 0 for text.",
+        ),
+        "frames_stand": (
+            pl.Boolean,
+            "Whether a frame stands until the next, as in a variable-rate recording.",
+        ),
     },
 )
 

@@ -44,7 +44,7 @@ RAW_STREAMS = Table(
     "raw_streams",
     "One row per stream of the capture: where it is and how big.",
     {
-        "stream": (pl.String, "`rgb`, `clock`, `depth` or `log`."),
+        "stream": (pl.String, "`rgb`, `clock`, `depth`, `log` or `inputs`."),
         "uri": (pl.String, "The file that holds it."),
         "bytes": (pl.Int64, "The file's size."),
         "version": (pl.String, "Size with mtime or ETag: changes when the file does."),
@@ -56,7 +56,10 @@ QR_TIMESTAMPS = Table(
     "One row per RGB frame: the time that its QR code shows, and how to seek to it.",
     {
         **_FRAME,
-        "stamp_us": (pl.Int64, "The code's time; null if it cannot be read."),
+        "stamp_us": (
+            pl.Int64,
+            "Its time on the log's clock; null if its code cannot be read, and with `sync: index`.",
+        ),
         "time_us": (pl.Int64, "Presentation time from the stream's first frame, plus `start_ms`."),
         "pts": (pl.Int64, "Presentation time in the stream's own units; null if it has no usable ones."),
         "keyframe": (pl.Boolean, "Whether decoding can start here."),
@@ -99,6 +102,25 @@ ENGINE_STATES = Table(
         "npcs": (pl.List(ENTITY), "The characters."),
         "monsters": (pl.List(ENTITY), "The monsters."),
         "extra": (EXTRA, "Undeclared fields by dotted name: numbers in `value`, anything else in `text`."),
+    },
+)
+
+PLAYER_INPUTS = Table(
+    "player_inputs",
+    "One row per thing that the player did, in order of time, at whatever rate it was recorded.",
+    {
+        "start_us": (pl.Int64, "When it began, on the log's clock."),
+        "end_us": (pl.Int64, "When it ended. For `mouse` and `wheel`, the same as its start."),
+        "kind": (
+            pl.String,
+            "`key`, `mouse`, `wheel`, `axis`; or `known`, a time for which inputs were recorded.",
+        ),
+        "name": (pl.String, "Of the key, button or axis."),
+        "x": (
+            pl.Float64,
+            "The motion or the axis's value. For a key, 1 if it was pressed, and 0 if it was down already.",
+        ),
+        "y": (pl.Float64, "The mouse's vertical motion."),
     },
 )
 

@@ -1,6 +1,7 @@
 """The suites in expectations/, read without importing Great Expectations."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from wildworld_assets.settings import settings
 from wildworld_assets.shipped import EXPECTATIONS
 from wildworld_assets.thresholds import Thresholds
 
-Figures = dict[str, float | None]
-"""One session's row for a suite to judge. None where there is nothing to judge."""
+Figures = dict[str, Any]
+"""One session's row for a suite to judge. None where there is nothing to judge. Text is only for messages."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Check:
         )
         if self.detail:
             message += " " + self.detail.format_map(figures)
-        return message if passed else f"{message} {self.remedy}".strip()
+        remedy = re.sub(r"\{(\w+)\}", lambda name: str(figures.get(name[1], name[0])), self.remedy)
+        return message if passed else f"{message} {remedy}".strip()
 
 
 def load_suite(name: str) -> tuple[Check, ...]:

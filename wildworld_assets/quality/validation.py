@@ -62,6 +62,7 @@ def _failing_rows(
         ]
     except (GreatExpectationsError, AttributeError, ValueError) as error:
         raise UsageError(f"Great Expectations refuses a suite: {error}") from error
+    rows = [{name: value for name, value in row.items() if not isinstance(value, str)} for row in rows]
     batch = definition.get_batch({"dataframe": pd.DataFrame(rows, dtype=float)})
     validation = batch.validate(gx.ExpectationSuite("sessions", expectations), result_format="COMPLETE")
     failing = {}

@@ -38,7 +38,7 @@ class Description:
     skeleton_edges: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
     names: Mapping[str, Mapping[Any, Any]] = field(default_factory=dict)
 
-    def session_spec(self, *, fps: float) -> SessionSpec:
+    def session_spec(self, *, fps: float, sync: str = "clock") -> SessionSpec:
         """Checked by the reader's own rules, so that a mistake shows before an hour is recorded."""
         document = {
             "format": CAPTURE_FORMAT,
@@ -47,7 +47,7 @@ class Description:
             "view": self.view,
             "log": LOG_FILE,
             "rgb": {"file": RGB_FILE},
-            "clock": {"file": CLOCK_FILE},
+            **({"clock": {"file": CLOCK_FILE}} if sync == "clock" else {"sync": sync}),
             "depth": {"file": DEPTH_FILE, "scale": self.depth_scale},
             "skeleton_edges": self.skeleton_edges,
             "names": self.names,
@@ -124,7 +124,6 @@ def finish_recording(folder: str | os.PathLike[str]) -> int:
         session.lock()
         try:
             frames = _cut_videos_alike(session.path)
-            _drop_torn_line(session.path / LOG_FILE)
             session.publish()
         finally:
             session.unlock()
@@ -142,6 +141,12 @@ def _cut_videos_alike(folder: Path) -> int:
     common_cuts = set.intersection(*(clean_cuts(video, fps=spec.fps) for video in videos))
     if not common_cuts:
         raise too_early
+    _drop_torn_line(folder / LOG_FILE)
+    if spec.sync == "index":
+        lines = (folder / LOG_FILE).read_bytes().splitlines(keepends=True)
+        if not (common_cuts := {cut for cut in common_cuts if cut <= len(lines)}):
+            raise too_early
+        os.truncate(folder / LOG_FILE, sum(map(len, lines[: max(common_cuts)])))
     for video in videos:
         with _replacing(video) as copy:
             copy_start(video, copy, max(common_cuts))

@@ -3,24 +3,34 @@
 import math
 import os
 import time
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
+from wildworld_assets.capture.spec import DepthSpec
 from wildworld_assets.errors import UsageError
 from wildworld_assets.recorder.clock import PANE_SIZE
-from wildworld_assets.recorder.folder import LOG_FILE, Description, SessionFolder, folder_errors
+from wildworld_assets.recorder.folder import (
+    CLOCK_FILE,
+    DEPTH_FILE,
+    LOG_FILE,
+    Description,
+    SessionFolder,
+    folder_errors,
+)
 from wildworld_assets.recorder.frames import Frame, FramePool
-from wildworld_assets.recorder.streams import Encoders, Streams, choose_encodings
+from wildworld_assets.recorder.streams import FLOAT_DEPTH_CURVE, Encoders, Streams, choose_encodings
 from wildworld_assets.recorder.worker import Worker
 from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.video.encoding import Encoding
 
+_INPUT_KEYS = ("keys", "presses", "mouse", "wheel", "axes")
 _QUEUED_LOG_LINES = 4096
 _JSON_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 _LATEST_TIMESTAMP_MS = 1e13  # in the year 2286; more is likely a time in micro- or nanoseconds
@@ -32,6 +42,8 @@ class Recorder:
     A `live` game runs in real time: its ticks get the wall clock's time, and when `queue_frames` frames are
     waiting to be encoded the next ones are dropped and counted. An offline game's ticks are `1 / fps` apart,
     and `frame` waits for the encoder.
+
+    With `sync="index"` no clock is recorded, and each frame goes with the one tick before it.
     """
 
     def __init__(
@@ -43,14 +55,20 @@ class Recorder:
         description: Description | None = None,
         encoders: Encoders | None = None,
         queue_frames: int = 32,
+        sync: Literal["clock", "index"] = "clock",
     ) -> None:
         if not 1 <= fps <= 1000:
             raise UsageError(f"fps is {fps}. Give a rate from 1 to 1,000.")
         if queue_frames < 1:
             raise UsageError(f"queue_frames is {queue_frames}. Give 1 or more.")
+        if sync not in ("clock", "index") or (live and sync == "index"):
+            raise UsageError(
+                f"sync is {sync!r}. Give 'index' or 'clock'; a live game may drop frames, and needs the clock."
+            )
+        self._unshown_line: bytes | None = None
         self.ticks = self.frames = self.dropped_frames = 0
         self._fps, self._live = float(fps), live
-        self._spec = (description or Description()).session_spec(fps=fps)
+        self._spec = (description or Description()).session_spec(fps=fps, sync=sync)
         self._encoders = encoders or Encoders()
         self._encoders.check()
         self._start_ms, self._start_counter_s = time.time() * 1000, time.perf_counter()
@@ -71,16 +89,32 @@ class Recorder:
     def folder(self) -> Path:
         return self._folder.path
 
-    def tick(self, state: Mapping[str, Any]) -> float:
-        """Log a state, and return its time: its own `timestamp_ms`, or else the recorder's."""
+    def tick(self, state: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> float:
+        """Log a state, and return its time: its own `timestamp_ms`, or else the recorder's.
+
+        `inputs` is what the player does from now until the next tick: `keys`, `mouse`, `wheel` and `axes`.
+        """
         self._require_open()
+        if self._unshown_line:
+            raise UsageError(
+                f"Tick {self.ticks - 1} got no frame. With sync='index', call frame after each tick."
+            )
+        if inputs is not None:
+            if unknown := sorted(inputs.keys() - _INPUT_KEYS):
+                raise UsageError(
+                    f"Tick {self.ticks}: inputs has {unknown[0]}. It takes {', '.join(_INPUT_KEYS)}."
+                )
+            state = {**state, "input": dict(inputs)}
         given_ms = state.get("timestamp_ms")
         timestamp_ms = _checked_time(self._now_ms() if given_ms is None else given_ms)
         try:
             line = orjson.dumps({**state, "timestamp_ms": timestamp_ms}, _as_list, _JSON_OPTIONS)
         except orjson.JSONEncodeError as error:
             raise UsageError(f"Tick {self.ticks}: {error}. Use numbers, text, arrays and dicts.") from error
-        self._log_writer.put(line)
+        if self._spec.sync == "index":
+            self._unshown_line = line
+        else:
+            self._log_writer.put(line)
         self._last_tick_ms = timestamp_ms
         self.ticks += 1
         return timestamp_ms
@@ -98,6 +132,8 @@ class Recorder:
         `clock` takes the place of the pane that `draw_clock` would make. Returns false for a dropped frame.
         """
         self._require_open()
+        if self._spec.sync == "index" and not self._unshown_line:
+            self.tick({})
         timestamp_ms = self._last_tick_ms if timestamp_ms is None else _checked_time(timestamp_ms)
         if timestamp_ms is None:
             raise UsageError("A frame came before any tick. Call tick first, or give its timestamp_ms.")
@@ -112,6 +148,9 @@ class Recorder:
             self.dropped_frames += 1
             return False
         self._frame_writer.put(self._pool.copy(frame))
+        if self._unshown_line:
+            self._log_writer.put(self._unshown_line)
+            self._unshown_line = None
         self.frames += 1
         return True
 
@@ -120,6 +159,8 @@ class Recorder:
         if self._closed:
             return
         self._closed = True
+        if self._unshown_line:
+            warnings.warn(f"The last tick of {self.folder} got no frame, and is left out.", stacklevel=2)
         with folder_errors(self.folder), ExitStack() as stack:
             stack.callback(self._folder.unlock)
             self._finish_files()
@@ -156,8 +197,14 @@ class Recorder:
     def _begin(self, first: Frame) -> None:
         self._encodings = choose_encodings(first, self._encoders)
         self._first = first
+        if self._spec.sync == "index":
+            del self._encodings[CLOCK_FILE]
         if first.depth is None:
             self._spec = self._spec.model_copy(update={"depth": None})
+        elif first.depth.dtype.kind == "f":
+            self._spec = self._spec.model_copy(
+                update={"depth": DepthSpec(file=DEPTH_FILE, curve=FLOAT_DEPTH_CURVE)}
+            )
 
     def _write_line(self, line: bytes) -> None:
         with folder_errors(self.folder):
@@ -194,5 +241,5 @@ def _checked_time(timestamp_ms: Any) -> float:
 
 
 def _as_list(value: Any) -> Any:
-    """For the arrays that orjson does not take: slices, and other libraries' tensors."""
-    return value.tolist()
+    """For the arrays that orjson does not take: slices, and other libraries' tensors. And for a set of keys."""
+    return sorted(value) if isinstance(value, set | frozenset) else value.tolist()

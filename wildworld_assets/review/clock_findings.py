@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from wildworld_assets.curation.periods import is_fast_log, unit_mismatch
+from wildworld_assets.curation.periods import is_fast_log
 from wildworld_assets.review.finding import Finding, judged
 from wildworld_assets.review.log_probe import LogProbe
+from wildworld_assets.review.rehearsal import WholeLog
+from wildworld_assets.sources.logs.log_values import unit_mismatch
 from wildworld_assets.thresholds import AlignmentThresholds, Thresholds
 from wildworld_assets.wording import duration
 
@@ -18,7 +20,7 @@ _MIN_SLIDE_FRAMES = 10
 _MIN_SLIDE_SIGMAS = 2
 
 
-def ticks_during(stretch: pl.DataFrame, log: LogProbe) -> pl.DataFrame | None:
+def ticks_during(stretch: pl.DataFrame, log: LogProbe | WholeLog) -> pl.DataFrame | None:
     """The log around the times that a stretch's codes give."""
     stamps_us = stretch["stamp_us"].drop_nulls().to_numpy()
     if not len(stamps_us):

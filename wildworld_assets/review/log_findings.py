@@ -62,9 +62,12 @@ def _fields(spec: SessionSpec, ticks: pl.DataFrame) -> Iterator[Finding]:
     def of_characters(known: pl.Expr) -> pl.Expr:
         return pl.col("npcs").list.eval(known).list.any()
 
+    is_never_known = not ticks.select((vector("player_pos") & vector("camera_pos")).any()).item()
     blind = (
         "the teleport filter is off" if spec.view == "first_person" else "samples are rejected as occluded"
     )
+    if is_never_known and spec.view != "first_person":
+        blind = "the occlusion filter is off, or rejects these ticks if others have them"
     needs = {
         "the player's pos and camera.pos": (vector("player_pos") & vector("camera_pos"), blind),
         "camera.K and camera.rot": (
@@ -72,8 +75,11 @@ def _fields(spec: SessionSpec, ticks: pl.DataFrame) -> Iterator[Finding]:
             "there is no pose, overlap or lag",
         ),
         "joints": (of_characters(pl.element().struct["joints"].list.len() > 0), "the overlap filter is off"),
-        "motion_id": (pl.col("motion_id").is_not_null(), "segments are of an unknown action"),
-        "mode": (pl.col("mode").is_not_null(), "the benchmark takes no clip"),
+        "motion_id": (
+            pl.col("motion_id").is_not_null(),
+            "segments are of the movement keys, or of an unknown action",
+        ),
+        "mode": (pl.col("mode").is_not_null(), "the benchmark cannot choose combat"),
         "hp": (of_characters(pl.element().struct["hp"].is_not_null()), "captions tell of no damage taken"),
     }
     findings = []
@@ -111,7 +117,7 @@ def _units(
 def log_findings(spec: SessionSpec, pieces: Sequence[pl.DataFrame], limits: Thresholds) -> Iterator[Finding]:
     """Each piece is consecutive rows of `engine_states`."""
     steps, ticks = _steps(pieces), pl.concat(pieces)
-    if steps.height:
+    if steps.height and not spec.frames_stand:
         yield from _timing(spec, steps, limits)
     yield from _fields(spec, ticks)
     yield from _units(spec, ticks, steps["move"], limits.filters)

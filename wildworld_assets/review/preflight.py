@@ -11,17 +11,29 @@ from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.curation.checks import is_extreme
 from wildworld_assets.curation.lag import estimate_lag
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.output.tables import ENGINE_STATES
+from wildworld_assets.review.camera_fit import camera_finding
 from wildworld_assets.review.clock_findings import clock_findings, ticks_during
 from wildworld_assets.review.finding import Finding as Finding
 from wildworld_assets.review.finding import judged
 from wildworld_assets.review.log_findings import log_findings
 from wildworld_assets.review.log_probe import LogProbe
 from wildworld_assets.review.probe import probe_stretches
+from wildworld_assets.review.rehearsal import (
+    WholeLog,
+    followed_by_stamps,
+    indexed_frames,
+    pairing_findings,
+    stamped_frames,
+    with_its_log_read,
+)
+from wildworld_assets.sources.logs.reading import is_plain
 from wildworld_assets.thresholds import Thresholds
 from wildworld_assets.video.stretches import StreamHeader, read_header
 from wildworld_assets.wording import counted, duration, listed
 
 _RATE_TOLERANCE = 0.05
+_PIECE_US = 5_000_000
 
 
 def _from_message(topic: str, level: Literal["warning", "error"], message: str) -> Finding:
@@ -45,7 +57,7 @@ def _streams(spec: SessionSpec, headers: dict[str, StreamHeader]) -> Iterator[Fi
 
 def _pictures(spec: SessionSpec, header: StreamHeader, stretches: list[pl.DataFrame]) -> Iterator[Finding]:
     steps_us = np.concatenate([np.diff(stretch["time_us"].to_numpy()) for stretch in stretches])
-    if steps_us.sum() > 0:
+    if steps_us.sum() > 0 and spec.frame_rate == "constant":
         rate = 1e6 / np.median(steps_us)
         yield judged(
             "frame rate",
@@ -130,10 +142,37 @@ def _findings(capture: Capture, thresholds: Thresholds) -> Iterator[Finding]:
     yield _luma(pl.concat(stretches)["luma"], thresholds)
     if spec.depth:
         yield from _depth(stretches)
-    if spec.sync != "clock":
-        return
-    with capture.open(spec.log) as file:
-        log = LogProbe(file, spec.log)
+    is_sampled = is_plain(capture) and not spec.inputs and capture.kind.is_built_in
+    yield from (_sampled_log if is_sampled else _whole_log)(capture, stretches, thresholds)
+
+
+def _whole_log(capture: Capture, stretches: list[pl.DataFrame], thresholds: Thresholds) -> Iterator[Finding]:
+    spec = capture.spec
+    with with_its_log_read(capture, thresholds) as session:
+        log = WholeLog(session)
+        yield from (
+            _from_message("log", "warning", text) for text in session.required_receipt(ENGINE_STATES).warnings
+        )
+        first_us = log.times["tick_us"][0]
+        if spec.sync == "clock":
+            shown = [ticks_during(stretch, log) for stretch in stretches]
+            yield from clock_findings(stretches, shown, first_us, spec.fps, thresholds)
+        frames = stamped_frames(capture, stretches) if spec.sync == "clock" else indexed_frames(capture)
+        yield from pairing_findings(session, frames, stretches)
+        if spec.log and not spec.is_released:
+            pieces = [
+                log.between(us, us + _PIECE_US)
+                for us in log.times["tick_us"].gather_every(max(1, log.times.height // 3))
+            ]
+            yield from log_findings(spec, pieces, thresholds)
+
+
+def _sampled_log(
+    capture: Capture, stretches: list[pl.DataFrame], thresholds: Thresholds
+) -> Iterator[Finding]:
+    spec = capture.spec
+    with capture.open(name := str(spec.log)) as file:
+        log = LogProbe(file, name)
         pieces = [
             ticks for part in range(3) if (ticks := log.ticks_at(log.size_bytes * part // 3)) is not None
         ]
@@ -142,6 +181,7 @@ def _findings(capture: Capture, thresholds: Thresholds) -> Iterator[Finding]:
     longer = [ticks for ticks in shown if ticks is not None and ticks.height > 1]
     yield from log_findings(spec, longer or pieces, thresholds)
     yield from clock_findings(stretches, shown, pieces[0]["tick_us"][0], spec.fps, thresholds)
+    yield camera_finding(spec, list(followed_by_stamps(capture, stretches, shown)))
 
 
 def preflight(capture: Capture, thresholds: Thresholds) -> list[Finding]:

@@ -32,6 +32,7 @@ _LINE_PIXELS = 22
 _MARGIN_PIXELS = 8
 _CAPTION_LINES = 4
 _TICKS_AT_ONCE = 150
+_INPUT_COLOUR = (255, 205, 90)
 
 
 def _pane_size(footage: SessionFootage) -> Size:
@@ -56,6 +57,19 @@ def _in_colour(codes: Picture) -> Picture:
     return cv2.applyColorMap((codes >> 8 * (codes.itemsize - 1)).astype(np.uint8), cv2.COLORMAP_TURBO)
 
 
+def _with_inputs(picture: Picture, keys: list[str], mouse: Picture, lettering: Lettering) -> None:
+    """The keys that are down, and an arrow for the mouse."""
+    height, left = picture.shape[0], _MARGIN_PIXELS
+    for key in keys:
+        right = left + 10 * len(key) + _MARGIN_PIXELS
+        cv2.rectangle(picture, (left, height - 34), (right, height - 8), _INPUT_COLOUR, -1)
+        lettering.draw(picture, key, (left + 4, height - 15), (20, 20, 20))
+        left = right + 4
+    if length := float(np.linalg.norm(mouse)):
+        tip = (mouse / length * min(40, 10 * np.log2(1 + length))).astype(int) + np.array([50, height - 84])
+        cv2.arrowedLine(picture, (50, height - 84), tip.tolist(), _INPUT_COLOUR, 3, tipLength=0.3)
+
+
 def preview_pictures(
     footage: SessionFootage,
     ticks: NDArray[np.int64],
@@ -75,10 +89,12 @@ def preview_pictures(
         states, frames = footage.states(some), footage.frames(some)
         skeletons = skeleton_pictures(states, footage.camera(states, size), spec.skeleton_edges)
         depths = footage.depth(some, size) if spec.depth else None
+        inputs, keys = footage.inputs(some), np.array((footage.input_names or {}).get("keys", []), str)
         actions = footage.rows(some, ["tick", *ACTION]).to_pylist()
         for place, (picture, bones) in enumerate(zip(footage.pictures(some, size), skeletons, strict=True)):
             panes = [picture, *([] if depths is None else [_in_colour(depths[place])])]
             drawn = np.hstack([np.where(bones.any(axis=2, keepdims=True), bones, pane) for pane in panes])
+            _with_inputs(drawn, keys[inputs["held"][place]].tolist(), inputs["mouse"][place], lettering)
             action = action_in_words(spec.names, *(actions[place][name] for name in ACTION))
             captions = segments.filter(pl.lit(int(some[place])).is_between("first_tick", "last_tick"))[
                 "caption"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 import polars as pl
 
@@ -34,11 +35,15 @@ def _measure(
         rgb=None if is_clock else stream, clock=stream if is_clock else None, progress=_Unwatched()
     )
     meter.start(None)
-    times_us, beyond, sizes = [], [], []
+    times_us, beyond, sizes, greys = [], [], [], []
     with capture.open(stream.file) as file:
         start_s = span_s[0] - stream.start_ms / 1000
         for time_us, luma in read_stretch(file, start_s, span_s[1], name=stream.file, fps=capture.spec.fps):
             meter.measure(luma)
+            if stream is capture.spec.rgb and capture.spec.sync == "clock":
+                greys.append(
+                    cv2.imencode(".bmp", luma.cropped(stream.crop, stream.file).as_bytes())[1].tobytes()
+                )
             sizes.append(f"{luma.frame.width}×{luma.frame.height}")
             times_us.append(time_us + round(stream.start_ms * 1000))
             # Compression alone overshoots black and white by a few codes.
@@ -49,6 +54,8 @@ def _measure(
     )
     columns = {"time_us": pl.Series(mended_us, dtype=pl.Int64)}
     columns["size"] = pl.Series(sizes, dtype=pl.String)
+    if greys:
+        columns["grey"] = pl.Series(greys, dtype=pl.Binary)
     if is_clock:
         return pl.DataFrame(columns | {"stamp_us": pl.Series(meter.stamps_us, dtype=pl.Int64)})
     measured: dict[str, Sequence[float | None]] = {
@@ -79,8 +86,8 @@ def _stretch(capture: Capture, start_s: float, seconds: float) -> pl.DataFrame:
         wider = (start_s - _MARGIN_FRAMES / spec.fps, seconds + 2 * _MARGIN_FRAMES / spec.fps)
         return _partners(frames, _measure(capture, stream, wider, is_clock=is_clock), spec.fps)
 
-    if spec.sync == "clock":
-        clock = beside(spec.clock, is_clock=True)
+    if "clock" in spec.videos:
+        clock = beside(spec.videos["clock"], is_clock=True)
         frames = frames.with_columns(clock["stamp_us"])
     if spec.depth:
         depth = beside(spec.depth, is_clock=False)

@@ -1,25 +1,21 @@
 """What a kind of recording must tell us, so that it becomes the same four tables as any other."""
 
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-import orjson
 import pyarrow as pa
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.engine.session import Session
-from wildworld_assets.sources.logs.engine_log import EngineLog
-from wildworld_assets.sources.streams import StreamScan, scan_streams
+from wildworld_assets.sources.inputs.collecting import InputLog
+from wildworld_assets.sources.inputs.events import read_events
+from wildworld_assets.sources.logs.reading import is_plain, log_of_file, log_of_rows
+from wildworld_assets.sources.streams import StreamScan, frame_times_us, scan_streams
 
-
-def _as_a_line(capture: Capture, state: object) -> bytes:
-    if not isinstance(state, dict):
-        raise capture.kind.fault(f"gave a {type(state).__name__} for a tick, but must give a dict.")
-    return orjson.dumps(state, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+FIRST_FRAME_KEY = "spec.first_frame"
 
 
 class LogReading(Protocol):
@@ -33,6 +29,18 @@ class LogReading(Protocol):
     @property
     def warnings(self) -> list[str]: ...
 
+    @property
+    def inputs(self) -> InputLog:
+        """Those that its ticks hold."""
+
+
+def only_stem(capture: Capture, suffix: str) -> str | None:
+    """The name, without this suffix, of the folder's one file that has it."""
+    stems = [
+        file.removesuffix(suffix) for file in capture.listing if file.endswith(suffix) and "/" not in file
+    ]
+    return stems[0] if len(stems) == 1 else None
+
 
 class Source(ABC):
     """Most kinds need only `recognises`, `describe` and `states`."""
@@ -45,7 +53,18 @@ class Source(ABC):
     def describe(self, capture: Capture) -> SessionSpec | dict[str, Any]:
         """What its session.json would say."""
 
-    def states(self, capture: Capture) -> Iterable[dict[str, Any]] | None:
+    def missing_files(self, capture: Capture) -> list[str]:
+        """What the folder still lacks, if it looks like the start of a recording of this kind."""
+        return []
+
+    def events(self, capture: Capture) -> InputLog | None:
+        """The player's inputs, where they are not part of the ticks."""
+        if (name := capture.spec.inputs) is None:
+            return None
+        with capture.open(name) as file:
+            return read_events(file, name, capture.spec.time_unit)
+
+    def states(self, capture: Capture) -> Iterable[dict[str, Any] | None] | None:
         """Each tick as a line of state.jsonl would have it. None means that the log is in a form that we read."""
         return None
 
@@ -54,21 +73,27 @@ class Source(ABC):
         return ""
 
     def log_ingredients(self, session: Session) -> dict[str, object]:
-        return {session.spec.log: session.capture.info(session.spec.log).version}
+        spec, capture = session.spec, session.capture
+        files = {
+            file: capture.info(file).version for file in (spec.log or spec.rgb.file, spec.inputs) if file
+        }
+        if is_plain(capture):
+            return {**files}
+        # A field of view needs the picture's size, and a log may take its times from the video.
+        video = [spec.fps, spec.rgb.crop, capture.info(spec.rgb.file).version]
+        return {**files, "spec.log": [spec.log_settings, video]}
 
-    @contextmanager
-    def open_log(self, session: Session) -> Iterator[LogReading]:
+    def open_log(self, session: Session) -> AbstractContextManager[LogReading]:
         capture = session.capture
         if (states := self.states(capture)) is not None:
-            lines = b"".join(_as_a_line(capture, state) for state in states)
-            yield EngineLog(io.BytesIO(lines), capture.spec.log)
-            return
-        with capture.open(capture.spec.log) as file:
-            yield EngineLog(file, capture.spec.log)
+            return log_of_rows(states, capture)
+        if capture.spec.log:
+            return log_of_file(capture, capture.spec.log)
+        return log_of_rows(({"timestamp_ms": us / 1000} for us in frame_times_us(capture).tolist()), capture)
 
     def scan_ingredients(self, session: Session) -> dict[str, object]:
         """Beyond the video files and their panes."""
-        return {}
+        return {FIRST_FRAME_KEY: session.spec.rgb.first_frame_ms} if session.spec.sync == "time" else {}
 
     def scan(self, session: Session) -> StreamScan:
         return scan_streams(session.capture, threads=session.threads, progress=session)

@@ -1,19 +1,42 @@
-"""A folder with a session.json."""
+"""A recording that session.json or captures.json describes."""
 
 from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.spec import SESSION_FILE, SessionSpec, parse_session_spec
-from wildworld_assets.limits import MAX_DOCUMENT_BYTES, LimitError
+from wildworld_assets.capture.shared import for_session, laid_over, named_files, shared_description
+from wildworld_assets.capture.spec import (
+    SESSION_FILE,
+    SHARED_FILE,
+    SessionSpec,
+    read_description,
+    session_spec,
+)
+from wildworld_assets.hashing import digest
+from wildworld_assets.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.plugins import source
 from wildworld_assets.sources.base import Source
+
+
+def _shared_files(capture: Capture) -> list[str]:
+    return named_files(for_session(shared_description(capture.store), capture.name))
 
 
 @source(version=1, name="described")
 class Described(Source):
     def recognises(self, capture: Capture) -> bool:
-        return capture.has(SESSION_FILE)
+        return capture.has(SESSION_FILE) or (
+            bool(files := _shared_files(capture)) and all(map(capture.has, files))
+        )
+
+    def missing_files(self, capture: Capture) -> list[str]:
+        return [file for file in _shared_files(capture) if not capture.has(file)]
+
+    def shared_version(self, capture: Capture) -> str:
+        return digest(shared_description(capture.store))
 
     def describe(self, capture: Capture) -> SessionSpec:
-        if capture.info(SESSION_FILE).size_bytes > MAX_DOCUMENT_BYTES:
-            raise LimitError(SESSION_FILE, "4 MiB")
-        with capture.open(SESSION_FILE) as file:
-            return parse_session_spec(file.read())
+        document, source = shared_description(capture.store), SHARED_FILE
+        if capture.has(SESSION_FILE):
+            with capture.open(SESSION_FILE) as file:
+                own = read_description(file.read(MAX_DOCUMENT_BYTES + 1), SESSION_FILE)
+            source = f"{SESSION_FILE} with {SHARED_FILE}" if document else SESSION_FILE
+            document = laid_over(document, own) if isinstance(own, dict) else own
+        return session_spec(for_session(document, capture.name), source)

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.spec import StreamSpec
+from wildworld_assets.capture.spec import SessionSpec, StreamSpec
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.sources.meters import FrameProgress, PaneMeter, ScanStoppedError, StoppableProgress
 from wildworld_assets.video.index import FrameIndex, Resized
@@ -88,13 +88,15 @@ def _scan_files(
     capture: Capture, threads: int, progress: StoppableProgress, *, side_by_side: bool
 ) -> tuple[dict[str, FrameIndex], dict[str, PaneMeter]]:
     spec = capture.spec
+    clock_file = spec.videos["clock"].file if "clock" in spec.videos else None
     meters = {
         file: PaneMeter(
             rgb=spec.rgb if file == spec.rgb.file else None,
-            clock=spec.clock if file == spec.clock.file else None,
+            clock=spec.clock if file == clock_file else None,
             progress=progress if file == spec.rgb.file else _Unreported(progress),
         )
-        for file in (spec.clock.file, spec.rgb.file)
+        for file in (clock_file, spec.rgb.file)
+        if file
     }
 
     def scan(file: str) -> FrameIndex:
@@ -135,6 +137,31 @@ def _length_warnings(
     return warnings
 
 
+def _codes(meter: PaneMeter, clock: FrameIndex, file: str) -> pl.Series:
+    # A damaged clock frame may be a patched copy of an earlier one, code and all.
+    codes = pl.Series(meter.stamps_us, dtype=pl.Int64).scatter(np.flatnonzero(~clock.intact), None)
+    if codes.null_count() == len(codes):
+        raise CaptureError(
+            f"no frame of {file} shows a readable QR code of the time. Check that the clock was in "
+            "view while recording, and the clock's file and crop in session.json."
+        )
+    return codes
+
+
+def stamps_by_time(spec: SessionSpec, times_us: NDArray[np.int64]) -> pl.Series:
+    """Null unless the session has `sync: time`."""
+    if spec.sync != "time":
+        return pl.Series([None] * len(times_us), dtype=pl.Int64)
+    return pl.Series(times_us - times_us[0] + round((spec.rgb.first_frame_ms or 0) * 1000))
+
+
+def frame_times_us(capture: Capture) -> NDArray[np.int64]:
+    """From the video's packets, with no decoding."""
+    rgb = capture.spec.rgb
+    with capture.local_file(rgb.file) as path:
+        return scan_packets(path, name=rgb.file, fps=capture.spec.fps).time_us
+
+
 def scan_streams(
     capture: Capture, *, threads: int, progress: FrameProgress, side_by_side: bool = False
 ) -> StreamScan:
@@ -143,21 +170,16 @@ def scan_streams(
     indexes, meters = _scan_files(
         capture, threads, StoppableProgress(progress), side_by_side=side_by_side or threads > 1
     )
-    rgb, clock = indexes[spec.rgb.file], indexes[spec.clock.file]
+    rgb = indexes[spec.rgb.file]
     times_us = {name: indexes[s.file].time_us + round(s.start_ms * 1000) for name, s in spec.videos.items()}
     warnings = [problem for index in indexes.values() for problem in index.problems]
     for name, stream in list(spec.videos.items())[1:]:
         warnings += _length_warnings(spec.rgb, times_us["rgb"], stream, times_us[name], spec.fps)
 
-    # A damaged clock frame may be a patched copy of an earlier one, code and all.
-    codes = pl.Series(meters[spec.clock.file].stamps_us, dtype=pl.Int64).scatter(
-        np.flatnonzero(~clock.intact), None
-    )
-    if codes.null_count() == len(codes):
-        raise CaptureError(
-            f"no frame of {spec.clock.file} shows a readable QR code of the time. Check that the clock was in "
-            "view while recording, and the clock's file and crop in session.json."
-        )
+    stamps_us = stamps_by_time(spec, rgb.time_us)
+    if clock := spec.videos.get("clock"):
+        codes = _codes(meters[clock.file], indexes[clock.file], clock.file)
+        stamps_us = codes.gather(nearest_partners(times_us["rgb"], times_us["clock"], spec.fps))
     depth, depth_partners = None, pl.Series([None] * len(rgb), dtype=pl.Int64)
     if spec.depth:
         depth = indexes[spec.depth.file]
@@ -165,7 +187,7 @@ def scan_streams(
         depth_partners = nearest_partners(times_us["rgb"], times_us["depth"], spec.fps)
     frames = seek_columns(rgb).with_columns(
         *depth_columns(depth, depth_partners),
-        stamp_us=codes.gather(nearest_partners(times_us["rgb"], times_us["clock"], spec.fps)),
+        stamp_us=stamps_us,
         time_us=times_us["rgb"],
         luma=pl.Series(meters[spec.rgb.file].luma, dtype=pl.Float64),
         thumbnail=pl.Series(meters[spec.rgb.file].thumbnails, dtype=pl.Binary),

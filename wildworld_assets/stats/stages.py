@@ -1,11 +1,16 @@
 """The stages that boil each session down to tallies, and add those up."""
 
+import numpy as np
+import polars as pl
+
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
+from wildworld_assets.curation.stages import sync_ingredients
 from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
 from wildworld_assets.output.tables import (
+    ALIGNED_SAMPLES,
     ENGINE_STATES,
     FILTERED_SAMPLES,
     QR_TIMESTAMPS,
@@ -16,12 +21,38 @@ from wildworld_assets.stats.distributions import distributions
 from wildworld_assets.stats.report import render_report
 from wildworld_assets.stats.session_rows import publish_sessions, remove_old_pages, session_row
 from wildworld_assets.stats.statistics import dataset_statistics, merge_summaries
-from wildworld_assets.stats.summary import summarise_session
+from wildworld_assets.stats.summary import input_tallies, summarise_session
+
+MOST_EXTRAS = 256
 
 
 def described(session: Session) -> dict[str, object]:
     spec = session.spec
-    return {"spec.names_game_fps": [spec.names.model_dump(), spec.game, spec.fps]}
+    return {
+        "spec.names_game_fps": [spec.names.model_dump(), spec.game, spec.fps],
+        **sync_ingredients(session),
+    }
+
+
+def _input_tallies(session: Session) -> pl.DataFrame:
+    frames, keys = session.read(ALIGNED_SAMPLES, ["tick", "tick_us"]), session.facts(ENGINE_STATES)["keys"]
+    inputs = session.inputs(frames["tick_us"], keys)
+    periods_s = frames["tick_us"].diff().shift(-1).fill_null(1e6 / session.spec.fps).to_numpy() / 1e6
+    counts = inputs["known"] & (periods_s > 0) & np.isin(frames["tick"], session.kept.frames["tick"])
+    return input_tallies(
+        {name: values[counts] for name, values in inputs.items()}, keys, periods_s[counts]
+    ).with_columns(game=pl.lit(session.spec.game))
+
+
+def _extras(session: Session) -> list[dict[str, object]]:
+    widths: dict[str, int] = {}
+    for piece in session.project.out.read_pieces(ENGINE_STATES, session.name, ["extra"]):
+        entries = piece["extra"].explode().drop_nulls().struct.unnest()
+        for name, width in (
+            entries.group_by("name").agg(pl.col("value").list.len().max().fill_null(0)).iter_rows()
+        ):
+            widths[name] = max(width, widths.get(name, 0))
+    return [{"name": name, "width": width} for name, width in sorted(widths.items())[:MOST_EXTRAS]]
 
 
 def _summarise(session: Session, write: Writes) -> None:
@@ -34,11 +65,12 @@ def _summarise(session: Session, write: Writes) -> None:
         spec=session.spec,
         ticks=session.facts(ENGINE_STATES)["ticks"],
     )
+    if session.has_inputs:
+        tallies = pl.concat([tallies, _input_tallies(session)], how="diagonal_relaxed")
     write.table(SESSION_SUMMARIES, tallies, {"tallies": tallies.height})
+    shared = _shared_contents(session)
     contents = [
-        sample
-        | _shared_contents(session)
-        | {"steady": timeline.is_steady, "seconds": sample["frames"] / timeline.fps}
+        sample | shared | {"steady": timeline.is_steady, "seconds": sample["frames"] / timeline.fps}
         for sample in sample_contents(session.kept, session.spec.names)
         for timeline in [session.timeline(sample["first_tick"], sample["last_tick"])]
     ]
@@ -51,6 +83,9 @@ def _shared_contents(session: Session) -> dict[str, object]:
         "game": spec.game,
         "fps": spec.fps,
         "has_depth": spec.depth is not None,
+        "frames_stand": spec.frames_stand,
+        "extras": _extras(session),
+        **{name: log.get(name, []) for name in ("keys", "axes")},
         **{name: picture[name] for name in ("width", "height")},
         **{name: log.get(name, 0) for name in ("max_joints", "max_weapon_joints")},
     }
@@ -61,7 +96,7 @@ SUMMARISE = Stage(
     needs=KEPT_FRAME_TABLES,
     ingredients=described,
     compute=_summarise,
-    code_version=2,
+    code_version=3,
     group="summarise",
 )
 

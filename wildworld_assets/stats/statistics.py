@@ -126,6 +126,30 @@ def _variety(actions: pl.DataFrame) -> Json:
     }
 
 
+def _inputs(totals: _Totals) -> Json | None:
+    speeds = totals.of("mouse_speed").select(pl.col("key").cast(pl.Float64), "seconds")
+    if not (known_s := float(speeds["seconds"].sum())):
+        return None
+    keys = (
+        totals.of("key")
+        .group_by("key")
+        .agg(pl.col("seconds").sum())
+        .sort("seconds", "key", descending=[True, False])
+    )
+    middle, high = np.quantile(
+        speeds["key"], [0.5, 0.95], weights=speeds["seconds"], method="inverted_cdf"
+    ).tolist()
+    return {
+        "hours": round(known_s / 3600, 9),
+        "keys": [{"name": key, "share": _share(seconds, known_s)} for key, seconds in keys.iter_rows()],
+        "mouse_speed": {
+            "mean": round(float(np.average(speeds["key"], weights=speeds["seconds"])), 3),
+            "median": middle,
+            "p95": high,
+        },
+    }
+
+
 def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
     totals = _Totals(merged)
     kept_frames, kept_samples = totals.count("frames", "kept"), totals.count("samples", "kept")
@@ -144,6 +168,7 @@ def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
         "mode_share_of_samples": {
             mode: _share(totals.count("mode_samples", mode), kept_samples) for mode in ("combat", "travel")
         },
+        "inputs": _inputs(totals),
         "sample_frames": _durations(totals),
         "median_camera_to_character": totals.median("camera_distance"),
         "median_character_to_monster": totals.median("monster_distance"),

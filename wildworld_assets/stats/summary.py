@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import polars as pl
 
 from wildworld_assets.capture.spec import NameKind, Names, SessionSpec
+from wildworld_assets.curation.inputs import Inputs
 from wildworld_assets.curation.kept_frames import ACTION, KeptFrames
+from wildworld_assets.geometry import Floats
 from wildworld_assets.stats.distributions import measured_values
 
 Tally = tuple[str, str | None, str | None, int]
@@ -82,3 +85,18 @@ def summarise_session(
     tallies = tallies.group_by("measure", "key", "name", maintain_order=True).agg(pl.col("count").sum())
     seconds = pl.when(~pl.col("measure").is_in(_NOT_FRAMES)).then(pl.col("count") / spec.fps)
     return tallies.with_columns(game=pl.lit(spec.game, pl.String), seconds=seconds)
+
+
+def input_tallies(inputs: Inputs, keys: list[str], periods_s: Floats) -> pl.DataFrame:
+    """Of frames whose inputs are known: the time with each key down, and at each rounded speed of the mouse."""
+    speeds = pl.Series(np.linalg.norm(inputs["mouse"], axis=1) / periods_s).round_sig_figs(2).cast(pl.String)
+    frames = pl.DataFrame({"key": speeds, "seconds": periods_s})
+    by_speed = frames.group_by("key").agg(count=pl.len(), seconds=pl.col("seconds").sum()).sort("key")
+    rows = [
+        ("key", key, int(held.sum()), float(periods_s[held].sum()))
+        for key, held in zip(keys, inputs["held"].T, strict=True)
+    ]
+    rows += [("mouse_speed", *row) for row in by_speed.iter_rows()]
+    return pl.DataFrame(
+        rows, {"measure": pl.String, "key": pl.String, "count": pl.Int64, "seconds": pl.Float64}, orient="row"
+    )

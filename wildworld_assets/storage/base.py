@@ -68,6 +68,10 @@ class Store(ABC):
         """The files and folders at the top."""
         return sorted({key.partition("/")[0] for key in self.files("")})
 
+    def top_files(self) -> Listing:
+        """The files that are in no folder."""
+        return {key: info for key, info in self.files("").items() if "/" not in key}
+
     def linked_folders(self) -> list[str]:
         """Where the top-level folders that are links lead."""
         return []

@@ -75,6 +75,9 @@ class LocalStore(Store):
         top = Path(os.path.realpath(self.root / folder))
         return dict(_walk(top, "", top))
 
+    def top_files(self) -> Listing:
+        return dict(_walk(self.root, "", self.root, is_deep=False))
+
     def folders(self) -> dict[str, Listing]:
         with disk_errors("list", self.root):
             # A link that leads nowhere may be a session on a disk that is not mounted.
@@ -138,7 +141,7 @@ def _belongs_to(folder: Path, target: Path) -> bool:
     return any(map(target.is_relative_to, [folder, *blobs]))
 
 
-def _walk(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, FileInfo]]:
+def _walk(folder: Path, prefix: str, top: Path, *, is_deep: bool = True) -> Iterator[tuple[str, FileInfo]]:
     try:
         entries = list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -149,7 +152,7 @@ def _walk(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, FileInfo]
     for entry in entries:
         try:
             if entry.is_dir(follow_symlinks=False):
-                yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", top)
+                yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", top) if is_deep else ()
             elif entry.is_file():
                 size, modified_ns = entry.stat().st_size, entry.stat().st_mtime_ns
                 outside = entry.is_symlink() and not _belongs_to(top, Path(entry.path).resolve())

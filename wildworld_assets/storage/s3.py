@@ -43,6 +43,12 @@ class S3Store(Store):
         return connection().call(self.uri(key), request)
 
     def files(self, folder: str) -> Listing:
+        return self._list(folder, recursive=True)
+
+    def top_files(self) -> Listing:
+        return self._list("", recursive=False)
+
+    def _list(self, folder: str, *, recursive: bool) -> Listing:
         prefix = f"{self._prefix}{folder}/" if folder else self._prefix
 
         def every_page(client: Minio) -> Listing:
@@ -50,7 +56,7 @@ class S3Store(Store):
                 name.removeprefix(prefix): FileInfo(
                     found.size or 0, f"{found.size}-{found.etag}", found.last_modified.timestamp()
                 )
-                for found in client.list_objects(self.bucket, prefix, recursive=True)
+                for found in client.list_objects(self.bucket, prefix, recursive=recursive)
                 if (name := found.object_name) and not name.endswith("/") and found.last_modified
             }
 

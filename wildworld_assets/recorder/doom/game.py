@@ -11,7 +11,7 @@ from wildworld_assets.recorder.doom.bot import Bot
 from wildworld_assets.recorder.doom.camera import METRES_PER_DEPTH_CODE, proportional_depth
 from wildworld_assets.recorder.doom.engine import Engine, import_vizdoom, start_engine
 from wildworld_assets.recorder.doom.quest import draw_quest
-from wildworld_assets.recorder.doom.scene import Scene
+from wildworld_assets.recorder.doom.scene import Controls, Scene
 from wildworld_assets.recorder.folder import Description, View
 from wildworld_assets.recorder.games import Step
 from wildworld_assets.video.encoding import Size
@@ -56,12 +56,12 @@ class Doom:
         bot = Bot(self.quest, scene, chance)
         log = states.StateLog(self.quest, self._view, scene)
         ticks_left = _LONGEST_ROUND_TICKS
-        while ticks_left > 0:
-            action, controls = bot.decide(scene)
-            if (following := engine.advance(controls)) is None:
-                return
-            scene = following
-            yield scene, log.describe(scene, action)
+        action, controls = bot.decide(scene)
+        while ticks_left > 0 and (following := engine.advance(controls)):
+            scene, state = following, log.describe(following, action)
             ticks_left -= 1
             if scene.ammo == 0 or not any(monster.is_alive for monster in scene.monsters):
                 ticks_left = min(ticks_left, states.TICKS_PER_SECOND)
+            # A tick's input is what the player does next.
+            action, controls = bot.decide(scene) if ticks_left else (action, Controls())
+            yield scene, state | {"input": states.as_input(controls)}

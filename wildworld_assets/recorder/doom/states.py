@@ -11,7 +11,7 @@ from wildworld_assets.recorder.doom.bot import monsters_in_sight
 from wildworld_assets.recorder.doom.camera import camera_position, intrinsics
 from wildworld_assets.recorder.doom.catalogue import MOTION_BANK, Action, Motion
 from wildworld_assets.recorder.doom.quest import Quest
-from wildworld_assets.recorder.doom.scene import Body, Scene
+from wildworld_assets.recorder.doom.scene import Body, Controls, Scene
 from wildworld_assets.recorder.folder import View
 
 TICKS_PER_SECOND = 35
@@ -27,6 +27,8 @@ _BODY_MARKERS = {
 }
 _WEAPON_MARKERS = {"grip": (0.4, 0.55), "muzzle": (1.2, 0.55)}
 _BODY_EDGES = [[0, 1], [1, 2], [1, 3], [1, 4]]
+_WALKING_THRUST = 10
+_DEGREES_PER_MOUSE_COUNT = 0.05
 _CORPSE_HEIGHT_SHARE = 0.25
 _COMBAT_LINGER_TICKS = 3 * TICKS_PER_SECOND
 _STEP_TICKS = 5  # monsters move in steps, up to four ticks apart
@@ -111,6 +113,20 @@ class StateLog:
             "motion_frame": track.move_ticks,
             "hp": body.health,
         }
+
+
+def as_input(controls: Controls) -> dict[str, Any]:
+    """As a person would give them, with keys and a mouse."""
+    is_down = {
+        "w": controls.forward > 0,
+        "s": controls.forward < 0,
+        "a": controls.left > 0,
+        "d": controls.left < 0,
+        "shift": max(abs(controls.forward), abs(controls.left)) > _WALKING_THRUST,
+        "mouse_left": controls.fire,
+    }
+    counts = round(-controls.turn_left_degrees / _DEGREES_PER_MOUSE_COUNT)
+    return {"keys": [key for key, is_so in is_down.items() if is_so], "mouse": [counts, 0]}
 
 
 def _motion(track: _Track, before: Body) -> Motion:

@@ -1,8 +1,10 @@
-"""The cells of state.csv, as Python wrote them or a spreadsheet saved them again."""
+"""The cells of a CSV log, as Python wrote them or a spreadsheet saved them again."""
 
 import csv
 import io
 import re
+from collections.abc import Collection
+from itertools import islice
 from typing import BinaryIO
 
 import numpy as np
@@ -24,6 +26,7 @@ from wildworld_assets.slips import bare
 
 _HEADER = re.compile(r"^.*?\b(?:camera|npc|monster)\.\w.*$", re.MULTILINE | re.IGNORECASE)
 _HEADER_WITHIN_CHARACTERS = 2**22
+_HEADER_WITHIN_LINES = 50
 _PARTS = ("camera.", "npc.", "monster.")
 _SEPARATORS = ",;\t|"
 _UNKNOWN = ["", "nan", "NaN", "NAN", "-nan", "None", "null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>"]
@@ -57,7 +60,7 @@ def as_texts(cells: pl.Series) -> pl.Series:
     return cells.str.strip_prefix(_TEXT_MARK).str.replace_all(r"([,;|\t\r\n])'( *['\"=+\-@])", "${1}${2}")
 
 
-def read_sheet(file: BinaryIO, name: str) -> "Sheet":
+def read_sheet(file: BinaryIO, name: str, wanted: Collection[str] | None = None) -> "Sheet":
     """Refuses a file or a line that is over the limits before it holds either in memory."""
     if file.seek(0, io.SEEK_END) > MAX_SHEET_BYTES:
         raise LimitError(name, mebibytes(MAX_SHEET_BYTES))
@@ -67,21 +70,49 @@ def read_sheet(file: BinaryIO, name: str) -> "Sheet":
         if len(block) == MAX_DOCUMENT_BYTES and b"\n" not in block and b"\r" not in block:
             raise LimitError(f"a line or cell of {name}", mebibytes(MAX_DOCUMENT_BYTES))
         blocks.append(block)
-    return Sheet(b"".join(blocks), name)
+    return Sheet(b"".join(blocks), name, wanted)
+
+
+def _any_header(text: str, wanted: Collection[str]) -> re.Match[str] | None:
+    """Among the first lines: the one with most of the wanted titles, or else the first that is as wide as the rows."""
+    lines = list(
+        islice(re.finditer(r"^.*\w.*$", text[:_HEADER_WITHIN_CHARACTERS], re.MULTILINE), _HEADER_WITHIN_LINES)
+    )
+    titles = {bare(title) for title in wanted}
+
+    def cells(line: re.Match[str]) -> list[str]:
+        return [bare(cell.strip('"\r ')) for cell in line[0].split(max(_SEPARATORS, key=line[0].count))]
+
+    def rank(line: re.Match[str]) -> tuple[int, int]:
+        return len(titles.intersection(cells(line))), len(
+            {cell for cell in cells(line) if re.match(r"[^\W\d]", cell)}
+        )
+
+    best = max(lines, key=rank, default=None)
+    return best if best and any(rank(best)) else None
 
 
 class Sheet:
     """Columns of text by name. An unknown cell is null; a malformed one is refused, never guessed."""
 
-    def __init__(self, content: bytes, name: str) -> None:
+    def __init__(self, content: bytes, name: str, wanted: Collection[str] | None = None) -> None:
+        """Without `wanted`, the header must have the released dataset's titles."""
         self.name = name
         text = decode_text(content, name)
         if "\n" not in text:
             text = text.replace("\r", "\n")
-        if (header := _HEADER.search(text, endpos=_HEADER_WITHIN_CHARACTERS)) is None:
-            raise CaptureError(
-                f"{name} has no header with columns such as camera.pos. Download or copy it again."
+        header = (
+            _HEADER.search(text, endpos=_HEADER_WITHIN_CHARACTERS)
+            if wanted is None
+            else _any_header(text, wanted)
+        )
+        if header is None:
+            fault = (
+                "with columns such as camera.pos. Download or copy it again"
+                if wanted is None
+                else "row. Add one"
             )
+            raise CaptureError(f"{name} has no header {fault}.")
         self._separator = max(_SEPARATORS, key=header[0].count)
         if (columns := header[0].count(self._separator) + 1) > MAX_SHEET_COLUMNS:
             raise LimitError(name, f"{MAX_SHEET_COLUMNS:,} columns")
@@ -170,6 +201,12 @@ class Sheet:
         numbers = self._floats(cells := self._column(title))
         self._refuse(title, numbers.is_null() & cells.is_not_null(), "a plain number")
         return _finite(numbers)
+
+    def plain_numbers(self, title: str) -> pl.Series | None:
+        """None unless every cell that is known is a number."""
+        cells = self._column(title)
+        readings = (cells.cast(pl.Int64, strict=False), self._floats(cells))
+        return next((numbers for numbers in readings if numbers.null_count() == cells.null_count()), None)
 
     def ids(self, title: str) -> pl.Series:
         whole = (cells := self._column(title)).cast(pl.Int64, strict=False)

@@ -3,7 +3,7 @@
 import codecs
 import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from wildworld_assets.capture.json_text import EncodingError, not_text, parse_js
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.limits import MAX_DOCUMENT_BYTES, LimitError
 from wildworld_assets.slips import bare
+from wildworld_assets.sources.inputs.collecting import DECLARED, InputLog
 from wildworld_assets.sources.logs.log_values import as_number
 from wildworld_assets.sources.logs.state_columns import (
     Tick,
@@ -44,19 +45,56 @@ def _why_no_time(state: dict[str, Any]) -> str | None:
         found = next((key for key in state if "time" in key.lower() or key.lower() in ("t", "ts")), None)
         return (
             found
-            and f"its lines have {found[:40]}, but no timestamp_ms. Write the time under that name, in milliseconds."
+            and f"its lines have {found[:40]}, but no timestamp_ms. Write the time under that name, in milliseconds, "
+            "or name it in `fields` as timestamp."
         )
     if as_number(time) > 0:
         return (
-            f"timestamp_ms is {time}, which looks like nanoseconds. Write milliseconds: divide by 1,000,000."
+            f"timestamp_ms is {time}, which looks like nanoseconds. Write milliseconds: divide by 1,000,000, "
+            'or set "time_unit": "ns".'
         )
     return f"timestamp_ms is {str(time)[:40]!r}, which is no number. Write milliseconds since 1970."
+
+
+def text_lines(
+    file: BinaryIO, encoding: str | None = None, *, strict_as: str = ""
+) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with the numbers that an editor shows.
+
+    Bytes that are no text are marked, or refused under the file name `strict_as`.
+    """
+    file.seek(0)
+    encoding = encoding or text_encoding(file.read(4))
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding=encoding, errors=_MARK_UNDECODABLE)
+    try:
+        lines = iter(lambda: text.readline(MAX_DOCUMENT_BYTES + 1), "")
+        for number, line in enumerate(lines, start=1):
+            # A crash can leave any amount of NUL padding. That is one torn line, not a long one.
+            while len(line) > MAX_DOCUMENT_BYTES and line.endswith("\0"):
+                line = "\0" + next(lines, "")
+            if strict_as and _UNDECODABLE in line:
+                raise EncodingError(not_text(f"line {number:,} of {strict_as}"))
+            if not line.isspace():
+                yield number, line
+    finally:
+        if not file.closed:
+            text.detach()
 
 
 class EngineLog:
     """The counts and warnings are complete once `batches` has been read to its end."""
 
-    def __init__(self, file: BinaryIO, name: str, *, encoding: str | None = None) -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        name: str,
+        *,
+        encoding: str | None = None,
+        as_ours: Callable[[dict[str, Any], int], dict[str, Any]] | None = None,
+    ) -> None:
+        """`as_ours` turns a line of another form, with its tick number, into ours."""
+        self._as_ours, self.inputs = as_ours, InputLog(name)
         self._file, self._name, self._encoding = file, name, encoding
         self.ticks = 0
         self.torn_lines = 0
@@ -87,13 +125,16 @@ class EngineLog:
                 "Those values are unknown."
             )
         if self.torn_lines:
-            numbers = ", ".join(map(str, self._first_torn_lines))
-            more = ", ..." if self.torn_lines > len(self._first_torn_lines) else ""
-            warnings.append(
-                f"{self._name} has {counted(self.torn_lines, 'line')} that cannot be read (line {numbers}{more}). "
-                "Each keeps its tick number and matches no frame."
-            )
+            warnings.append(self._torn_warning())
         return warnings
+
+    def _torn_warning(self) -> str:
+        numbers = ", ".join(map(str, self._first_torn_lines))
+        more = ", ..." if self.torn_lines > len(self._first_torn_lines) else ""
+        return (
+            f"{self._name} has {counted(self.torn_lines, 'line')} that cannot be read (line {numbers}{more}). "
+            "Each keeps its tick number and matches no frame."
+        )
 
     def batches(self) -> Iterator[pa.Table]:
         self._check_length()
@@ -141,22 +182,20 @@ class EngineLog:
                     raise LimitError(self._name, f"{MAX_TICKS:,} ticks")
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        """The lines that are not blank, with the numbers that an editor shows."""
-        self._file.seek(0)
-        encoding = self._encoding or text_encoding(self._file.read(4))
-        self._file.seek(0)
-        text = io.TextIOWrapper(self._file, encoding=encoding, errors=_MARK_UNDECODABLE)
-        try:
-            lines = iter(lambda: text.readline(MAX_DOCUMENT_BYTES + 1), "")
-            for number, line in enumerate(lines, start=1):
-                # A crash can leave any amount of NUL padding. That is one torn line, not a long one.
-                while len(line) > MAX_DOCUMENT_BYTES and line.endswith("\0"):
-                    line = "\0" + next(lines, "")
-                if not line.isspace():
-                    yield number, line
-        finally:
-            if not self._file.closed:
-                text.detach()
+        return text_lines(self._file, self._encoding)
+
+    def _take_inputs(self, state: dict[str, Any], time_us: int, where: str) -> None:
+        """They leave the line, or they would count as extras, and so as measurements."""
+        given = state.get("input")
+        declared = (
+            {key: given.pop(key) for key in DECLARED if key in given} if isinstance(given, dict) else {}
+        )
+        is_known = bool(declared) or given == {}
+        if is_known or self.inputs:
+            try:
+                self.inputs.tick(time_us, declared if is_known else None)
+            except ValueError as error:
+                raise CaptureError(f"{where}: in input, {error}. Correct it.") from error
 
     def _check_values(self, state: dict[str, Any], line: str, line_number: int) -> None:
         # Searching the text costs far less than looking at every joint.
@@ -178,10 +217,13 @@ class EngineLog:
             # Noise from a crash is no JSON. A line that is, but for such bytes, was saved in another encoding.
             if _UNDECODABLE in line:
                 raise EncodingError(not_text(where if self._encoding is None else f"a line of {self._name}"))
+            if self._as_ours:
+                state = self._as_ours(state, self.ticks)
             if "timestamp_ms" not in state:
                 state = {"timestamp_ms" if bare(key) == "timestampms" else key: v for key, v in state.items()}
             if abs(time_us := as_number(state.get("timestamp_ms")) * 1000) < MAX_TIME_US:
                 self._check_values(state, line, line_number)
+                self._take_inputs(state, round(time_us), where)
                 pack_skeletons(state)
                 return Tick(self.ticks, round(time_us), state)
             self._why_torn = self._why_torn or _why_no_time(state)

@@ -167,3 +167,9 @@ def _exact_number(value: Any) -> float:
     if abs(number) >= _LARGEST_EXACT_FLOAT and not isinstance(value, float):
         raise OverflowError
     return number
+
+
+def unit_mismatch(ticks_us: float, stamps_us: float) -> str | None:
+    """The unit that the log's times seem to be in, going by a stamp from about the same moment."""
+    ratio = ticks_us / stamps_us if stamps_us else 0
+    return next((unit for unit, per_ms in TIME_UNITS.items() if abs(ratio / per_ms - 1) < 0.2), None)

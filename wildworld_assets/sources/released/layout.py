@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from wildworld_assets.capture.json_text import decode_text, parse_json
 from wildworld_assets.capture.root import RGB_FILE, STATE_FILE
-from wildworld_assets.capture.spec import CAPTURE_FORMAT, Names, SessionSpec, StreamSpec
+from wildworld_assets.capture.shared import shared_description
+from wildworld_assets.capture.spec import CAPTURE_FORMAT, Names, SessionSpec
 from wildworld_assets.errors import AccessDeniedError, CaptureError, StorageError
 from wildworld_assets.hashing import digest
 from wildworld_assets.limits import MAX_DOCUMENT_BYTES, LimitError
@@ -18,6 +19,7 @@ from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import invalid_keys
 
 DEPTH_FILE, SKELETON_FILE = "depth.mkv", "skeleton.npz"
+INPUTS_FILE = "inputs.jsonl"
 EDGES_FILE, NAMES_FILE = "skeleton_edges.json", "names.json"
 SAMPLE_FILE = "sample.json"
 """Only in exports: what the layout has no place for, such as the depth scale."""
@@ -28,6 +30,7 @@ _BARE = {
     "log": STATE_FILE,
     "rgb": {"file": RGB_FILE},
     "clock": {"file": RGB_FILE},
+    "sync": "index",
 }
 _SHARED: WeakKeyDictionary[Store, dict[str, Any]] = WeakKeyDictionary()
 
@@ -40,10 +43,6 @@ class ReleasedSpec(SessionSpec):
     @property
     def is_released(self) -> bool:
         return True
-
-    @property
-    def videos(self) -> dict[str, StreamSpec]:
-        return {name: stream for name, stream in super().videos.items() if name != "clock"}
 
     @property
     def files(self) -> dict[str, str]:
@@ -108,7 +107,7 @@ def shared_version(root: Store) -> str:
 
 
 def _exported_fields(sample: dict[str, Any]) -> dict[str, Any]:
-    kept = ("format", "game", "view", "fps", "names", "skeleton_edges")
+    kept = ("format", "game", "view", "fps", "frame_rate", "names", "skeleton_edges")
     return {key: sample[key] for key in kept if sample.get(key) is not None}
 
 
@@ -118,9 +117,13 @@ def released_spec(
     """A user's names go over a sample's own. A sample's own bones go over the root's, which may mix games."""
     shared = shared_fields(root)
     sample = _read_object(root, f"{name}/{SAMPLE_FILE}") if has(SAMPLE_FILE) else {}
+    depth = {"file": DEPTH_FILE, "scale": sample.get("depth_scale"), "curve": sample.get("depth_curve")}
+    if isinstance(described := shared_description(root).get("depth"), dict):
+        depth |= {key: described[key] for key in ("scale", "curve") if key in described}
     fields = _exported_fields(sample) | {
         "fps": sample.get("fps") or fps(),
-        "depth": {"file": DEPTH_FILE, "scale": sample.get("depth_scale")} if has(DEPTH_FILE) else None,
+        "depth": depth if has(DEPTH_FILE) else None,
+        "inputs": INPUTS_FILE if has(INPUTS_FILE) else None,
         "skeleton_file": SKELETON_FILE if has(SKELETON_FILE) else None,
     }
     spec = _validated(fields, SAMPLE_FILE)

@@ -7,11 +7,14 @@ import polars as pl
 import pyarrow as pa
 
 from wildworld_assets.capture.root import RGB_FILE, STATE_FILE, Capture
+from wildworld_assets.capture.shared import shared_description
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.engine.session import Session
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.hashing import digest
 from wildworld_assets.plugins import source
 from wildworld_assets.sources.base import LogReading, Source
+from wildworld_assets.sources.inputs.collecting import InputLog
 from wildworld_assets.sources.logs.csv_cells import Sheet, read_sheet
 from wildworld_assets.sources.logs.engine_log import BATCH_TICKS
 from wildworld_assets.sources.meters import FrameProgress, PaneMeter
@@ -98,6 +101,7 @@ class _SheetReading:
     def __init__(self, session: Session) -> None:
         sheet = open_sheet(session)
         self._states, derived = read_states(session, sheet)
+        self.inputs = InputLog(STATE_FILE)
         self.facts = {"ticks": len(self._states), "torn_lines": 0, "derived_mode": derived}
         self.warnings = [derived_mode_notice(session.thresholds.released.combat_distance)] if derived else []
         self.warnings += sheet_warnings(sheet, session.spec.fps)
@@ -121,7 +125,7 @@ class Released(Source):
         )
 
     def shared_version(self, capture: Capture) -> str:
-        return shared_version(capture.store)
+        return shared_version(capture.store) + digest(shared_description(capture.store))
 
     def log_ingredients(self, session: Session) -> dict[str, object]:
         return state_ingredients(session)

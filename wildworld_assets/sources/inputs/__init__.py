@@ -1,0 +1,1 @@
+"""The player's keys, mouse and gamepad, as rows of `player_inputs`."""
