@@ -32,7 +32,7 @@ def test_the_first_command(tmp_path):
     assert {clip["half"] for clip in manifest["clips"]} == {"cooperative", "one_on_one"}
 
     for session in samples["session"].unique():
-        assert lags_found(out, session) == list(range(-5, 6))
+        assert lags_found(out, session) == list(range(-10, 11))
 
     written = write_times(out)
     assert "(0 updated)" in run_demo()

@@ -194,7 +194,7 @@ def test_a_wrong_call_is_refused_and_harms_nothing(tmp_path, mistake, message):
         (rgb_of(0).transpose(2, 0, 1), None, 1, "RGB must be uint8"),
         (rgb_of(0)[:8], None, 1, "16 to 8,192"),
         (rgb_of(0), depth_of(0).T, 1, "Depth must have the shape"),
-        (rgb_of(0), depth_of(0) / 255, 1, "float64"),
+        (rgb_of(0), depth_of(0).astype("int64"), 1, "int64"),
     ],
 )
 def test_a_wrong_first_frame_leaves_the_folder_empty(tmp_path, rgb, depth, timestamp_ms, message):

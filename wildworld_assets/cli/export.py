@@ -51,7 +51,7 @@ def _export(
     return {
         "folder": project.out.store.uri(index.name),
         "totals": (project.out.read_document(index.key) or {})["totals"],
-        "sessions": {name: asdict(outcome) for name, outcome in outcomes.items()},
+        "sessions": {name: outcome.as_json() for name, outcome in outcomes.items()},
         "model_usage": asdict(bars.clients.usage),
         "removed": bars.guard.removed,
     }

@@ -55,7 +55,7 @@ def run_and_report(
         outcomes = run_graph(project)
     print_problems(outcomes)
     if as_json:
-        sessions = {name: asdict(outcome) for name, outcome in outcomes.items()}
+        sessions = {name: outcome.as_json() for name, outcome in outcomes.items()}
         print_json(
             {
                 "sessions": sessions,

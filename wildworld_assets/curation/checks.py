@@ -40,7 +40,9 @@ def _measure_capture(session: Session) -> Figures:
         "lag_correlation": lag.correlation,
         **capture_figures(ticks, luma, session.thresholds.filters, session.spec.fps),
         **({"tick_gap_share": None} if session.spec.frames_stand else {}),
-        "lag_remedy": lag_remedy(session.spec, lag.frames or 0),
+        "lag_remedy": lag_remedy(
+            session.spec, lag.frames or 0, session.read(ALIGNED_SAMPLES, ["offset_us"])["offset_us"]
+        ),
     }
 
 

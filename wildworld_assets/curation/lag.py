@@ -18,6 +18,8 @@ _BLOCKS = 24
 _RESAMPLES = 200
 _MIN_CONFIDENCE = 0.9
 _MIN_CORRELATION = 0.35
+# The mouse says nothing of walking, so it explains less of the picture.
+_MIN_MOUSE_CORRELATION = 0.25
 # Chance alone gives correlations of about 1 / sqrt(frames). The best of 25 lags must be far beyond that.
 _MIN_SIGMAS = 5.5
 
@@ -45,7 +47,7 @@ def _jolts(values: Floats) -> Floats:
     return standardised
 
 
-def estimate_lag(effect: Floats, causes: list[Floats]) -> Lag:
+def estimate_lag(effect: Floats, causes: list[Floats], min_correlation: float = _MIN_CORRELATION) -> Lag:
     """Each series is a speed per frame, NaN where unknown. The effect is expected to rise with each cause."""
     frames = len(effect) - 2 * MAX_LAG_FRAMES
     if frames < _MIN_FRAMES:
@@ -64,7 +66,7 @@ def estimate_lag(effect: Floats, causes: list[Floats]) -> Lag:
     best = scores.argmax(axis=0)
     correlation, confidence = min(1.0, float(scores[best[0], 0])), float((best[1:] == best[0]).mean())
     is_clear = (
-        correlation >= max(_MIN_CORRELATION, _MIN_SIGMAS / frames**0.5) and confidence >= _MIN_CONFIDENCE
+        correlation >= max(min_correlation, _MIN_SIGMAS / frames**0.5) and confidence >= _MIN_CONFIDENCE
     )
     return Lag(lags[best[0]] if is_clear else None, confidence, correlation)
 
@@ -85,7 +87,7 @@ def picture_lag(frames: pl.DataFrame) -> Lag:
         seen = frames["motion"].to_numpy() * unbroken
         lag = estimate_lag(seen, [turn * unbroken, _distances(position, 1) * unbroken])
     if lag.frames is None and "mouse" in frames.columns:
-        return estimate_lag(seen, [frames["mouse"].to_numpy() * unbroken])
+        return estimate_lag(seen, [frames["mouse"].to_numpy() * unbroken], _MIN_MOUSE_CORRELATION)
     return lag
 
 
@@ -95,12 +97,15 @@ def with_mouse(frames: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
     return frames.with_columns(mouse=np.append(np.nan, moved[:-1]))
 
 
-def lag_remedy(spec: SessionSpec, frames: int) -> str:
-    """The setting that takes away a lag of the picture."""
+def lag_remedy(spec: SessionSpec, frames: int, offsets_us: pl.Series) -> str:
+    """The setting that takes away a lag of the picture, given the offsets of the pairs that show it."""
     if spec.sync == "index" and not spec.is_released:
         return f'Set "lag_frames": {spec.lag_frames + frames} in the description.'
     if spec.sync == "time":
-        first_frame_ms = round((spec.rgb.first_frame_ms or 0) - frames * 1000 / spec.fps, 3)
+        # The matcher may itself have moved every picture, to gain a pair at one end.
+        if not (error_frames := frames + round(np.median(offsets_us.to_numpy()) * spec.fps / 1e6)):
+            return "Set alignment.match_reward_ms to 100 in the thresholds file."
+        first_frame_ms = round((spec.rgb.first_frame_ms or 0) - error_frames * 1000 / spec.fps, 3)
         return f"Set rgb.first_frame_ms to {first_frame_ms} in the description."
     return "Check the delay between the code and the picture, and start_ms in session.json."
 

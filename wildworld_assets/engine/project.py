@@ -1,7 +1,7 @@
 """Everything that a run works with."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -40,6 +40,9 @@ class Outcome:
     computed: list[str] = field(default_factory=list)
     rules_not_applied: list[str] = field(default_factory=list)
     """Those that had nothing to judge."""
+
+    def as_json(self) -> dict[str, object]:
+        return {key: value for key, value in asdict(self).items() if value or key != "rules_not_applied"}
 
 
 class Observer:

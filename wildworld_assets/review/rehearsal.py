@@ -137,7 +137,10 @@ def pairing_findings(
     if lag is not None:
         late = f"{counted(abs(lag), 'frame')} {'after' if lag > 0 else 'before'}" if lag else "with"
         yield judged(
-            "picture lag", f"The picture moves {late} the log.", is_good=not lag, remedy=lag_remedy(spec, lag)
+            "picture lag",
+            f"The picture moves {late} the log.",
+            is_good=not lag,
+            remedy=lag_remedy(spec, lag, pairs["offset_us"]),
         )
     yield camera_finding(spec, list(_followed(session, pairs, frames, lag or 0)))
 

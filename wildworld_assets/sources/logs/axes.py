@@ -37,9 +37,8 @@ def turns_as_ours(quaternions: Floats, axes: Axes, *, of_camera: bool) -> Floats
 
 def cameras_as_logged(positions: Floats, quaternions: Floats, axes: Axes) -> tuple[Floats, Floats]:
     """Undoes the conversion. Each is a signed shuffle of components, so its inverse is its transpose."""
-    return positions @ points_as_ours(np.eye(3), axes).T, quaternions @ turns_as_ours(
-        np.eye(4), axes, of_camera=True
-    ).T
+    places, turns = points_as_ours(np.eye(3), axes), turns_as_ours(np.eye(4), axes, of_camera=True)
+    return positions @ places.T, quaternions @ turns.T
 
 
 def euler_quaternion(angles_rad: Sequence[float], axes: Axes, order: str | None) -> list[float]:
