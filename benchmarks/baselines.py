@@ -22,9 +22,8 @@ def decode(root):
             return sum(1 for _ in container.decode(stream))
 
     with ThreadPoolExecutor(cores) as pool:
-        print(
-            sum(pool.map(drain, [folder / name for name in ("rgb.mp4", "clock.mkv") for folder in sessions]))
-        )
+        paths = [folder / name for name in ("rgb.mp4", "clock.mkv") for folder in sessions]
+        print(sum(pool.map(drain, filter(Path.exists, paths))))
 
 
 def plain(root):

@@ -1,5 +1,6 @@
 """Captures in the paper's format, made long by repeating a few encoded seconds."""
 
+import heapq
 import math
 import os
 import shutil
@@ -13,6 +14,7 @@ import numpy as np
 import orjson
 
 from tests.support.captures import clock_picture, state, time_ms, write_spec, write_video
+from tests.support.recordings import CAMERA_FIELDS, camera_rows, describe, walk, write_events
 
 FPS = 30
 SIZE_720P = (1280, 720)
@@ -83,7 +85,7 @@ def depth_loop(size=SIZE_720P):
     return cached(f"depth-{size[1]}.mkv", make)
 
 
-def repeat_video(loop, target, loops):
+def repeat_video(loop, target, loops, fps=FPS):
     """Remuxes `loop` end to end, without encoding."""
     with av.open(str(target), "w") as output:
         stream = None
@@ -94,7 +96,7 @@ def repeat_video(loop, target, loops):
                 for place, packet in enumerate(packets):
                     frame = round(packet.pts * packet.time_base * FPS)
                     packet.pts, packet.dts = turn * LOOP_FRAMES + frame, turn * LOOP_FRAMES + place - 2
-                    packet.time_base, packet.duration, packet.stream = Fraction(1, FPS), 1, stream
+                    packet.time_base, packet.duration, packet.stream = Fraction(1, fps), 1, stream
                     output.mux(packet)
     return target
 
@@ -145,6 +147,23 @@ def session(seconds, size=SIZE_720P):
         write_spec(folder, depth={"file": "depth.mkv"})
 
     return cached(f"session-{seconds}s-{size[1]}", make)
+
+
+def indexed_session(seconds, size=SIZE_720P, fps=FPS):
+    """No clock: a video, a CSV with the camera, and events of a 1,000 Hz mouse."""
+    loops = math.ceil(seconds * fps / LOOP_FRAMES)
+
+    def make(folder):
+        folder.mkdir()
+        repeat_video(rgb_loop(size), folder / "rgb.mp4", loops, fps)
+        camera_rows(*walk(loops * LOOP_FRAMES), fps=fps).write_csv(folder / "frames.csv", float_precision=6)
+        moves = ((ms + 0.25, {"mouse": [ms % 7 - 3, 1]}) for ms in range(seconds * 1000))
+        keys = ((ms, {"up" if ms % 1000 else "down": "w"}) for ms in range(0, seconds * 1000, 500))
+        write_events(folder / "inputs.jsonl", heapq.merge(moves, keys, key=lambda event: event[0]))
+        log = {"log": "frames.csv", "time_unit": "s", "fields": CAMERA_FIELDS, "inputs": "inputs.jsonl"}
+        describe(folder / "session.json", fps=fps, rgb={"file": "rgb.mp4"}, **log)
+
+    return cached(f"indexed-{seconds}s-{size[1]}-{fps}", make)
 
 
 def capture_root(folder, source, copies=1, prefix="hunt"):

@@ -1,4 +1,4 @@
-"""`wildworld run` against its targets: `python -m benchmarks.run [long] [short] [plain] [memory] [refilter]`."""
+"""`wildworld run` against its targets: `python -m benchmarks.run [CASE ...]`."""
 
 import json
 import sys
@@ -21,9 +21,9 @@ def _baseline(work, name):
     return (sys.executable, "-m", "benchmarks.baselines", name, work / "captures")
 
 
-def _against_decoding(what, seconds, copies):
+def _against_decoding(what, seconds, copies, session=footage.session):
     with work_folder() as work:
-        footage.capture_root(work / "captures", footage.session(seconds), copies)
+        footage.capture_root(work / "captures", session(seconds), copies)
         decode, run = costs_in_turns(_baseline(work, "decode"), _run_command(work))
         kept = json.loads((work / "out/statistics/statistics.json").read_text())["kept_frames"]
     assert kept == seconds * footage.FPS * copies, kept
@@ -37,6 +37,17 @@ def long():
 
 def short():
     return _against_decoding("ten sessions of one minute", 60, 10)
+
+
+def indexed():
+    return _against_decoding("ten minutes by index, with a 1,000 Hz mouse", 600, 1, footage.indexed_session)
+
+
+def mouse_memory():
+    with work_folder() as work:
+        footage.capture_root(work / "captures", footage.indexed_session(3600, footage.SIZE_SMALL, fps=60))
+        print(cost := _run(work))
+    return report("an hour at 60 fps with a 1,000 Hz mouse, peak GB", cost.peak_gb, at_most=1)
 
 
 def plain():
@@ -77,4 +88,4 @@ def refilter(sessions=200):
 
 
 if __name__ == "__main__":
-    run_cases(long, short, plain, memory, refilter)
+    run_cases(long, short, indexed, plain, memory, mouse_memory, refilter)

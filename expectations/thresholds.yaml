@@ -47,5 +47,6 @@ clips:
   width: 960
   stride: null              # a sample's frames from one clip's start to the next; null: no overlap
 
-# The settings of rules that plug-ins add, under each rule's name.
+# The settings of further rules, under each one's name: those of plug-ins, and `idle`, which is off until it is
+# named here, as in `idle: {max_seconds: 5, max_motion: 0.5}`.
 rules: {}

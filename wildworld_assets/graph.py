@@ -7,6 +7,7 @@ from wildworld_assets.curation.checks import CHECK_CAPTURE, CHECK_KEPT_SAMPLES
 from wildworld_assets.curation.filters import added_rules
 from wildworld_assets.curation.session import Session
 from wildworld_assets.curation.stages import ALIGN, FILTER
+from wildworld_assets.dataset.frame_contents import DESCRIBE_FRAMES
 from wildworld_assets.dataset.stages import FIT_DEPTH
 from wildworld_assets.engine.graph import Graph
 from wildworld_assets.engine.stage import CheckStage, Stage, Step
@@ -18,7 +19,7 @@ STEPS: tuple[Step, ...] = (
     *(LIST_STREAMS, READ_LOG, SCAN_VIDEOS),
     *(ALIGN, FILTER, CHECK_CAPTURE, CHECK_KEPT_SAMPLES),
     # Before the captions, so that a model server's outage does not hold up the statistics.
-    *(SUMMARISE, FIND_CANDIDATES),
+    *(SUMMARISE, DESCRIBE_FRAMES, FIND_CANDIDATES),
     *CAPTION,
     *(FIT_DEPTH, *EXPORT),
 )

@@ -1,5 +1,6 @@
 """The thresholds file: the shipped defaults, overlaid with what a user's file changes."""
 
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -195,3 +196,15 @@ def resolve_thresholds(changes: Any = None, *, source: str = "thresholds") -> Th
 
 def load_thresholds(path: Path | None = None) -> Thresholds:
     return resolve_thresholds(_read_yaml(path), source=str(path)) if path else resolve_thresholds()
+
+
+def _by_dotted_key(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        is_section = isinstance(value, dict) and (value or prefix != "rules.")
+        yield from _by_dotted_key(value, f"{prefix}{key}.") if is_section else [(prefix + key, value)]
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Both values of each dotted key that differs. None stands for one that is not set."""
+    old, new = dict(_by_dotted_key(before)), dict(_by_dotted_key(now))
+    return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}

@@ -71,3 +71,8 @@ def height_and_width(size: str) -> tuple[int, int]:
     if not (sides := re.fullmatch(r"\s*([0-9]{1,18})\s*[xX×,]\s*([0-9]{1,18})\s*", size)):
         raise UsageError(f"--size is {size!r} but must be the height and the width, such as 544x960.")
     return int(sides[1]), int(sides[2])
+
+
+def change_in_words(key: str, before: object, now: object) -> str:
+    old, new = ("not set" if value is None else "on" if value == {} else value for value in (before, now))
+    return f"{key}: {old} -> {new}"

@@ -66,6 +66,8 @@ def test_other_commands_spend_nothing_unseen(captioner, captures, out):
     make_capture(captures / "s", depth=True)
     assert wildworld("run", captures, "--out", out, "--max-calls", 1).status == 0
     assert wildworld("fit-depth", "--out", out).status == 0
+    for export in ("release", "lerobot"):
+        assert "add --captions" in wildworld("export", export, "--out", out).stderr
     assert spent(captioner)[0] == table(out, "segment_captions")["caption"].count() == 1
     assert "Models: 2 calls" in wildworld("export", "release", "--out", out, "--max-calls", 2).stdout
     assert spent(captioner)[0] == 2

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import av
 import numpy as np
 import polars as pl
 import pytest
@@ -186,3 +187,37 @@ print({"dagster", "torch", "great_expectations"} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", script, folder / "out"], capture_output=True, text=True)
     assert done.stdout == "set()\n", done.stderr
+
+
+def test_any_mix_of_depths_batches(captures, out):
+    collate = pytest.importorskip("torch.utils.data").default_collate
+    make_capture(captures / "bytes", depth=True)
+    make_capture(captures / "none")
+    deep = make_capture(captures / "words", depth=True)
+    with av.open(str(deep / "depth.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", rate=30, width=SIZE[0], height=SIZE[1], pix_fmt="gray16le")
+        for _ in range(100):
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.full(SIZE[::-1], 40_000, np.uint16), "gray16le"))
+            )
+        container.mux(stream.encode())
+    update(captures, out)
+    for depth in (True, "codes"):
+        batch = collate(list(open_dataset(out).windows(**SHORT, stride=1000, depth=depth)))
+        assert batch["depth"].numpy()[:, 0, -1, -1].tolist() == [110, 0, 40_000]
+
+
+def test_a_cache_gives_the_same_windows_without_decoding_and_stays_within_its_size(
+    dataset, tmp_path, monkeypatch
+):
+    plain = list(dataset.windows(**SHORT, stride=50))
+    cached = dataset.windows(**SHORT, stride=50, cache=tmp_path / "all")
+    np.testing.assert_equal(list(cached), plain)
+    with pytest.warns(UserWarning, match="is full"):
+        np.testing.assert_equal(
+            list(dataset.windows(**SHORT, stride=50, cache=tmp_path / "some", cache_gb=0.0006)), plain
+        )
+    assert 0 < sum(file.stat().st_size for file in (tmp_path / "some").iterdir()) <= 600_000
+    assert dataset.windows(frames=9, size=(8, 8), cache=tmp_path / "all")[0]["rgb"].shape == (9, 8, 8, 3)
+    monkeypatch.delattr(av, "open")
+    np.testing.assert_equal(list(cached), plain)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.captures import make_capture
 from tests.support.commands import code_blocks, document, table
+from tests.support.recordings import describe, numbered_video
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.jobs import sessions_config
 from wildworld_assets.defs.resources import Locations
@@ -61,6 +62,18 @@ def daemon(captures, out, monkeypatch):
     make_capture(captures / "a", 30)
     with dg.DagsterInstance.ephemeral() as instance:
         yield Daemon(instance, captures, out)
+
+
+def test_a_flat_folder_is_watched_and_so_is_its_description(daemon, captures, out):
+    shutil.rmtree(captures / "a")
+    describe(captures / "captures.json", rgb={"file": "{session}.mp4"}, log="{session}.csv")
+    numbered_video(captures / "take1.mp4")
+    assert (daemon.settle(), "take1.csv" in daemon.skip_reason) == ([], True)
+    (captures / "take1.csv").write_text("stage,ammo\n" + "1,5\n" * 100)
+    assert ["take1"] in daemon.settle()
+    describe(captures / "captures.json", rgb={"file": "{session}.mp4"}, log="{session}.csv", lag_frames=2)
+    assert ["take1"] in daemon.settle()
+    assert table(out, "filtered_samples")["frames"].to_list() == [98]
 
 
 def later(monkeypatch, seconds):

@@ -7,6 +7,7 @@ import pytest
 from tests.recorder import reading
 from tests.support.commands import WILDWORLD, document, table, wildworld, write_times
 from tests.support.lags import lags_found
+from wildworld_assets import open_dataset
 from wildworld_assets.cli import demo
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.last_run import LastRun, record_last_run
@@ -33,6 +34,9 @@ def test_the_first_command(tmp_path):
 
     for session in samples["session"].unique():
         assert lags_found(out, session) == list(range(-10, 11))
+
+    words = open_dataset(out).windows(stride=10).table["caption"].str.count_matches(r"\S+")
+    assert words.quantile(0.9) < 60
 
     written = write_times(out)
     assert "(0 updated)" in run_demo()

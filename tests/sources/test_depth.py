@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.captures import make_capture, number_of, numbered_picture
-from tests.support.commands import update, wildworld
+from tests.support.commands import code_blocks, update, wildworld
 from wildworld_assets import open_dataset
 from wildworld_assets.dataset.stages import fit_depth_scale
 from wildworld_assets.errors import UsageError
@@ -72,3 +72,12 @@ def test_by_index_a_tick_needs_its_frame(captures):
         with Recorder(captures / "s", fps=30, sync="index") as recorder:
             recorder.tick({})
             recorder.tick({})
+
+
+def test_the_released_dataset_takes_its_curve_by_name(captures, out, tmp_path):
+    make_capture(captures / "s", depth=True)
+    update(captures, out)
+    assert wildworld("export", "release", "--out", out).status == 0
+    (out / "release/captures.json").write_text(code_blocks("docs/released-dataset.md", "json")[1])
+    update(out / "release", tmp_path / "again")
+    assert window(tmp_path / "again")["depth_units"][0, 30, 30] == pytest.approx(37.496, abs=0.01)

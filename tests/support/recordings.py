@@ -73,4 +73,5 @@ def camera_rows(places, poses, axes="opengl", fps=30):
 
 
 def write_events(path, events):
-    path.write_text("".join(json.dumps({"timestamp_ms": ms, **event}) + "\n" for ms, event in events))
+    with path.open("w") as file:
+        file.writelines(json.dumps({"timestamp_ms": ms, **event}) + "\n" for ms, event in events)

@@ -14,12 +14,12 @@ from wildworld_assets.bench.workers import in_threads
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, parse_clip_id
 from wildworld_assets.dataset.framing import CLIP_SIZE
-from wildworld_assets.dataset.windows import Library, window_caption
+from wildworld_assets.dataset.window_captions import SessionCaptions
+from wildworld_assets.dataset.windows import Library
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.exports.export_folder import ForeignFileError, subfolders
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.ingredients import with_current_keys
 from wildworld_assets.output.receipts import Fingerprint, encode_document
@@ -91,11 +91,7 @@ def current_manifest(out: Output) -> Json:
 
 
 def _prompt(out: Output, clip: Json) -> str:
-    try:
-        segments = out.read(SEGMENT_CAPTIONS, clip["session"], ["first_tick", "last_tick", "caption"])
-    except FileNotFoundError:
-        return ""
-    return window_caption(segments.iter_rows(named=True), np.array(clip["ticks"]))
+    return SessionCaptions(out, clip["session"]).of(np.array(clip["ticks"]))
 
 
 def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Fingerprint:

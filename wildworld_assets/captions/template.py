@@ -16,7 +16,7 @@ Row = dict[str, Any]
 _MAIN_ACTIONS = 3
 
 
-def _called(names: Names, kind: NameKind, id_: int | None) -> str | None:
+def called(names: Names, kind: NameKind, id_: int | None) -> str | None:
     if id_ is None:
         return None
     name = names.of(kind, id_)
@@ -40,19 +40,19 @@ def _sentence(text: str) -> str:
 
 
 def _who(run: Row, names: Names) -> str:
-    who = _called(names, "npc", run["character_id"]) or "the player"
-    weapon = _called(names, "weapon", run["weapon_id"])
+    who = called(names, "npc", run["character_id"]) or "the player"
+    weapon = called(names, "weapon", run["weapon_id"])
     return f"{who}, armed with {weapon}," if weapon else who
 
 
 def _setting(run: Row, names: Names) -> str:
     words = ""
-    if monster := _called(names, "monster", run["monster_id"]):
+    if monster := called(names, "monster", run["monster_id"]):
         state = f" ({', '.join(found)})" if (found := conditions(run["monster_cond"])) else ""
         words += f" {'against' if run['mode'] == 'combat' else 'near'} {monster}{state}"
     if run["npc_count"] > 1:
         words += f" with {counted(run['npc_count'] - 1, 'companion')}"
-    if stage := _called(names, "stage", run["stage"]):
+    if stage := called(names, "stage", run["stage"]):
         words += f" in {stage}"
     return words
 

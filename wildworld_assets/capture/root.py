@@ -122,7 +122,7 @@ class Capture:
         except (CaptureError, TypeError) as error:
             raise self.kind.fault(f"describes {self.name} wrongly: {error}") from error
 
-    def _listed_name(self, file: str) -> str | None:
+    def listed_name(self, file: str) -> str | None:
         """macOS and Linux spell one accent in two ways, and a copy between them may change the file's."""
         spellings = (file, unicodedata.normalize("NFC", file), unicodedata.normalize("NFD", file))
         # A folder is listed only if its content is unknown, and then the file may well be in it.
@@ -130,10 +130,10 @@ class Capture:
         return next((name for name in chain(spellings, folders) if name in self.listing), None)
 
     def has(self, file: str) -> bool:
-        return self._listed_name(file) is not None
+        return self.listed_name(file) is not None
 
     def info(self, file: str) -> FileInfo:
-        if (name := self._listed_name(file)) is None:
+        if (name := self.listed_name(file)) is None:
             raise MissingFileError(
                 f"{file} is missing. Copy it into the session's folder, or correct {SESSION_FILE}."
             )
@@ -147,7 +147,7 @@ class Capture:
 
     def _key(self, file: str) -> str:
         self.info(file)
-        return posixpath.join(self.name if self.folder is None else self.folder, str(self._listed_name(file)))
+        return posixpath.join(self.name if self.folder is None else self.folder, str(self.listed_name(file)))
 
     def uri(self, file: str) -> str:
         return self.store.uri(self._key(file))

@@ -60,7 +60,7 @@ def dry_run(project: Project) -> dict[str, Any]:
     }
     return {
         "sessions": {
-            name: asdict(plan.outcome)
+            name: plan.outcome.as_json()
             | {"would_compute": {table.name: why for step, why in plan.work.items() for table in step.tables}}
             for name, plan in plans.items()
         },

@@ -11,6 +11,14 @@ Captures = Annotated[
 Out = Annotated[
     str, typer.Option("--out", metavar="OUT", help="The dataset: a folder or s3://bucket/prefix.")
 ]
+ThresholdsOrLast = Annotated[
+    Path | None,
+    typer.Option(
+        "--thresholds",
+        metavar="FILE",
+        help="A YAML file of the thresholds to change, or `last` for the last run's.",
+    ),
+]
 ThresholdsFile = Annotated[
     Path | None, typer.Option("--thresholds", metavar="FILE", help="A YAML file of the thresholds to change.")
 ]

@@ -15,7 +15,7 @@ from wildworld_assets.cli.options import (
     MaxCalls,
     Out,
     Plugins,
-    ThresholdsFile,
+    ThresholdsOrLast,
 )
 from wildworld_assets.cli.terminal import print_json
 
@@ -36,22 +36,23 @@ def run_and_report(
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.summary import print_problems, print_summary
+    from wildworld_assets.cli.thresholds import given_thresholds, tell_changes
     from wildworld_assets.defs.runner import run_graph
     from wildworld_assets.engine.project import open_project
     from wildworld_assets.llm import Clients
-    from wildworld_assets.thresholds import load_thresholds
 
     with ProgressBars() as bars:
         bars.clients = Clients(max_calls)
         project = open_project(
             captures,
             out,
-            load_thresholds(thresholds_file),
+            given_thresholds(thresholds_file, out),
             jobs=jobs,
             observer=bars,
             dropped_plugins=dropped_plugins,
             describe=describe,
         )
+        changes = tell_changes(project, bars, are_defaults=thresholds_file is None)
         outcomes = run_graph(project)
     print_problems(outcomes)
     if as_json:
@@ -62,6 +63,7 @@ def run_and_report(
                 "model_usage": asdict(bars.clients.usage),
                 "removed": bars.guard.removed,
                 "warnings": bars.warnings,
+                **changes,
             }
         )
     else:
@@ -73,7 +75,7 @@ def run_and_report(
 def run(
     captures: Captures,
     out: Out,
-    thresholds: ThresholdsFile = None,
+    thresholds: ThresholdsOrLast = None,
     jobs: Jobs = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would run, why, and at what cost. Changes nothing.")
@@ -103,17 +105,17 @@ def run(
         )
 
     from wildworld_assets.cli import dry_run as planning
+    from wildworld_assets.cli.progress import ProgressBars
+    from wildworld_assets.cli.thresholds import given_thresholds, tell_changes
     from wildworld_assets.engine.project import open_project
-    from wildworld_assets.thresholds import load_thresholds
 
-    report = planning.dry_run(
-        open_project(
-            captures,
-            out,
-            load_thresholds(thresholds),
-            jobs=jobs,
-            dropped_plugins=drop_plugin or (),
-            describe=describe,
-        )
+    project = open_project(
+        captures,
+        out,
+        given_thresholds(thresholds, out),
+        jobs=jobs,
+        dropped_plugins=drop_plugin or (),
+        describe=describe,
     )
-    (print_json if as_json else planning.print_dry_run)(report)
+    changes = tell_changes(project, ProgressBars(), are_defaults=thresholds is None)
+    (print_json if as_json else planning.print_dry_run)(planning.dry_run(project) | changes)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from wildworld_assets.cli.options import Captures, DescribeFile, Out, Plugins, ThresholdsFile
+from wildworld_assets.cli.options import Captures, DescribeFile, Out, Plugins, ThresholdsOrLast
 from wildworld_assets.cli.terminal import stderr
 from wildworld_assets.errors import UsageError
 
@@ -30,7 +30,7 @@ def _check_port_is_free(port: int) -> None:
 def ui(
     captures: Captures,
     out: Out,
-    thresholds: ThresholdsFile = None,
+    thresholds: ThresholdsOrLast = None,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 3000,
     describe: DescribeFile = None,
     plugin: Plugins = None,
@@ -38,6 +38,7 @@ def ui(
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
     from wildworld_assets.capture.root import list_captures
     from wildworld_assets.capture.shared import remember_description
+    from wildworld_assets.cli.thresholds import means_the_last_run
     from wildworld_assets.defs.instance import database_errors, open_instance
     from wildworld_assets.defs.internals import home_of
     from wildworld_assets.defs.partitions import sync_partitions
@@ -45,6 +46,7 @@ def ui(
     from wildworld_assets.shipped import WORKSPACE
     from wildworld_assets.thresholds import load_thresholds
 
+    thresholds = None if means_the_last_run(thresholds) else thresholds
     project = open_project(captures, out, load_thresholds(thresholds), describe=describe)
     sessions = list_captures(project.captures, allow_empty=True)
     _check_port_is_free(port)

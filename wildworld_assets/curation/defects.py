@@ -29,6 +29,8 @@ class Footage:
     has_bodies: bool = True
     ticks: Callable[[Sequence[str] | None], pl.DataFrame] | None = None
     """The same rows, with these or all columns of `aligned_samples`, `engine_states` and `frame_luma`."""
+    has_input: Callable[[], Flags] | None = None
+    """Whether the player does anything from each frame to the next. None if the session has no inputs."""
 
 
 class Evidence(NamedTuple):

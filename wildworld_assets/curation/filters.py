@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wildworld_assets.curation.defects import Defects, Evidence, Footage
-from wildworld_assets.curation.rules import FIRST_RULES, LAST_RULES
+from wildworld_assets.curation.rules import FIRST_RULES, LAST_RULES, OPTIONAL_RULES
 from wildworld_assets.curation.runs import Span, in_runs_over, split_at
 from wildworld_assets.errors import UsageError
 from wildworld_assets.plugins import Rule, plugins_of
@@ -36,13 +36,15 @@ def _exclusion_of_each_frame(footage: Footage) -> NDArray[np.int64]:
 
 def added_rules(thresholds: Thresholds) -> dict[Rule, dict[str, Any]]:
     """The rules beyond the paper's, each with its settings."""
-    rules = {rule.name: rule for rule in sorted(plugins_of(Rule), key=lambda rule: rule.name)}
+    optional = [rule for rule in OPTIONAL_RULES if rule.name in thresholds.rules]
+    rules = {rule.name: rule for rule in sorted([*optional, *plugins_of(Rule)], key=lambda rule: rule.name)}
     if taken := sorted(rules.keys() & _RESERVED):
         raise UsageError(f"the rule {taken[0]} in {rules[taken[0]].file} has a name of ours. Rename it.")
     if unknown := sorted(thresholds.rules.keys() - rules.keys()):
+        hint = did_you_mean(unknown[0], [*rules, *(rule.name for rule in OPTIONAL_RULES)])
         raise UsageError(
-            f"the thresholds have settings for the rule {unknown[0]}{did_you_mean(unknown[0], rules)}, which is not "
-            "loaded. Load its plug-in with --plugin, or remove them."
+            f"the thresholds have settings for the rule {unknown[0]}{hint}, which is not loaded. "
+            "Load its plug-in with --plugin, or remove them."
         )
     return {rule: rule.settings(thresholds.rules.get(name, {})) for name, rule in rules.items()}
 

@@ -25,7 +25,8 @@ class KeptFrames:
     `player`, `character_id`, `hp`, `npc_count`, `camera_distance`, `damage_taken`, `player_died`; the nearest
     monster's `monster_id`, `monster_distance` and `monster_cond`; `damage_dealt` and `monster_died`."""
     monsters: pl.DataFrame
-    """A row per monster in each: `tick`, `type_id`, `motion_bank_id`, `motion_id`, `cond`, `nearest`."""
+    """A row per monster in each: `tick`, `type_id`, `motion_bank_id`, `motion_id`, `cond`, `nearest`,
+    its `entry` in the log's list, and its `hp`, `damage` and `died`. The nearest come first."""
 
 
 def kept_pairs(aligned: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
@@ -51,7 +52,8 @@ def _monsters(frames: pl.DataFrame) -> pl.DataFrame:
     monsters = (
         frames.select("row", "tick", "sample_id", "player_pos", "monsters")
         .filter(pl.col("monsters").list.len() > 0)
-        .explode("monsters")
+        .with_columns(entry=pl.int_ranges(pl.col("monsters").list.len()))
+        .explode("monsters", "entry")
         .unnest("monsters")
     )
     # Monsters need not have ids. One is followed by its place among its kind, while their number holds.
@@ -96,7 +98,9 @@ def _flattened(rows: pl.DataFrame) -> KeptFrames:
         damage_taken=damage,
         player_died=died,
     )
-    monsters = monsters.select("tick", "type_id", "motion_bank_id", "motion_id", "cond", "nearest")
+    monsters = monsters.select(
+        "tick", "type_id", "motion_bank_id", "motion_id", "cond", "nearest", "entry", "hp", "damage", "died"
+    )
     return KeptFrames(frames.drop("row"), monsters)
 
 

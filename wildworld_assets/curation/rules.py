@@ -1,14 +1,15 @@
-"""The paper's six rules."""
+"""The paper's six rules, and one for idle players."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from wildworld_assets.curation.defects import Defects, Evidence, Footage
 from wildworld_assets.curation.periods import longest_within_us
-from wildworld_assets.curation.runs import Span, longest_run
+from wildworld_assets.curation.runs import Span, longest_run, true_runs
 from wildworld_assets.plugins import rule
 from wildworld_assets.thresholds import FilterThresholds
 from wildworld_assets.wording import counted
@@ -136,6 +137,30 @@ def duration(footage: Footage, limits: FilterThresholds) -> Defects:
     return Defects(fewest_frames=limits.min_frames, explain=explain)
 
 
+@rule(version=1)
+def idle(footage: Footage, *, max_seconds: PositiveFloat = 5, max_motion: NonNegativeFloat = 0.5) -> Defects:
+    """No input and no motion in the picture. It is not the paper's, and is off until the thresholds name it."""
+    motion, times_s = footage.frames["motion"].to_numpy(), footage.frames["tick_us"].to_numpy() / 1e6
+    if np.isnan(motion).all():
+        return Defects(applies=False)
+    is_quiet = np.diff(footage.frames["sample_first_tick"].to_numpy()) == 0
+    is_quiet &= ~footage.has_input()[:-1] if footage.has_input else True
+    frames = np.zeros(len(motion), bool)
+    for start, stop in true_runs(is_quiet & (motion[1:] <= max_motion)):
+        frames[start : stop + 1] |= times_s[stop] - times_s[start] > max_seconds
+    # At a variable rate, a still screen is one long step.
+    steps = is_quiet & (np.diff(times_s) > max_seconds) & footage.frames_stand
+
+    def explain(run: Span) -> Evidence:
+        seconds = float(times_s[run[1] - 1] - times_s[run[0]])
+        return Evidence(
+            seconds, max_seconds, f"{seconds:,.1f} s with no input or motion, limit {max_seconds:g} s"
+        )
+
+    return Defects(frames=frames, steps=steps, explain=explain)
+
+
+OPTIONAL_RULES = (idle,)
 # A loss is put down to a sample's first reason. These two are last, as they often follow from a cut.
 LAST_RULES = (character_overlap, duration)
 FIRST_RULES = (gap, luma, camera_occlusion, teleport)

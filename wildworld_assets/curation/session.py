@@ -49,10 +49,10 @@ class Session(session.Session):
     def has_inputs(self) -> bool:
         return "inputs_version" in self.facts(ENGINE_STATES)
 
-    def inputs(self, times_us: pl.Series, keys: Sequence[str] = ()) -> Inputs:
+    def inputs(self, times_us: pl.Series, keys: Sequence[str] = (), axes: Sequence[str] = ()) -> Inputs:
         """From each of these times to the next, and for one more period."""
         edges_us = np.append(times_us.to_numpy(), times_us[-1] + round(1e6 / self.spec.fps))
-        return session_inputs(self.project.out, self.name, edges_us, keys)
+        return session_inputs(self.project.out, self.name, edges_us, keys, axes)
 
     def release_memory(self) -> None:
         for name in ("kept", "_times"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 from pydantic_core import to_jsonable_python
 
@@ -12,6 +13,7 @@ from wildworld_assets.curation.defects import Footage
 from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
 from wildworld_assets.curation.lag import neighbour_frames
 from wildworld_assets.curation.periods import contradicted_rate
+from wildworld_assets.curation.runs import Flags
 from wildworld_assets.curation.session import Session
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.output.schema import Table
@@ -25,6 +27,8 @@ from wildworld_assets.output.tables import (
 )
 from wildworld_assets.plugins.kinds import Rule
 from wildworld_assets.thresholds import resolve_thresholds
+
+_STICK_DRIFT = 0.15
 
 
 def _added(session: Session) -> dict[Rule, dict[str, Any]]:
@@ -109,6 +113,13 @@ def _ticks(session: Session, pairs: pl.DataFrame, columns: Sequence[str] | None)
     )
 
 
+def _has_input(session: Session, times_us: pl.Series) -> Flags:
+    names = session.facts(ENGINE_STATES)
+    inputs = session.inputs(times_us, names["keys"], names["axes"])
+    doings = [inputs["held"], inputs["mouse"], inputs["wheel"], np.abs(inputs["axes"]) > _STICK_DRIFT]
+    return np.asarray(np.column_stack(doings).any(axis=1))
+
+
 def _judged(session: Session, pairs: pl.DataFrame | None = None) -> list[dict[str, Any]]:
     positions = session.read(ENGINE_STATES, ["tick", "camera_pos", "player_pos"])
     pairs = aligned_with_luma(session, pairs)
@@ -124,6 +135,7 @@ def _judged(session: Session, pairs: pl.DataFrame | None = None) -> list[dict[st
             frames_stand=session.spec.frames_stand,
             has_bodies=session.facts(ENGINE_STATES).get("max_joints", 1) > 0,
             ticks=partial(_ticks, session, pairs),
+            has_input=partial(_has_input, session, pairs["tick_us"]) if session.has_inputs else None,
         )
         if not session.is_kept_whole:
             return filter_samples(footage, session.thresholds.filters, _added(session))

@@ -142,6 +142,20 @@ class SessionFootage:
             self._picture.get("traits", {}).get(stream_name, ()),
         )
 
+    def identity(self, stream_name: str, ticks: Ticks, size: Size | None) -> list[Any]:
+        """All that `rgb` or `depth` of these ticks depends on."""
+        stream = self._stream(stream_name)
+        content = self._picture.get("content_hash" if stream_name == "rgb" else "depth_hash")
+        frames = [address.frame for address in self.selection(stream_name, ticks).addresses]
+        return [
+            stream_name,
+            content or self.capture.info(stream.file).version,
+            stream.crop,
+            self.source_size,
+            size,
+            frames,
+        ]
+
     def pictures(self, ticks: Ticks, size: Size | None = None) -> Iterator[NDArray[np.uint8]]:
         """RGB, one at a time."""
         return map(self.framing(size).picture, self.selection("rgb", ticks).rgb())

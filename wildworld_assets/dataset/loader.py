@@ -12,6 +12,9 @@ import polars as pl
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.framing import CLIP_SIZE
+from wildworld_assets.dataset.picture_cache import PictureCache
+from wildworld_assets.dataset.versions import open_version
+from wildworld_assets.dataset.window_table import chosen_rows, whole_samples_table
 from wildworld_assets.dataset.windows import Columns, Library, Windows, window_shape
 from wildworld_assets.errors import UsageError
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS
@@ -20,8 +23,8 @@ from wildworld_assets.output.folder import Output
 from wildworld_assets.output.last_run import require_last_run
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.splits import Splits
-from wildworld_assets.storage import open_store
-from wildworld_assets.thresholds import BenchThresholds, Split
+from wildworld_assets.storage import Store, open_store
+from wildworld_assets.thresholds import BenchThresholds, Split, Thresholds
 from wildworld_assets.video.encoding import Size
 
 
@@ -46,6 +49,12 @@ class Dataset:
         chosen.samples = self.samples.filter(*predicates, **equalities)
         return chosen
 
+    def where(self, condition: str) -> Self:
+        """The samples that meet an SQL condition on the columns of `windows.table`, each taken as one window."""
+        table, chosen = whole_samples_table(self._library.out, self.samples.iter_rows(named=True)), copy(self)
+        chosen.samples = self.samples[chosen_rows(table, [condition], {})]
+        return chosen
+
     def footage(self, session: str) -> SessionFootage:
         """Reads any aligned ticks of one session."""
         return self._library.footage(session)
@@ -61,13 +70,16 @@ class Dataset:
         depth: bool | Literal["world", "codes"] = True,
         skeleton: bool = False,
         threads: int | None = None,
+        cache: str | Path | None = None,
+        cache_gb: float = 20,
     ) -> Windows:
         """Every window of the samples, as a sequence that a torch DataLoader takes.
 
         `size` is height and width; for it and `fps`, None keeps the capture's own. `stride` counts a sample's
         frames between the starts of two windows, which by default do not overlap. `threads` decode one
         window: by default all cores, or one in a worker process. `depth="world"` gives float32 world units
-        in place of codes, and `depth="codes"` saves the memory of `depth_units`.
+        in place of codes, and `depth="codes"` saves the memory of `depth_units`. `cache` is a folder that
+        keeps up to `cache_gb` of decoded windows.
         """
         if split not in (None, "train", "test"):
             raise UsageError(f"split is {split!r} but must be 'train', 'test' or None for both.")
@@ -81,6 +93,9 @@ class Dataset:
             skeleton=skeleton,
             threads=threads,
             columns=self._columns,
+            cache=None
+            if cache is None
+            else PictureCache(Path(cache).expanduser().absolute(), cache_gb * 1e9),
         )
 
 
@@ -103,9 +118,17 @@ def kept_samples(out: Output, bench: BenchThresholds) -> pl.DataFrame:
     )
 
 
-def open_dataset(out: str | Path, *, captures: str | Path | None = None) -> Dataset:
-    """The dataset that `wildworld run` made in `out`. Give `captures` if they have moved since."""
+def open_dataset(
+    out: str | Path, *, captures: str | Path | None = None, version: str | None = None
+) -> Dataset:
+    """The dataset that `wildworld run` made in `out`, or a frozen version. Give `captures` if they have moved."""
     output = Output(open_store(out))
+    if version is not None:
+        frozen = open_version(output, version)
+        return dataset_of(frozen, open_store(captures or frozen.captures), frozen.thresholds)
     last_run = require_last_run(output)
-    library = Library(output, open_store(captures or last_run.captures))
-    return Dataset(library, kept_samples(output, last_run.thresholds.bench))
+    return dataset_of(output, open_store(captures or last_run.captures), last_run.thresholds)
+
+
+def dataset_of(out: Output, captures: Store, thresholds: Thresholds) -> Dataset:
+    return Dataset(Library(out, captures), kept_samples(out, thresholds.bench))

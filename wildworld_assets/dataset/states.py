@@ -69,7 +69,7 @@ def _unknown(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.full(shape, {"i": UNKNOWN_ID, "f": np.nan, "b": False}.get(dtype.kind, ""), dtype)
 
 
-def _owners(lists: pa.Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def owners_of(lists: pa.Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """For each item of the flattened lists: the list that it is in, and its place there."""
     lengths = np.array(lists.value_lengths().fill_null(0))
     owners = np.repeat(np.arange(len(lengths)), lengths)
@@ -105,7 +105,7 @@ def _identities(lists: pa.Array, players: Sequence[int | None]) -> list[list[Has
     ids = zip(entities.field("member_id").to_pylist(), entities.field("type_id").to_pylist(), strict=True)
     identities: list[list[Hashable]] = [[] for _ in players]
     alike: Counter[Hashable] = Counter()
-    for row, place, id_ in zip(*_owners(lists), ids, strict=True):
+    for row, place, id_ in zip(*owners_of(lists), ids, strict=True):
         alike[row, id_] += 1
         identities[row].append("player" if place == players[row] else (id_, alike[row, id_]))
     return identities
@@ -126,7 +126,7 @@ class States:
         monster_slots = _seat(_identities(monsters, [None] * self.frames), self.characters)
         self.slots = max(self.characters + self._room.monsters, max(monster_slots, default=0) + 1)
         self._entities = pa.concat_arrays([npcs.flatten(), monsters.flatten()])
-        self._frame_of = np.concatenate([_owners(npcs)[0], _owners(monsters)[0]])
+        self._frame_of = np.concatenate([owners_of(npcs)[0], owners_of(monsters)[0]])
         self._slot_of = np.array(npc_slots + monster_slots, np.intp)
 
     def _column(self, name: str) -> pa.Array:
@@ -158,7 +158,7 @@ class States:
     def joints(self, name: str = "joints") -> NDArray[np.float32]:
         """`(frames, slots, joints, 3)` in the world; `name` may be `weapon_joints`."""
         skeletons = self._entities.field(name)
-        owners, places = _owners(skeletons)
+        owners, places = owners_of(skeletons)
         count = max(getattr(self._room, name), places.max(initial=-1) + 1)
         joints = np.full((len(skeletons), count, 3), np.nan, np.float32)
         joints[owners, places] = as_numpy(skeletons.flatten())
@@ -178,15 +178,17 @@ class States:
         return {name: self._in_slots(values) for name, values in extras.items()}
 
 
-def spread_extras(lists: pa.Array) -> dict[str, NDArray[Any]]:
+def spread_extras(lists: pa.Array, only: str | None = None) -> dict[str, NDArray[Any]]:
     """An array per name, with a row per list. A name that ever holds numbers counts as numbers."""
-    entries, (rows, _) = lists.flatten(), _owners(lists)
+    entries, (rows, _) = lists.flatten(), owners_of(lists)
     names = entries.field("name").dictionary_encode()
     spread = {}
     for code, name in enumerate(names.dictionary.to_pylist()):
+        if only not in (None, name):
+            continue
         mine = np.flatnonzero(np.array(names.indices) == code)
         numbers = entries.field("value").take(mine)
-        owners, places = _owners(numbers)
+        owners, places = owners_of(numbers)
         if len(owners):
             spread[name] = np.full((len(lists), places.max() + 1), np.nan)
             spread[name][rows[mine][owners], places] = as_numpy(numbers.flatten())

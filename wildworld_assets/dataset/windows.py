@@ -2,11 +2,12 @@
 
 import multiprocessing
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby
-from typing import Annotated, Any, Literal
+from functools import cached_property, lru_cache, partial
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -19,12 +20,16 @@ from wildworld_assets.capture.shared import recall_description
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.windows import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.dataset.picture_cache import PictureCache
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.dataset.states import Room, States, places_of, spread_extras
+from wildworld_assets.dataset.versions import FrozenOutput
+from wildworld_assets.dataset.window_captions import SessionCaptions
+from wildworld_assets.dataset.window_captions import window_caption as window_caption
+from wildworld_assets.dataset.window_table import Cuts, balancing_weights, chosen_rows, window_table
 from wildworld_assets.engine.project import available_cores
-from wildworld_assets.errors import UsageError
+from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.limits import MAX_SIDE_PIXELS
-from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.tables import ALIGNED_SAMPLES
 from wildworld_assets.plugins.needs import check_needs
@@ -42,6 +47,10 @@ _SAMPLE_COLUMNS = (
     "steady",
     "frames_stand",
     "caption",
+    "split",
+    "game",
+    "has_depth",
+    "depth_bits",
 )
 _ENTITY_FIELDS = ("type_id", *ACTION, "motion_frame", "hp", "max_hp", "pos", "rot")
 _Side = Annotated[int, Field(gt=0, le=MAX_SIDE_PIXELS)]
@@ -76,21 +85,10 @@ def window_shape(**settings: Any) -> WindowShape:
         raise UsageError(f"{invalid_keys(error)}.") from error
 
 
-def window_caption(segments: Iterable[Mapping[str, Any]], ticks: NDArray[np.int64]) -> str:
-    """The captions of the segments that a window shows, in order. A sample's tells of minutes that it lacks."""
-    shown = (
-        segment["caption"]
-        for segment in segments
-        if segment["first_tick"] <= ticks[-1]
-        and ticks[ticks.searchsorted(segment["first_tick"])] <= segment["last_tick"]
-    )
-    return " ".join(caption for caption, _ in groupby(filter(None, shown)))
-
-
 @dataclass(frozen=True)
 class _Shelved:
     footage: SessionFootage
-    segments: list[dict[str, Any]]
+    captions: SessionCaptions
 
 
 class Library:
@@ -106,6 +104,9 @@ class Library:
         return Library, (self.out, self._captures)
 
     def _open(self, session: str) -> _Shelved:
+        if isinstance(self.out, FrozenOutput):
+            frozen = self.out.capture(session, self._captures)
+            return _Shelved(SessionFootage(self.out, frozen), SessionCaptions(self.out, session))
         capture = Capture.at(self._captures, session)
         if capture.is_waiting:
             check_needs(self.out)
@@ -113,12 +114,7 @@ class Library:
                 f"{self._captures.uri(session)} holds no capture. If the captures have moved, "
                 "say where to: open_dataset(out, captures=...)."
             )
-        try:
-            with self.out.parquet(SEGMENT_CAPTIONS, session) as parquet:
-                segments = parquet.read(["first_tick", "last_tick", "caption"], use_threads=False).to_pylist()
-        except FileNotFoundError:
-            segments = []
-        return _Shelved(SessionFootage(self.out, capture), segments)
+        return _Shelved(SessionFootage(self.out, capture), SessionCaptions(self.out, session))
 
     def _read_times(self, session: str) -> pa.Table:
         with self.out.parquet(ALIGNED_SAMPLES, session) as parquet:
@@ -136,7 +132,7 @@ class Library:
         return self._shelved(session).footage
 
     def caption(self, session: str, ticks: NDArray[np.int64]) -> str:
-        return window_caption(self._shelved(session).segments, ticks)
+        return self._shelved(session).captions.of(ticks)
 
 
 def _default_threads() -> int:
@@ -175,12 +171,16 @@ class Windows:
         skeleton: bool,
         threads: int | None,
         columns: Columns | None = None,
+        cache: PictureCache | None = None,
     ) -> None:
         self._library, self._shape, self._columns = library, shape, columns or Columns.of(samples)
         self._depth, self._skeleton, self._threads = depth, skeleton, threads
+        self._cache = cache
+        self._chosen: Sequence[int] | NDArray[np.int64]
         self._samples = samples.select(_SAMPLE_COLUMNS).to_dicts()
         self._starts = list(map(self._starts_in, self._samples))
         self._firsts = np.cumsum([0, *map(len, self._starts)])
+        self._chosen = range(self._firsts[-1])
         sizes = samples.select("max_characters", "max_monsters", "max_joints", "max_weapon_joints")
         self._room = Room(*sizes.max().fill_null(0).row(0))
         self.too_short = sum(not starts for starts in self._starts)
@@ -192,7 +192,38 @@ class Windows:
         return self._shape.starts_on(self._library.timeline(sample))
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
+        return len(self._chosen)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers have no use for the table."""
+        return {name: value for name, value in vars(self).items() if name != "table"}
+
+    def _cuts(self) -> Iterator[Cuts]:
+        for sample, starts in zip(self._samples, self._starts, strict=True):
+            firsts = np.array(starts, np.int64)
+            if sample["steady"]:
+                yield sample, firsts, firsts + self._shape.offsets(sample["fps"])[-1]
+            else:
+                timeline = self._library.timeline(sample)
+                places = (self._shape.places_on(timeline, start)[[0, -1]] for start in starts)
+                firsts, lasts = np.array(list(places), np.int64).reshape(-1, 2).T
+                yield sample, firsts, lasts
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """A row per window, in order. No video is read."""
+        table = window_table(self._library.out, self._cuts())
+        return table if len(self) == table.height else table[np.asarray(self._chosen)]
+
+    def filter(self, *predicates: Any, **equalities: Any) -> Self:
+        """The windows whose rows polars' `filter` keeps. A predicate may also be an SQL condition."""
+        rows, chosen = chosen_rows(self.table, predicates, equalities), copy(self)
+        chosen._chosen, vars(chosen)["table"] = np.asarray(self._chosen, np.int64)[rows], self.table[rows]
+        return chosen
+
+    def weights(self, by: Any = "action") -> NDArray[np.float64]:
+        """For a weighted sampler: each value of these columns or expressions is then drawn equally often."""
+        return balancing_weights(self.table, by)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} windows of {self._shape.frames} frames, from {len(self._samples):,} samples>"
@@ -203,7 +234,7 @@ class Windows:
     def __getitem__(self, index: int) -> dict[str, Any]:
         if not -len(self) <= (index := operator.index(index)) < len(self):
             raise IndexError(f"there is no window {index}: there are {len(self):,}")
-        index %= len(self)
+        index = int(self._chosen[index])
         place = int(self._firsts.searchsorted(index, side="right")) - 1
         sample, start = self._samples[place], self._starts[place][index - self._firsts[place]]
         footage = self._library.footage(sample["session"])
@@ -217,7 +248,7 @@ class Windows:
             "sample_caption": sample["caption"] or "",
             "ticks": ticks,
             "frames": footage.frames(ticks),
-            "rgb": footage.rgb(ticks, self._shape.size),
+            "rgb": self._pictures(footage, "rgb", ticks),
             **(self._depth_of(footage, ticks) if self._depth else {}),
             "inputs": footage.inputs(
                 ticks, self._shape.fps, {"keys": self._columns.keys, "axes": self._columns.axes}
@@ -226,18 +257,39 @@ class Windows:
             **self._conditions(footage, footage.states(ticks, self._room)),
         }
 
+    def _pictures(self, footage: SessionFootage, stream: str, ticks: NDArray[np.int64]) -> NDArray[Any]:
+        decode = partial(footage.rgb if stream == "rgb" else footage.depth, ticks, self._shape.size)
+        return (
+            self._cache.get(footage.identity(stream, ticks, self._shape.size), decode)
+            if self._cache
+            else decode()
+        )
+
+    @cached_property
+    def _code_type(self) -> type:
+        """The widest of any session's, so that all windows stack."""
+        bits = {sample["session"]: sample for sample in self._samples if sample["has_depth"]}
+        for session, sample in bits.items():
+            # A session that cannot be read says so when one of its own windows is asked for.
+            with suppress(WildWorldError):
+                footage = partial(self._library.footage, session)
+                if (sample["depth_bits"] or 8 * footage().depth([sample["first_tick"]]).itemsize) > 8:
+                    return np.uint16
+        return np.uint8
+
     def _depth_of(self, footage: SessionFootage, ticks: NDArray[np.int64]) -> dict[str, Any]:
         stream, size = footage.capture.spec.depth, footage.framing(self._shape.size).size
-        depth = footage.depth(ticks, size) if stream else np.zeros((len(ticks), *size), np.uint8)
+        depth = self._pictures(footage, "depth", ticks) if stream else np.zeros((len(ticks), *size), np.uint8)
+        codes: NDArray[Any] = depth.astype(self._code_type, copy=False)
         described = {"has_depth": stream is not None, "depth_scale": footage.depth_scale or np.nan}
         if self._depth == "codes":
-            return {"depth": depth, **described}
+            return {"depth": codes, **described}
         units = footage.depth_units(depth)
         if self._depth == "world" and stream and not (footage.depth_scale or stream.curve):
             raise UsageError(
                 f"{footage.capture.name} has no depth scale. Run `wildworld fit-depth`, or filter it out."
             )
-        return {"depth": units if self._depth == "world" else depth, "depth_units": units, **described}
+        return {"depth": units if self._depth == "world" else codes, "depth_units": units, **described}
 
     def _extras(self, footage: SessionFootage, ticks: NDArray[np.int64]) -> dict[str, Any]:
         """Every field of the dataset, so that windows of any sessions stack. Text comes as a list."""

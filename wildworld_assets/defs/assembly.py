@@ -11,6 +11,7 @@ from wildworld_assets.defs.sections import SECTION_SPECS
 from wildworld_assets.defs.sensor import watch_captures
 from wildworld_assets.defs.session_assets import session_tables
 from wildworld_assets.defs.status import backfill_thresholds, thresholds_status
+from wildworld_assets.defs.version_assets import dataset_versions
 from wildworld_assets.engine.project import Observer
 
 
@@ -24,6 +25,7 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             session_tables,
             statistics,
             bench_manifest,
+            dataset_versions,
             thresholds_status,
             *SECTION_SPECS,
             *bench_assets.ASSETS,

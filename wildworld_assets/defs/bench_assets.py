@@ -36,7 +36,7 @@ def _result(content: object, metadata: dict[str, Any]) -> dg.MaterializeResult[A
     return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(digest(content)))
 
 
-@dg.asset(deps=["bench_manifest", "segment_captions"], group_name=_GROUP, kinds={"file"})
+@dg.asset(deps=["bench_manifest", "segment_captions", "frame_contents"], group_name=_GROUP, kinds={"file"})
 def bench_inputs(
     config: InputsConfig, locations: Locations, observer: dg.ResourceParam[Observer]
 ) -> dg.MaterializeResult[Any]:

@@ -17,6 +17,7 @@ from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.exports.indexes import existing_indexes
 from wildworld_assets.hashing import digest
+from wildworld_assets.review.repeats import repeat_warnings
 from wildworld_assets.stats.charts import markdown_charts
 from wildworld_assets.stats.stages import REPORT_KEY, STATISTICS
 
@@ -80,7 +81,10 @@ def bench_manifest(
     """WildBench's clips, from held-out sessions: half cooperative and half one-on-one."""
     locations, observer = resources_of(context)
     with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
-        document = _update(MANIFEST, locations.open(config, observer))
+        document = _update(MANIFEST, project := locations.open(config, observer))
+        repeats = repeat_warnings(snapshot_of(project)[0])
+    for warning in repeats:
+        context.log.warning(warning)
     metadata = {
         "dagster/row_count": len(document["clips"]),
         "clips": len(document["clips"]),
@@ -90,6 +94,7 @@ def bench_manifest(
             for half, n in document["halves"].items()
             for key in ("clips", "shortfall")
         },
+        "repeats_of_training": dg.MetadataValue.text(" ".join(repeats) or "none"),
         "unavailable_pins": len(document["unavailable_pins"]),
         "coverage": dg.MetadataValue.json(document["coverage"]),
     }

@@ -26,12 +26,15 @@ from wildworld_assets.defs.partitions import sync_partitions, unreported_session
 from wildworld_assets.defs.plugin_assets import JOB_NAME, due_runs, failure_of, kept_up_to_date
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sections import report_sections
+from wildworld_assets.defs.version_assets import report_versions
 from wildworld_assets.engine.dataset import DatasetStage, departed_sessions
 from wildworld_assets.engine.planning import plan_sessions, snapshot_of
 from wildworld_assets.engine.project import Outcome, Project
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
+from wildworld_assets.exports.freezing import freeze
 from wildworld_assets.exports.indexes import INDEX_OF, existing_indexes, refuse_foreign_index
+from wildworld_assets.exports.standalone import outdated_exports
 from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS, steps_for
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
@@ -39,6 +42,7 @@ from wildworld_assets.output.snapshot import OutputSnapshot
 from wildworld_assets.output.splits import copies_among, copy_warning
 from wildworld_assets.plugins.needs import drop_missing
 from wildworld_assets.review.idle_settings import idle_settings
+from wildworld_assets.review.repeats import repeat_warnings
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
 _SESSIONS_PER_RUN = 250
@@ -85,6 +89,9 @@ class Runner:
                 raise WildWorldError(f"the run stopped: {cause.message.strip()}")
         if not result.success and not result.get_step_failure_events():
             raise KeyboardInterrupt
+
+    def list_versions(self) -> None:
+        report_versions(self._instance, self._project.out)
 
     def job(self, name: str) -> dg.JobDefinition:
         return self._definitions.resolve_job_def(name)
@@ -139,6 +146,9 @@ class Runner:
         snapshot.save_index()
         if is_stale:
             self.execute(self.job(UPDATE_DATASET.name), dataset_config(project.thresholds))
+        project = snapshot_of(self._project)[0] if is_stale else project
+        for warning in (*repeat_warnings(project), *outdated_exports(project)):
+            project.observer.warn(warning)
 
     def update_plugin_assets(self, outcomes: dict[str, Outcome]) -> None:
         """A failure for one session fails that session's outcome, and any other stops the command."""
@@ -164,7 +174,7 @@ class Runner:
 
 
 @contextmanager
-def open_runner(project: Project) -> Iterator[Runner]:
+def turn_on(project: Project) -> Iterator[None]:
     """Commands on one output take turns."""
     lock = FileLock(state_folder(project.out.store) / "command.lock")
     try:
@@ -172,15 +182,20 @@ def open_runner(project: Project) -> Iterator[Runner]:
     except Timeout:
         project.observer.note(f"Waiting for another command that is using {project.out.store.uri()}.")
         lock.acquire()
-    logging.getLogger("alembic").setLevel(logging.WARNING)
     try:
-        with database_errors(project.out.store), open_instance(project.out.store) as instance:
-            give_runs_an_origin(instance)
-            runner = Runner(project, instance)
-            runner.close_abandoned_runs()
-            yield runner
+        yield
     finally:
         lock.release()
+
+
+@contextmanager
+def open_runner(project: Project) -> Iterator[Runner]:
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    with turn_on(project), database_errors(project.out.store), open_instance(project.out.store) as instance:
+        give_runs_an_origin(instance)
+        runner = Runner(project, instance)
+        runner.close_abandoned_runs()
+        yield runner
 
 
 def run_graph(
@@ -206,6 +221,15 @@ def run_graph(
     return outcomes
 
 
+def run_update(project: Project) -> dict[str, Outcome]:
+    """As `run_export`, for an export that is no asset."""
+    captures = list_captures(project.captures)
+    with open_runner(project) as runner:
+        outcomes = runner.update_sessions(captures)
+        runner.update_dataset(captures)
+    return outcomes
+
+
 def run_export(project: Project, asset: str) -> tuple[dict[str, Outcome], DatasetStage]:
     """Unlike `run_graph`, it does not make the project's thresholds those of later commands."""
     captures = list_captures(project.captures)
@@ -218,3 +242,10 @@ def run_export(project: Project, asset: str) -> tuple[dict[str, Outcome], Datase
         for stage in dict.fromkeys([index, *existing_indexes(project)]):
             stage.update(project)
     return outcomes, index
+
+
+def run_freeze(project: Project, name: str) -> dict[str, Any]:
+    with open_runner(project) as runner:
+        manifest = freeze(project, name)
+        runner.list_versions()
+    return manifest

@@ -58,6 +58,8 @@ class Observer:
         """The output's, with what this command has removed."""
         self.asks_models = True
         """False in a command that must cost nothing: it goes as if no server were set."""
+        self.selection: dict[str, set[int]] | None = None
+        """In an export with `--where`: by session, the first ticks of the samples or clips that it writes."""
 
     def abandon_early_scans(self, *sessions: str) -> None:
         """No scan starts early. Released programs may still call this."""
@@ -120,7 +122,7 @@ def available_cores() -> int:
     return int(loky.cpu_count())
 
 
-def _protect_captures(captures: Store, out: Store) -> None:
+def protect_captures(captures: Store, out: Store) -> None:
     """The captures may be inside the output, but not in a folder that the output itself fills."""
     root, above = captures.uri(), f"{out.uri().rstrip('/')}/"
     try:
@@ -152,7 +154,7 @@ def open_project(
         raise UsageError(f"{out} is inside {captures}, which is never written to. Choose another --out.")
     observer = observer or Observer()
     out_store.guard = observer.guard
-    _protect_captures(captures_store, out_store)
+    protect_captures(captures_store, out_store)
     try:
         check_needs(Output(out_store), dropped_plugins)
         recall_description(captures_store, Output(out_store))

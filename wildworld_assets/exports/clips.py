@@ -12,7 +12,7 @@ from wildworld_assets.exports.export_folder import ExportFolder, Facts
 from wildworld_assets.exports.release import ExportSource
 from wildworld_assets.thresholds import ClipSettings
 from wildworld_assets.video.cutting import write_pictures
-from wildworld_assets.video.encoding import Encoding
+from wildworld_assets.video.encoding import Encoding, Size
 
 CLIPS_FOLDER = "clips"
 SESSIONS_FOLDER = f"{CLIPS_FOLDER}/sessions"
@@ -29,6 +29,10 @@ CLIP_FILES = (VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE, I
 _ENCODER, _OPTIONS = "libx264", {"preset": "veryfast", "crf": "16"}
 
 
+def clip_encoding(size: Size) -> Encoding:
+    return Encoding(_ENCODER, size, "yuv420p", _OPTIONS)
+
+
 @dataclass(frozen=True)
 class Clip:
     folder: str
@@ -43,7 +47,7 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
     Without a camera in every frame it has no pose file, and without that or joints, no skeleton video.
     """
     footage, spec, size = source.footage, source.footage.capture.spec, (settings.height, settings.width)
-    folder, encoding = ExportFolder(source.out, clip.folder), Encoding(_ENCODER, size, "yuv420p", _OPTIONS)
+    folder, encoding = ExportFolder(source.out, clip.folder), clip_encoding(size)
     states = footage.states(clip.ticks, extras=True)
     camera = footage.camera(states, size)
     logged = [source.versions["states"], clip.ticks.tolist()]

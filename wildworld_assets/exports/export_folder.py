@@ -71,6 +71,13 @@ class ExportFolder:
         self._now[name] = entry
         return dict(entry["facts"])
 
+    def withdraw(self, name: str) -> None:
+        """Removes a file of ours that is about to be made again."""
+        if name in self._entries and remove(
+            self._out.store, {f"{self._folder}/{name}": self._entries[name].get("bytes")}
+        ):
+            del self._sizes[name]
+
     def put(self, name: str, content: bytes) -> None:
         def write(path: Path) -> None:
             path.write_bytes(content)
@@ -90,11 +97,17 @@ class ExportFolder:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
             return {"bytes": path.stat().st_size, "sha256": checksum, "facts": facts or {}}
 
-    def finish(self, own_names: Iterable[str]) -> Facts:
-        """Removes those of `own_names` that were made before, and not now. Gives the folder's columns of its table."""
-        outdated = set(own_names) & self._entries.keys() - self._now.keys()
+    def finish(
+        self,
+        own_names: Iterable[str] | None = None,
+        why: str = "their sample no longer has what they were made from",
+    ) -> Facts:
+        """Removes the files, or those of `own_names`, that were made before and not now. Gives its row."""
+        outdated = (
+            set(self._entries if own_names is None else own_names) & self._entries.keys() - self._now.keys()
+        )
         listed = {f"{self._folder}/{name}": self._entries[name].get("bytes") for name in outdated}
-        remove(self._out.store, listed, why="their sample no longer has what they were made from")
+        remove(self._out.store, listed, why=why)
         if self._now != self._entries:
             self._save(self._now)
         files = [{"name": name, "bytes": e["bytes"], "sha256": e["sha256"]} for name, e in self._now.items()]

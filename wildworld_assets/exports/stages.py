@@ -9,7 +9,8 @@ import polars as pl
 from wildworld_assets.curation.session import Session
 from wildworld_assets.curation.windows import clip_id
 from wildworld_assets.dataset.footage import SessionFootage
-from wildworld_assets.dataset.windows import WindowShape, window_caption
+from wildworld_assets.dataset.window_captions import SessionCaptions
+from wildworld_assets.dataset.windows import WindowShape
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.exports.clips import (
     CAMERA_FILE,
@@ -24,7 +25,7 @@ from wildworld_assets.exports.indexes import refuse_foreign_index
 from wildworld_assets.exports.release import RELEASE_FILES, ExportSource, export_sample
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
-from wildworld_assets.output.export_tables import RELEASE_SAMPLES, TRAINING_CLIPS
+from wildworld_assets.output.export_tables import FRAME_CONTENTS, RELEASE_SAMPLES, TRAINING_CLIPS
 from wildworld_assets.output.receipts import Fingerprint
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
 from wildworld_assets.sources.stages import video_ingredients
@@ -80,14 +81,32 @@ def _split(session: Session) -> str:
     return session.project.splits.of(session.name)
 
 
+def _is_selected(session: Session, row: Row) -> bool:
+    selection = session.project.observer.selection
+    return selection is None or row["first_tick"] in selection.get(session.name, ())
+
+
+def _selection(session: Session) -> dict[str, object]:
+    selection = session.project.observer.selection
+    return {} if selection is None else {"selection": sorted(selection.get(session.name, ()))}
+
+
 def _export_release(session: Session, write: Writes) -> None:
     refuse_foreign_index(session.project.out, RELEASE_SAMPLES)
     captions = session.read(SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
     kept = session.read(FILTERED_SAMPLES).filter("kept").join(captions, on="sample_id", maintain_order="left")
+    kept = kept.filter(
+        pl.Series([_is_selected(session, row) for row in kept.iter_rows(named=True)], dtype=pl.Boolean)
+    )
     if session.receipt(RELEASE_SAMPLES):
         gone = session.read(RELEASE_SAMPLES, ["sample_id", "folder"]).join(kept, on="sample_id", how="anti")
         for folder in gone["folder"]:
-            remove_export(session.project.out.store, folder, RELEASE_FILES)
+            remove_export(
+                session.project.out.store,
+                folder,
+                RELEASE_FILES,
+                "their sample has left the dataset, or is not selected",
+            )
     session.expect(int(kept["frames"].sum()))
     source = _source(session)
     shared = {
@@ -113,10 +132,10 @@ def _export_release(session: Session, write: Writes) -> None:
 def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -> Iterator[tuple[Row, Clip]]:
     settings = session.thresholds.clips
     shape = WindowShape(frames=settings.frames, fps=settings.fps, size=None, stride=settings.stride)
+    captions = SessionCaptions(session.project.out, session.name)
     start_us = dict(session.read(ALIGNED_SAMPLES, ["tick", "tick_us"]).iter_rows())
     for sample in samples:
         all_ticks = source.footage.ticks_between(sample["first_tick"], sample["last_tick"])
-        segments = source.segments.filter(sample_id=sample["sample_id"]).to_dicts()
         timeline = source.footage.timeline(all_ticks)
         for start in shape.starts_on(timeline):
             ticks = all_ticks[shape.places_on(timeline, start)]
@@ -124,7 +143,7 @@ def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -
             row |= {"first_tick": ticks[0], "last_tick": ticks[-1], "frames": len(ticks)}
             folder = f"{SESSIONS_FOLDER}/{session.name}/{row['clip_id']}"
             yield (
-                row | {"caption": window_caption(segments, ticks)},
+                row | {"caption": captions.of(ticks)},
                 Clip(folder, ticks, start_us[all_ticks[0]]),
             )
 
@@ -134,16 +153,18 @@ def _export_clips(session: Session, write: Writes) -> None:
     settings, store, source = session.thresholds.clips, session.project.out.store, _source(session)
     samples = session.read(FILTERED_SAMPLES).filter("kept").to_dicts() if _split(session) == "train" else []
     planned = list(_planned_clips(session, source, samples))
+    too_short = len(samples) - len({row["sample_id"] for row, _ in planned})
+    planned = [(row, clip) for row, clip in planned if _is_selected(session, row)]
     for folder in subfolders(store, f"{SESSIONS_FOLDER}/{session.name}") - {
         clip.folder for _, clip in planned
     }:
-        remove_export(store, folder, CLIP_FILES, "the clips are now cut otherwise, or are held out")
+        remove_export(store, folder, CLIP_FILES, "the clips are now cut otherwise, held out or not selected")
     session.expect(len(planned) * settings.frames)
     rows = [row | export_clip(source, clip, settings) for row, clip in planned]
     names = [file["name"] for row in rows for file in row["files"]]
     facts = {
         "clips": len(rows),
-        "short_samples": len(samples) - len({row["sample_id"] for row in rows}),
+        "short_samples": too_short,
         "with_camera": names.count(CAMERA_FILE),
         "with_skeleton": names.count(SKELETON_VIDEO_FILE),
         "settings": settings.model_dump(),
@@ -162,6 +183,7 @@ def _release_ingredients(session: Session) -> dict[str, object]:
         "split": _split(session),
         "depth_scale": SessionFootage(session.project.out, session.capture).depth_scale,
         "spec.described": [described, session.is_kept_whole],
+        **_selection(session),
     }
 
 
@@ -170,6 +192,7 @@ def _clip_ingredients(session: Session) -> dict[str, object]:
         "split": _split(session),
         "thresholds.clips": session.thresholds.clips.model_dump(),
         "spec.game_bones": [session.spec.game, session.spec.skeleton_edges],
+        **_selection(session),
     }
 
 
@@ -187,7 +210,7 @@ EXPORT_RELEASE = ExportStage(
 )
 EXPORT_CLIPS = ExportStage(
     tables=(TRAINING_CLIPS,),
-    needs=_NEEDS,
+    needs=(FRAME_CONTENTS, *_NEEDS),
     ingredients=_clip_ingredients,
     compute=_export_clips,
     code_version=_FILES_VERSION + 1,

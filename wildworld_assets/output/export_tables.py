@@ -21,6 +21,7 @@ SAMPLE_CONTENTS = Table(
         "width": (pl.Int64, "Of the RGB picture."),
         "height": (pl.Int64, "Of the RGB picture."),
         "has_depth": (pl.Boolean, "Whether the session has a depth stream."),
+        "depth_bits": (pl.Int64, "8 or 16. Null without depth, or if the first release scanned it."),
         "stage": (pl.Int64, "The commonest map."),
         "mode": (pl.String, "The commoner of `combat` and `travel`."),
         "monster_id": (pl.Int64, "The monster that is most often the nearest."),
@@ -45,6 +46,31 @@ SAMPLE_CONTENTS = Table(
             pl.Boolean,
             "Whether a frame stands until the next, as in a variable-rate recording.",
         ),
+    },
+)
+
+FRAME_CONTENTS = Table(
+    "frame_contents",
+    "One row per kept frame: what happens in it. Windows are chosen and captioned from this.",
+    {
+        "tick": (pl.Int64, "Its tick."),
+        "scene": (pl.String, "Who is in view, and where, as a sentence."),
+        "action": (pl.String, "The player's action in words; null if it is unknown."),
+        "action_source": (pl.String, "Whether those come from a `name`, an `id` or the `inputs`."),
+        "keys": (_WORDS, "Those that are down at any moment until the next frame."),
+        "mouse_travel": (pl.Float32, "Counts until the next frame; null if inputs are unknown."),
+        "camera_travel": (pl.Float32, "World units since the frame before."),
+        "camera_turn_degrees": (pl.Float32, "Since the frame before."),
+        "motion": (pl.Float32, "As in `frame_luma`."),
+        "luma": (pl.Float32, "As in `frame_luma`."),
+        "damage_dealt": (pl.Float32, "Health that monsters have lost since the frame before."),
+        "damage_in_view": (pl.Float32, "The part of it that was not lost out of view."),
+        "damage_taken": (pl.Float32, "Health that the player has lost since the frame before."),
+        "monster_deaths": (pl.Int32, "Monsters that have lost the last of their health."),
+        "deaths_in_view": (pl.Int32, "Those of them that are not out of view."),
+        "player_deaths": (pl.Int32, "1 if the player has."),
+        "entities_in_view": (pl.Int32, "Companions and monsters in view."),
+        "monsters_in_view": (_WORDS, "The names or ids of the monsters among them."),
     },
 )
 
@@ -88,7 +114,7 @@ TRAINING_CLIPS = Table(
         **SAMPLE_ID_COLUMNS,
         **TICK_SPAN_COLUMNS,
         "frames": (pl.Int64, "Its length."),
-        "caption": (pl.String, "The captions of the segments that it shows."),
+        "caption": (pl.String, "What happens in it."),
         **_EXPORTED,
         "tokens": (
             pl.List(pl.Struct({"field": pl.String, "token": pl.String})),
@@ -103,4 +129,4 @@ TRAINING_CLIPS = Table(
     },
 )
 
-TABLES = (SAMPLE_CONTENTS, RELEASE_SAMPLES, TRAINING_CLIPS)
+TABLES = (SAMPLE_CONTENTS, FRAME_CONTENTS, RELEASE_SAMPLES, TRAINING_CLIPS)

@@ -26,7 +26,7 @@ from wildworld_assets.storage import Listing, Store, remove
 FAILURES, RETIRED = "failures", "retired"
 
 OWN_FOLDERS = {table.name for table in (*MEASUREMENTS, *JUDGEMENTS)}
-OWN_FOLDERS |= {FAILURES, RETIRED, "statistics", "bench_manifest", "model_cache", ".wildworld"}
+OWN_FOLDERS |= {FAILURES, RETIRED, "statistics", "bench_manifest", "model_cache", "versions", ".wildworld"}
 """What every run may write to."""
 _GROUPS_PER_PIECE = 4
 _MAX_OWN_DOCUMENT_BYTES = 2**30

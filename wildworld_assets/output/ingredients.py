@@ -50,6 +50,8 @@ WORDS = {
     "sessions.exports": "the sessions' exports",
     "sessions.kept": "the kept samples",
     "sessions.splits": "the splits",
+    "selection": "the condition of --where",
+    "sessions.pictures": "the sessions' pictures",
     "clip": "the clip",
     "clip.tables": "its tables",
 }

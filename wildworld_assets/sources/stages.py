@@ -125,6 +125,7 @@ def _scan_videos(session: Session, write: Writes) -> None:
         "first_stamp_us": frames["stamp_us"].drop_nulls().first(),
         "traits": scan.traits,
         "resized": list(map(list, scan.resized)),
+        **({"depth_hash": scan.depth.content_hash, "depth_bits": scan.depth.code_bits} if scan.depth else {}),
     }
     write.table(QR_TIMESTAMPS, frames, facts, scan.warnings)
     luma = frames["luma"]

@@ -30,6 +30,7 @@ class StreamScan:
     traits: dict[str, list[str]] = field(default_factory=dict)
     """`FrameIndex.traits` of each stream that has any."""
     resized: list[Resized] = field(default_factory=list)
+    depth: FrameIndex | None = None
 
 
 def nearest_partners(times_us: NDArray[np.int64], other_us: NDArray[np.int64], fps: float) -> pl.Series:
@@ -195,4 +196,6 @@ def scan_streams(
     )
     width, height = spec.rgb.crop[2:] if spec.rgb.crop else (rgb.width, rgb.height)
     traits = traits_by_stream({name: indexes[stream.file] for name, stream in spec.videos.items()})
-    return StreamScan(frames, width, height, rgb.content_hash, warnings + rgb.notices, traits, rgb.resized)
+    return StreamScan(
+        frames, width, height, rgb.content_hash, warnings + rgb.notices, traits, rgb.resized, depth
+    )

@@ -83,6 +83,7 @@ def _shared_contents(session: Session) -> dict[str, object]:
         "game": spec.game,
         "fps": spec.fps,
         "has_depth": spec.depth is not None,
+        "depth_bits": picture.get("depth_bits"),
         "frames_stand": spec.frames_stand,
         "extras": _extras(session),
         **{name: log.get(name, []) for name in ("keys", "axes")},

@@ -92,7 +92,7 @@ def input_tallies(inputs: Inputs, keys: list[str], periods_s: Floats) -> pl.Data
     speeds = pl.Series(np.linalg.norm(inputs["mouse"], axis=1) / periods_s).round_sig_figs(2).cast(pl.String)
     frames = pl.DataFrame({"key": speeds, "seconds": periods_s})
     by_speed = frames.group_by("key").agg(count=pl.len(), seconds=pl.col("seconds").sum()).sort("key")
-    rows: list[tuple[str, str, int, float]] = [
+    rows: list[tuple[object, ...]] = [
         ("key", key, int(held.sum()), float(periods_s[held].sum()))
         for key, held in zip(keys, inputs["held"].T, strict=True)
     ]

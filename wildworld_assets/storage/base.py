@@ -21,6 +21,8 @@ class FileInfo:
     """A symbolic link that leads out of the listed folder."""
     fault: str | None = None
     """Why nothing is known of this file. A key that is empty or ends in `/` stands for all that is under it."""
+    touched_ns: int = field(default=0, compare=False)
+    """A file system's own time of the last change, which no program can set back."""
 
 
 Listing = dict[str, FileInfo]
@@ -76,10 +78,17 @@ class Store(ABC):
         """Where the top-level folders that are links lead."""
         return []
 
-    def size_bytes(self, key: str) -> int | None:
+    def info(self, key: str) -> FileInfo | None:
         """None if there is no such file."""
         folder, _, name = key.rpartition("/")
-        return found.size_bytes if (found := self.files(folder).get(name)) else None
+        return self.files(folder).get(name)
+
+    def size_bytes(self, key: str) -> int | None:
+        return found.size_bytes if (found := self.info(key)) else None
+
+    def copy(self, key: str, new_key: str) -> None:
+        """For files that are replaced and never edited, so that the two may share their bytes."""
+        self.write(new_key, self.read(key))
 
     def drop_if_empty(self, folder: str) -> None:  # noqa: B027
         """An empty folder would be read back as a session that is still uploading."""

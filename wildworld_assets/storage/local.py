@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from wildworld_assets.errors import StorageError
 from wildworld_assets.storage.base import FileInfo, Listing, Store
 from wildworld_assets.storage.scratch import scratch_folder
 
+_LINKED_OVER_BYTES = 2**18
 _SYSTEM_FOLDERS = {"lost+found", "System Volume Information"}
 
 
@@ -52,10 +54,23 @@ class LocalStore(Store):
     def linked_folders(self) -> list[str]:
         return [str(path.resolve()) for path in self._top() if path.is_symlink() and path.is_dir()]
 
-    def size_bytes(self, key: str) -> int | None:
+    def info(self, key: str) -> FileInfo | None:
         path = self.root / key
         with disk_errors("read", path):
-            return path.stat().st_size if path.is_file() else None
+            return _info(path.stat()) if path.is_file() else None
+
+    def copy(self, key: str, new_key: str) -> None:
+        self.check_writable(new_key)
+        source, target = self.root / key, self.root / new_key
+        with disk_errors("write", target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.stat().st_size > _LINKED_OVER_BYTES:
+                # Not every file system has links.
+                with suppress(OSError):
+                    return target.hardlink_to(source)
+            shutil.copyfile(source, unfinished := target.with_suffix(".partial"))
+            unfinished.replace(target)
+            return None
 
     def drop_if_empty(self, folder: str) -> None:
         with suppress(OSError):
@@ -126,6 +141,11 @@ class LocalStore(Store):
             (self.root / key).unlink(missing_ok=True)
 
 
+def _info(stat: os.stat_result, *, links_outside: bool = False) -> FileInfo:
+    version = f"{stat.st_size}-{stat.st_mtime_ns}"
+    return FileInfo(stat.st_size, version, stat.st_mtime_ns / 1e9, links_outside, touched_ns=stat.st_ctime_ns)
+
+
 def _unknown(action: str, path: object, error: OSError) -> FileInfo:
     return FileInfo(0, f"error-{error.errno}", 0, fault=_refusal(action, path, error))
 
@@ -154,9 +174,8 @@ def _walk(folder: Path, prefix: str, top: Path, *, is_deep: bool = True) -> Iter
             if entry.is_dir(follow_symlinks=False):
                 yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", top) if is_deep else ()
             elif entry.is_file():
-                size, modified_ns = entry.stat().st_size, entry.stat().st_mtime_ns
                 outside = entry.is_symlink() and not _belongs_to(top, Path(entry.path).resolve())
-                yield prefix + entry.name, FileInfo(size, f"{size}-{modified_ns}", modified_ns / 1e9, outside)
+                yield prefix + entry.name, _info(entry.stat(), links_outside=outside)
         except OSError as error:
             # A file may vanish, or be a broken link, while an upload is under way.
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):

@@ -11,6 +11,7 @@ from typing import BinaryIO, TypeVar
 
 from minio import Minio
 from minio.commonconfig import CopySource
+from minio.datatypes import Object
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.storage.base import FileInfo, Listing, Store
@@ -22,6 +23,11 @@ from wildworld_assets.storage.scratch import scratch_folder, scratch_home
 T = TypeVar("T")
 
 _COPY_BYTES = 4 * 2**20
+
+
+def _info(found: Object) -> FileInfo:
+    modified_s = found.last_modified.timestamp() if found.last_modified else 0
+    return FileInfo(found.size or 0, f"{found.size}-{found.etag}", modified_s)
 
 
 class S3Store(Store):
@@ -53,9 +59,7 @@ class S3Store(Store):
 
         def every_page(client: Minio) -> Listing:
             return {
-                name.removeprefix(prefix): FileInfo(
-                    found.size or 0, f"{found.size}-{found.etag}", found.last_modified.timestamp()
-                )
+                name.removeprefix(prefix): _info(found)
                 for found in client.list_objects(self.bucket, prefix, recursive=recursive)
                 if (name := found.object_name) and not name.endswith("/") and found.last_modified
             }
@@ -68,10 +72,10 @@ class S3Store(Store):
             {(one.object_name or "").removeprefix(self._prefix).rstrip("/") for one in found} - {""}
         )
 
-    def size_bytes(self, key: str) -> int | None:
+    def info(self, key: str) -> FileInfo | None:
         name = self._prefix + key
         first = self._call(key, lambda client: next(client.list_objects(self.bucket, name), None))
-        return first.size if first and first.object_name == name else None
+        return _info(first) if first and first.object_name == name else None
 
     def folders(self) -> dict[str, Listing]:
         folders: dict[str, Listing] = defaultdict(dict)
@@ -108,11 +112,14 @@ class S3Store(Store):
             yield path
             self._call(key, lambda client: client.fput_object(self.bucket, self._prefix + key, str(path)))
 
-    def move(self, key: str, new_key: str) -> None:
-        self.check_writable(key)
+    def copy(self, key: str, new_key: str) -> None:
         self.check_writable(new_key)
         source = CopySource(self.bucket, self._prefix + key)
         self._call(key, lambda client: client.copy_object(self.bucket, self._prefix + new_key, source))
+
+    def move(self, key: str, new_key: str) -> None:
+        self.check_writable(key)
+        self.copy(key, new_key)
         self.delete(key)
 
     def delete(self, key: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -23,6 +23,7 @@ DEFAULT_RGB_ENCODER = "libx265"
 _PIXELS_720P = 720 * 1280
 _TARGET_BITS_PER_SECOND_720P = 16_000_000
 _MAX_BITS_PER_SECOND_720P = 20_000_000
+_FINE_TICKS_PER_SECOND = 50_000
 _BT709 = 1  # the same number in FFmpeg's lists of matrices, primaries and transfer curves
 
 # Closed groups of pictures can be cut and copied without their neighbours.
@@ -167,6 +168,25 @@ def copy_start(source: Path, target: Path, frames: int) -> None:
             packet = next(packets, None)
             if packet is None:
                 raise CaptureError(f"{source} has fewer than {frames} whole frames.")
+            packet.stream = stream
+            new.mux(packet)
+
+
+def copy_with_times(source: Path, target: Path, times_s: NDArray[Any], *, fps: float) -> None:
+    """Copy a `VideoWriter`'s file that has no B-frames, with each frame at or just before its given time."""
+    rate = Fraction(fps).limit_denominator(1001)
+    time_base = Fraction(1, rate.numerator * -(-_FINE_TICKS_PER_SECOND // rate.numerator))
+    # The small sum keeps a time that is exact, but for the last bit of a float, on its own tick.
+    ticks = (
+        np.floor(np.append(times_s, float(len(times_s) / rate)) * time_base.denominator + 1e-4)
+        .astype(np.int64)
+        .tolist()
+    )
+    with _write_errors(target), av.open(_file_url(source)) as old, av.open(_file_url(target), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
+        stream.time_base = time_base
+        for packet, (start, end) in zip(_whole_packets(old), pairwise(ticks), strict=True):
+            packet.time_base, packet.pts, packet.dts, packet.duration = time_base, start, start, end - start
             packet.stream = stream
             new.mux(packet)
 

@@ -41,6 +41,8 @@ class FrameIndex:
     resized: list[Resized] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     """What a user should know of the colours or shape of a stream that is whole."""
+    code_bits: int = 8
+    """Of the type that holds its luma codes: 8 or 16."""
 
     def __len__(self) -> int:
         return len(self.time_us)

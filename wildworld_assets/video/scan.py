@@ -18,7 +18,7 @@ from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.container import check_size, open_video
 from wildworld_assets.video.display import Display
 from wildworld_assets.video.index import FrameIndex, Resized, frame_times
-from wildworld_assets.video.luma import LumaPlane, shown_luma
+from wildworld_assets.video.luma import LumaPlane, luma_plane, shown_luma
 from wildworld_assets.wording import counted, duration
 
 # Headers are often a frame or two out, and audio may run on after the picture.
@@ -50,13 +50,16 @@ class StreamPass:
         self.hash = xxhash.xxh3_128()
         self.cut_short = False
         self.bad_packets = 0
+        self.code_bits = 8
         self.tainted_pts: set[int] = set()
         self._size = stream.codec_context.width, stream.codec_context.height
         self._display: Display | None = None
 
     def display(self, frame: av.VideoFrame, name: str) -> Display:
         """The stream's, as the first frame asked about tells it."""
-        self._display = self._display or Display.of(frame, self._size, name)
+        if self._display is None:
+            self._display = Display.of(frame, self._size, name)
+            self.code_bits = 8 * luma_plane(frame).codes.itemsize
         return self._display
 
     def packets(self) -> Iterator[Any]:
@@ -156,6 +159,7 @@ class StreamPass:
             problems=problems + _size_problems(resized, display, name),
             traits=traits,
             resized=resized,
+            code_bits=self.code_bits,
             notices=picture_notices(self.stream, display, name),
         )
 

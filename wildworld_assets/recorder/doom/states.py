@@ -63,7 +63,7 @@ class StateLog:
         self._peaceful_ticks = 0 if monsters_in_sight(scene, quest.level) else self._peaceful_ticks + 1
         player = self._character(scene.player, catalogue.PLAYER_TYPE_ID, quest.weapon.id, action)
         companions = [
-            self._character(body, catalogue.COMPANION_TYPE_ID, COMPANION_WEAPON_ID)
+            self._character(body, catalogue.COMPANION_TYPE_ID, COMPANION_WEAPON_ID) | _seen(body, scene)
             for body in scene.companions
         ]
         return {
@@ -75,7 +75,7 @@ class StateLog:
                 "rot": _quaternion(scene.player.facing),
             },
             "npc": {"tracking": scene.player.id, "list": [player | {"ammo": scene.ammo}, *companions]},
-            "monster": {"list": [self._monster(body) for body in scene.monsters]},
+            "monster": {"list": [self._monster(body) | _seen(body, scene) for body in scene.monsters]},
         }
 
     def _character(
@@ -127,6 +127,11 @@ def as_input(controls: Controls) -> dict[str, Any]:
     }
     counts = round(-controls.turn_left_degrees / _DEGREES_PER_MOUSE_COUNT)
     return {"keys": [key for key, is_so in is_down.items() if is_so], "mouse": [counts, 0]}
+
+
+def _seen(body: Body, scene: Scene) -> dict[str, int]:
+    """The log alone would not tell who is behind a wall."""
+    return {"visible": int(body.id in scene.boxes)}
 
 
 def _motion(track: _Track, before: Body) -> Motion:

@@ -30,7 +30,7 @@ def points_as_ours(points: Floats, axes: Axes) -> Floats:
 def turns_as_ours(quaternions: Floats, axes: Axes, *, of_camera: bool) -> Floats:
     if axes == "opencv" and of_camera:
         # Half a turn about the camera's own x.
-        return quaternions[..., [3, 2, 1, 0]] * np.array([1.0, 1, -1, -1])
+        return np.asarray(quaternions[..., [3, 2, 1, 0]] * [1.0, 1, -1, -1])
     vectors = points_as_ours(quaternions[..., :3], axes) * (-1 if axes in _LEFT_HANDED else 1)
     return np.concatenate([vectors, quaternions[..., 3:]], axis=-1)
 

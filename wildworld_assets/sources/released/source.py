@@ -59,7 +59,7 @@ def index_released(capture: Capture, *, decode: bool, threads: int, progress: Fr
     )
     warnings = rgb.problems + rgb.notices + (depth.problems if depth else [])
     traits = traits_by_stream({"rgb": rgb, "depth": depth})
-    return StreamScan(frames, rgb.width, rgb.height, rgb.content_hash, warnings, traits, rgb.resized)
+    return StreamScan(frames, rgb.width, rgb.height, rgb.content_hash, warnings, traits, rgb.resized, depth)
 
 
 def state_ingredients(session: Session) -> dict[str, object]:

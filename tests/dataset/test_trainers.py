@@ -1,0 +1,176 @@
+"""The WebDataset and LeRobot exports, read by those libraries."""
+
+import io
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import av
+import numpy as np
+import polars as pl
+import pytest
+import webdataset
+
+from tests.support.captures import make_capture, number_of, numbered_picture, write_video
+from tests.support.commands import SHARED, document, needs_shared, update, wildworld, write_times
+from tests.support.recordings import describe, numbered_video, write_events
+from wildworld_assets import open_dataset
+from wildworld_assets.exports import webdataset as shards
+
+TRAIN = {"bench": {"test_share": 0, "pinned_splits": {"held": "test"}}}
+SHARDS = (
+    "export",
+    "webdataset",
+    "--frames",
+    10,
+    "--fps",
+    30,
+    "--size",
+    "72x128",
+    "--shard-mb",
+    0.06,
+    "--json",
+)
+
+
+def numbers(video):
+    with av.open(video) as container:
+        return [number_of(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+
+
+def with_inputs(folder):
+    numbered_video(folder / "video.mp4", 90)
+    write_events(folder / "inputs.jsonl", [(0, {"mouse": [7, -1]}), (505, {"down": "e"}), (510, {"up": "e"})])
+    describe(folder / "session.json", inputs="inputs.jsonl")
+
+
+@pytest.fixture
+def made(captures, out):
+    make_capture(captures / "take 1.5", 100, shown=[*range(41), 40, *range(41, 100)])
+    make_capture(captures / "held", 85)
+    with_inputs(captures / "keys")
+    update(captures, out, TRAIN)
+
+
+def read_shards(out):
+    return list(
+        webdataset.WebDataset(sorted(map(str, out.glob("webdataset/train-*.tar"))), shardshuffle=False)
+    )
+
+
+def test_shards_hold_every_training_clip_once_and_shuffled(made, out):
+    totals = wildworld(*SHARDS, "--out", out).json["totals"]
+    assert len(totals["shards"]) > 2
+    order, presses = [], 0
+    for clip in read_shards(out):
+        about, arrays = json.loads(clip["json"]), np.load(io.BytesIO(clip["npz"]))
+        assert numbers(io.BytesIO(clip["mp4"])) == about["ticks"] == arrays["ticks"].tolist()
+        order.append((about["session"], about["ticks"][0]))
+        presses += arrays["inputs.presses"].sum()
+        if about["session"] != "keys":
+            assert arrays["camera.camera_to_world"][:, 0, 3] == pytest.approx(arrays["ticks"] * 0.01)
+            assert (arrays["entities.hp"][0, 0], "ranger" in about["caption"]) == (
+                150 - 10 * (about["ticks"][0] // 70),
+                True,
+            )
+    table = open_dataset(out).windows(frames=10, fps=30, split="train").table
+    assert order != sorted(order) == table.select("session", "first_tick").rows()
+    assert presses == 1
+
+
+def test_an_interrupted_export_goes_on_and_the_seed_decides_the_order(made, out, monkeypatch):
+    files, calls = shards._files, iter(range(1000))
+
+    def until_interrupted(*arguments):
+        if next(calls) == 14:
+            raise KeyboardInterrupt
+        return files(*arguments)
+
+    def keys():
+        return [clip["__key__"] for clip in read_shards(out)]
+
+    monkeypatch.setattr(shards, "_files", until_interrupted)
+    assert wildworld(*SHARDS, "--out", out).status == 130
+    first = {name: time for name, time in write_times(out).items() if name.endswith(".tar")}
+    assert wildworld(*SHARDS, "--out", out).status == 0
+    assert first
+    assert first.items() < write_times(out).items()
+    resumed = keys()
+    assert len(set(resumed)) == len(resumed) == 19
+    wildworld(*SHARDS, "--out", out, "--seed", 1)
+    assert keys() != resumed
+    wildworld(*SHARDS, "--out", out, "--shard-mb", 500)
+    assert (keys(), len(list(out.glob("webdataset/*.tar")))) == (resumed, 1)
+
+
+def test_a_run_warns_of_shards_that_hold_a_session_which_is_now_held_out(made, captures, out, tmp_path):
+    wildworld(*SHARDS, "--out", out)
+    (tmp_path / "t.yaml").write_text("bench: {test_share: 0, pinned_splits: {keys: test}}")
+    assert (
+        "webdataset holds keys as before"
+        in wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml").stderr
+    )
+
+
+def test_an_episode_is_a_kept_sample_with_its_inputs(made, out):
+    assert wildworld("export", "lerobot", "--out", out).status == 0
+    info = document(out, "lerobot/meta/info.json")
+    assert (info["splits"], info["total_frames"], info["fps"]) == ({"train": "0:2", "test": "2:3"}, 275, 30)
+    assert info["features"]["action"]["names"] == ["keys.e", "mouse.x", "mouse.y", "wheel"]
+    rows = pl.read_parquet(out / "lerobot/data/chunk-000/*.parquet")
+    assert rows["index"].to_list() == list(range(275))
+    assert rows["action"].to_numpy()[[0, 15]].tolist() == [[0, 7, -1, 0], [1, 0, 0, 0]]
+    videos = sorted(out.glob("lerobot/videos/*/chunk-000/*.mp4"))
+    assert [number for video in videos for number in numbers(str(video))] == rows["game.tick"].to_list()
+    assert wildworld("export", "lerobot", "--out", out, "--where", "session = 'held'").status == 0
+    assert len(list(out.glob("lerobot/*/**/chunk-000/*.mp4"))) == 1
+    assert pl.read_parquet(out / "lerobot/data/chunk-000/*.parquet")["action"].to_numpy()[
+        [0, 40]
+    ].tolist() == [[4, 0, 1], [4, 20, 3]]
+
+
+def read_by_lerobot(out, every=1):
+    """Rows of the number shown, the tick, the episode and the task, by each video backend."""
+    if not (python := os.environ.get("LEROBOT_PYTHON")):
+        pytest.fail("Set LEROBOT_PYTHON to the Python of an environment that has lerobot[dataset].")
+    script = Path(__file__).with_name("lerobot_reader.py")
+    done = subprocess.run([python, script, out / "lerobot", str(every)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.lerobot
+def test_lerobot_reads_every_frame_and_task(made, out):
+    wildworld("export", "lerobot", "--out", out)
+    samples = open_dataset(out).samples.sort(pl.col("split") == "test", maintain_order=True)
+    expected = [
+        [tick, tick, episode, row["caption"]]
+        for episode, row in enumerate(samples.iter_rows(named=True))
+        for tick in range(row["frames"])
+    ]
+    for rows in read_by_lerobot(out).values():
+        assert rows == expected
+
+
+@pytest.mark.lerobot
+@needs_shared
+def test_lerobot_reads_the_conformance_frames_in_order(out):
+    update(SHARED / "conformance/captures", out, TRAIN)
+    wildworld("export", "lerobot", "--out", out, "--where", "session = 'clean'")
+    for rows in read_by_lerobot(out).values():
+        assert [row[0] for row in rows] == [row[1] for row in rows] == list(range(len(rows)))
+        assert len(rows) == open_dataset(out).filter(session="clean").samples["frames"].sum()
+
+
+@pytest.mark.lerobot
+def test_lerobot_reads_an_episode_of_over_an_hour(captures, out):
+    fps, frames = 30000 / 1001, 130_000
+    describe(captures / "long/session.json", fps="30000/1001")
+    write_video(
+        captures / "long/video.mp4", (numbered_picture(k % 4096, size=(96, 16)) for k in range(frames)), fps
+    )
+    update(captures, out, TRAIN | {"filters": {"max_extreme_frames": frames}})
+    assert wildworld("export", "lerobot", "--out", out).status == 0
+    for rows in read_by_lerobot(out, every=127).values():
+        assert [row[:2] for row in rows] == [[tick % 4096, tick] for tick in range(0, frames, 127)]

@@ -1,0 +1,146 @@
+"""The stage that says what happens in each kept frame."""
+
+from functools import cache, partial
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from wildworld_assets.captions.story import input_action, scene_sentence
+from wildworld_assets.captions.template import action_in_words
+from wildworld_assets.curation.inputs import Inputs
+from wildworld_assets.curation.kept_frames import ACTION
+from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
+from wildworld_assets.curation.stages import aligned_with_luma
+from wildworld_assets.dataset.in_view import entities_in_view
+from wildworld_assets.engine.stage import Stage, Writes
+from wildworld_assets.output.export_tables import FRAME_CONTENTS
+from wildworld_assets.output.tables import ENGINE_STATES, FRAME_LUMA
+
+# A hand's pause within one turn, and the least motion that is a turn and no tremor.
+_TURN_PAUSE_S, _TURN_COUNTS = 0.15, 20
+_SCENE = ("stage", "character_id", "weapon_id", "mode", "nearest_in_view", "companions")
+
+
+def _turns(across: NDArray[np.float32], fps: float) -> NDArray[np.int64]:
+    """-1 while the mouse turns to the left, and 1 to the right."""
+    turns, pause = np.zeros(len(across), np.int64), np.ones(round(_TURN_PAUSE_S * fps) + 1)
+    for side in (-1, 1):
+        moves = side * across > 0
+        runs, count = ndimage.label(moves | ndimage.binary_closing(moves, pause))
+        turns[(runs > 0) & (np.bincount(runs, side * across, count + 1) >= _TURN_COUNTS)[runs]] = side
+    return turns
+
+
+def _input_columns(inputs: Inputs, keys: list[str], fps: float) -> dict[str, pl.Series]:
+    patterns, places = np.unique(inputs["held"], axis=0, return_inverse=True)
+    names = pl.Series(
+        [np.array(keys, str)[pattern].tolist() for pattern in patterns], dtype=pl.List(pl.String)
+    )
+    travel = np.where(inputs["known"], np.linalg.norm(inputs["mouse"], axis=1), np.nan)
+    return {
+        "keys": names.gather(places.ravel()),
+        "mouse_travel": pl.Series(travel).fill_nan(None),
+        "turn": pl.Series(_turns(inputs["mouse"][:, 0], fps)),
+    }
+
+
+def _measured(session: Session) -> pl.DataFrame:
+    """Of every aligned frame."""
+    cameras = session.read(ENGINE_STATES, ["tick", "camera_pos", "camera_rot"])
+    frames = aligned_with_luma(session).join(cameras, on="tick", maintain_order="left")
+    places, turns = frames["camera_pos"].to_numpy(), frames["camera_rot"].to_numpy()
+    with np.errstate(all="ignore"):
+        turns = turns / np.linalg.norm(turns, axis=1, keepdims=True)
+        degrees = np.degrees(2 * np.arccos(np.abs((turns[1:] * turns[:-1]).sum(axis=1)).clip(max=1)))
+        steps = {
+            "camera_travel": np.linalg.norm(np.diff(places, axis=0), axis=1),
+            "camera_turn_degrees": degrees,
+        }
+    columns = {name: pl.Series(np.append(np.nan, values)).fill_nan(None) for name, values in steps.items()}
+    frames, keys = (
+        frames.select("tick", "tick_us", "luma", "motion", **columns),
+        session.facts(ENGINE_STATES).get("keys", []),
+    )
+    if not session.has_inputs:
+        return frames.with_columns(keys=pl.lit([], pl.List(pl.String)), mouse_travel=None, turn=0)
+    return frames.with_columns(
+        **_input_columns(session.inputs(frames["tick_us"], keys), keys, session.spec.fps)
+    )
+
+
+def _seen(session: Session) -> pl.DataFrame:
+    """Per tick that has any companion or monster."""
+    entities, monsters, names = entities_in_view(session), session.kept.monsters, session.spec.names
+    in_view, may_be_seen = pl.col("in_view").fill_null(False), pl.col("in_view").fill_null(True)
+    words = {
+        id_: names.of("monster", id_) or f"monster {id_}" for id_ in monsters["type_id"].drop_nulls().unique()
+    }
+    monsters = monsters.join(entities.filter("is_monster"), on=["tick", "entry"], maintain_order="left")
+    is_alive = (pl.col("hp") > 0).fill_null(True) | pl.col("died")
+    of_monsters = (
+        monsters.with_columns(
+            name=pl.col("type_id").replace_strict(words, default=None, return_dtype=pl.String)
+        )
+        .group_by("tick")
+        .agg(
+            nearest_in_view=pl.col("type_id").filter(in_view & is_alive).first(),
+            monsters_in_view=pl.col("name").filter(in_view).drop_nulls(),
+            damage_in_view=(pl.col("damage") * may_be_seen).sum(),
+            monster_deaths=pl.col("died").sum(),
+            deaths_in_view=(pl.col("died") & may_be_seen).sum(),
+        )
+    )
+    counts = entities.group_by("tick").agg(
+        entities_in_view=in_view.sum(), companions=(in_view & ~pl.col("is_monster")).sum()
+    )
+    return counts.join(of_monsters, on="tick", how="left")
+
+
+def _action_columns(session: Session, frames: pl.DataFrame) -> dict[str, pl.Series]:
+    names = session.spec.names
+
+    @cache
+    def in_words(movement: str | None, turn: int, *ids: int | None) -> tuple[str | None, str | None]:
+        if ids[-1] is None:
+            return (input_action(movement, turn), "inputs") if movement else (None, None)
+        return action_in_words(names, *ids), "name" if names.of_action(*ids).name else "id"
+
+    rows = [in_words(*row) for row in frames.select("movement", "turn", *ACTION).iter_rows()]
+    return {
+        name: pl.Series([row[n] for row in rows], dtype=pl.String)
+        for n, name in enumerate(("action", "action_source"))
+    }
+
+
+def _describe_frames(session: Session, write: Writes) -> None:
+    if (frames := session.kept.frames).is_empty():
+        write.table(FRAME_CONTENTS, FRAME_CONTENTS.empty())
+        return
+    for more in (_measured(session), _seen(session)):
+        frames = frames.join(more, on="tick", how="left", maintain_order="left")
+    frames = frames.with_columns(
+        pl.col(
+            "damage_in_view", "monster_deaths", "deaths_in_view", "entities_in_view", "companions"
+        ).fill_null(0),
+        pl.col("monsters_in_view").fill_null([]),
+        player_deaths="player_died",
+        **_action_columns(session, frames),
+    )
+    sentence = cache(partial(scene_sentence, session.spec))
+    frames = frames.with_columns(
+        scene=pl.Series([sentence(*row) for row in frames.select(_SCENE).iter_rows()])
+    )
+    columns = (pl.col(name).cast(dtype) for name, (dtype, _) in FRAME_CONTENTS.own_columns.items())
+    write.table(FRAME_CONTENTS, frames.select(columns), {"frames": frames.height})
+
+
+DESCRIBE_FRAMES = Stage(
+    tables=(FRAME_CONTENTS,),
+    needs=(*KEPT_FRAME_TABLES, FRAME_LUMA),
+    ingredients=lambda session: {"spec.names_fps": [session.spec.names.model_dump(), session.spec.fps]},
+    compute=_describe_frames,
+    group="summarise",
+    vital=False,
+)

@@ -1,0 +1,58 @@
+"""The figures of LeRobot's meta/stats.json, gathered an episode at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+_ROWS_FOR_QUANTILES = 100_000
+
+
+class Tally:
+    """Of one feature. All but the quantiles are exact."""
+
+    def __init__(self, total_frames: int) -> None:
+        self._step = max(1, total_frames // _ROWS_FOR_QUANTILES)
+        self._count = 0
+        self._some: list[NDArray[Any]] = []
+        self._parts: list[NDArray[np.float64]] = []
+
+    def add(self, values: NDArray[Any]) -> None:
+        rows = values.reshape(len(values), -1).astype(np.float64)
+        self._some.append(rows[-self._count % self._step :: self._step].copy())
+        counts = np.full(rows.shape[1], len(rows))
+        self._parts.append(
+            np.stack([counts, rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0), rows.var(axis=0)])
+        )
+        self._count += len(rows)
+
+    def figures(self) -> dict[str, Any]:
+        counts, least, most, means, variances = np.stack(self._parts, axis=1)
+        mean = np.average(means, 0, counts)
+        figures = {"min": least.min(axis=0), "max": most.max(axis=0), "mean": mean}
+        figures["std"] = np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts))
+        figures |= zip(
+            _QUANTILES,
+            np.quantile(np.concatenate(self._some), list(_QUANTILES.values()), axis=0),
+            strict=True,
+        )
+        return {name: values.tolist() for name, values in figures.items()} | {"count": [self._count]}
+
+
+def colour_counts(picture: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """`(3, 256)`, of some of its pixels."""
+    return np.stack([np.bincount(picture[::4, ::4, channel].ravel(), minlength=256) for channel in range(3)])
+
+
+def picture_figures(counts: NDArray[np.int64], frames: int) -> dict[str, Any]:
+    """From 0 to 1, in the shape (3, 1, 1)."""
+    levels, shares = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
+    mean, below = shares @ levels, shares.cumsum(axis=1)
+    figures = {"mean": mean, "std": np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))}
+    figures |= {
+        "min": levels[(counts > 0).argmax(axis=1)],
+        "max": levels[::-1][(counts[:, ::-1] > 0).argmax(axis=1)],
+    }
+    figures |= {name: levels[(below >= share).argmax(axis=1)] for name, share in _QUANTILES.items()}
+    return {name: values.reshape(3, 1, 1).tolist() for name, values in figures.items()} | {"count": [frames]}
