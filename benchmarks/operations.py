@@ -52,6 +52,8 @@ def many():
         (work / "thresholds.yaml").write_text("filters: {min_frames: 50}")
         print("re-filter:", refilter := cost_of(*command, "--thresholds", work / "thresholds.yaml"))
         assert json.loads((work / "out/statistics/statistics.json").read_text())["kept_samples"] == SESSIONS
+        print("freeze:", frozen := cost_of(WILDWORLD, "freeze", "v1", "--out", work / "out"))
+        met.append(report("freezing, s", frozen.wall_s, at_most=60))
     return all([*met, report("a re-filter, minutes", refilter.wall_s / 60, at_most=10)])
 
 

@@ -61,13 +61,16 @@ def episode_ticks(footage: SessionFootage, sample: dict[str, Any], fps: float) -
 
 
 def frame_times_s(frames: int, fps: float) -> NDArray[np.float64]:
-    """Late ones are the float32 at or just before the true time, and the video's frames get the same."""
+    """Late ones are float32 values, and the video's frames get the same.
+
+    They are never early, since torchcodec takes the first frame at or after the time that it expects.
+    """
     true_s = np.arange(frames) / float(Fraction(fps).limit_denominator(1001))
     nearest = true_s.astype(np.float32)
     return np.where(
         true_s < _FLOAT32_HOLDS_S,
         true_s,
-        np.where(nearest > true_s, np.nextafter(nearest, np.float32(0)), nearest),
+        np.where(nearest < true_s, np.nextafter(nearest, np.float32(np.inf)), nearest),
     )
 
 

@@ -25,7 +25,8 @@ _PAIRS_TRIED = 8
 # Below this a series is only compression noise.
 _FLAT = 0.02
 _MOST_LUMA_SHIFT = 3
-_LEAST_CORRELATIONS = (0.99, 0.9)
+# Of the series that agrees less, and of the one that agrees more.
+_LEAST_CORRELATIONS = (0.9, 0.985)
 
 
 def _series(project: Project, session: str) -> Series:
@@ -59,7 +60,7 @@ def _repeated_frames(held_out: Series, training: Series, shift: int) -> int:
     ours, theirs = (
         sliding_window_view(one[:count], _STRETCH_FRAMES, axis=0)[::half] for one in (first, second)
     )
-    is_alike = ((_shapes(ours) * _shapes(theirs)).sum(axis=-1) > _LEAST_CORRELATIONS).all(axis=1)
+    is_alike = (np.sort((_shapes(ours) * _shapes(theirs)).sum(axis=-1)) > _LEAST_CORRELATIONS).all(axis=1)
     is_alike &= np.abs(ours - theirs)[:, 0].mean(axis=1) < _MOST_LUMA_SHIFT
     return half * int((np.append(is_alike, False) | np.append(False, is_alike)).sum())
 

@@ -173,12 +173,12 @@ def copy_start(source: Path, target: Path, frames: int) -> None:
 
 
 def copy_with_times(source: Path, target: Path, times_s: NDArray[Any], *, fps: float) -> None:
-    """Copy a `VideoWriter`'s file that has no B-frames, with each frame at or just before its given time."""
+    """Copy a `VideoWriter`'s file that has no B-frames, with each frame at or just after its given time."""
     rate = Fraction(fps).limit_denominator(1001)
     time_base = Fraction(1, rate.numerator * -(-_FINE_TICKS_PER_SECOND // rate.numerator))
-    # The small sum keeps a time that is exact, but for the last bit of a float, on its own tick.
+    # The small difference keeps a time that is exact, but for the last bit of a float, on its own tick.
     ticks = (
-        np.floor(np.append(times_s, float(len(times_s) / rate)) * time_base.denominator + 1e-4)
+        np.ceil(np.append(times_s, float(len(times_s) / rate)) * time_base.denominator - 1e-4)
         .astype(np.int64)
         .tolist()
     )
