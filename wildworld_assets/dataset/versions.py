@@ -122,7 +122,7 @@ class FrozenCapture(Capture):
         # A file with no hash, such as the clock, is never read again.
         if "hash" in (known := self.files[file]):
             self._key(file)
-        return FileInfo(known["bytes"], known.get("hash", known["stamp"]), 0)
+        return FileInfo(known["bytes"], known["hash" if "hash" in known else "stamp"], 0)
 
 
 class FrozenOutput(Output):
