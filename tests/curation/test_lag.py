@@ -38,7 +38,7 @@ def test_planted_lags_in_real_gameplay(captures, out):
     captures.mkdir()
     (captures / "arena").symlink_to(SHARED / "conformance/captures/freedoom-arena")
     update(captures, out)
-    assert lags_found(out, "arena") == list(range(-5, 6))
+    assert lags_found(out, "arena") == list(range(-10, 11))
 
 
 @pytest.mark.slow

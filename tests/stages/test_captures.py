@@ -148,7 +148,7 @@ def test_each_bad_capture_fails_with_its_cause_and_the_rest_finish(captures, out
 def test_an_unforeseen_error_fails_one_session_and_is_tried_again(captures, out):
     make_capture(captures / "s", 10)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("wildworld_assets.curation.stages.pair_up", lambda *_: 1 / 0)
+        patch.setattr("wildworld_assets.curation.stages.pair_up", lambda *_, **__: 1 / 0)
         assert "ZeroDivisionError" in update(captures, out)["s"].error
     assert update(captures, out)["s"].status == "ok"
     assert not list((out / "failures").iterdir())

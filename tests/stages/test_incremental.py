@@ -14,6 +14,7 @@ DOWNSTREAM = {
     "session_summaries",
     "clip_candidates",
     "sample_contents",
+    "frame_contents",
     "segment_captions",
     "sample_captions",
 }
