@@ -51,8 +51,9 @@ def test_the_examples_in_the_docs_work(captures, out, tmp_path, monkeypatch):
     assert table(out, "filtered_samples", "dodges")["reasons"].to_list() == [["dodging"]]
     assert "motion_id=3" in what_if.stdout
     assert table(out, "engine_states", HELD_OUT)["player_pos"][10].to_list() == [1, 0, 0]
+    assert numbered_picture(0).mean() < 100
     assert table(out, "segment_captions").select("caption", "source").rows() == [
-        ("Motion None in bright light.", "terse")
+        ("Motion None in dim light.", "terse")
     ]
     rows = document(out, "bench_results/results.json")["references"]
     assert (

@@ -218,7 +218,7 @@ def test_a_name_stays_text_in_every_format(bench):
         (["score", "--verdicts", "{}/people.csv"], "needs a judge"),
         (["score", "--manifest", "v9"], "no manifest is frozen as v9"),
         (["freeze", "../v1"], "cannot name"),
-        (["inputs", "--size", "95x160"], "both even"),
+        (["inputs", "--size", "95x160"], "an odd side"),
     ],
 )
 def test_wrong_usage_is_named_and_changes_nothing(bench, tmp_path, arguments, cause):

@@ -4,6 +4,7 @@ import shutil
 import av
 import numpy as np
 import pytest
+from av.video.reformatter import VideoReformatter
 
 from tests.dataset.released_samples import make_released, released_row, write_state_csv
 from tests.support.captures import NAMES, number_of, numbered_picture, write_video
@@ -11,6 +12,7 @@ from tests.support.commands import SHARED, document, needs_shared, table, update
 from wildworld_assets import open_dataset
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.storage import open_store
+from wildworld_assets.video.display import Display
 from wildworld_assets.video.scan import StreamPass
 
 EDGES = {"npc": [[0, 1]], "em_21": [[0, 2]]}
@@ -97,12 +99,16 @@ def test_a_folder_waits_for_its_state_file(captures):
     assert list_captures(open_store(captures))["0001"].is_waiting
 
 
+def as_shown(frame):
+    return np.rot90(Display.of(frame).colours(frame, VideoReformatter()), frame.rotation // 90)
+
+
 @needs_shared
 @pytest.mark.slow
 @pytest.mark.parametrize("path", REAL, ids=lambda path: path.name)
 def test_every_window_of_a_real_video_equals_a_sequential_decode(path, captures, out):
     with av.open(str(path)) as container:
-        pictures = np.array([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+        pictures = np.array(list(map(as_shown, container.decode(video=0))))
     (captures / "real").mkdir(parents=True)
     shutil.copy(path, captures / "real/rgb.mp4")
     write_state_csv(captures / "real/state.csv", [released_row(0)] * len(pictures))
