@@ -45,15 +45,14 @@ def test_the_examples_in_the_docs_work(captures, out, tmp_path, monkeypatch):
     make_capture(captures / "dodges", 120)
     # This name is held out by the default thresholds.
     (replay := captures / HELD_OUT).mkdir()
-    write_video(replay / "screen.mp4", map(numbered_picture, range(160)))
+    write_video(replay / "screen.mp4", (numbered_picture(step, grey=150) for step in range(160)))
     (replay / "replay.txt").write_text("".join(f"{step / 10}\n" for step in range(160)))
     _, what_if, *_ = run_commands_of("docs/extending.md")
     assert table(out, "filtered_samples", "dodges")["reasons"].to_list() == [["dodging"]]
     assert "motion_id=3" in what_if.stdout
     assert table(out, "engine_states", HELD_OUT)["player_pos"][10].to_list() == [1, 0, 0]
-    assert numbered_picture(0).mean() < 100
     assert table(out, "segment_captions").select("caption", "source").rows() == [
-        ("Motion None in dim light.", "terse")
+        ("Motion None in bright light.", "terse")
     ]
     rows = document(out, "bench_results/results.json")["references"]
     assert (
