@@ -4,6 +4,10 @@
 class WildWorldError(Exception):
     """Shown as its message, with no traceback."""
 
+    # Without it, tools that list the package's signatures fail on the errors that it exports.
+    def __init__(self, *message: object) -> None:
+        super().__init__(*message)
+
 
 class UsageError(WildWorldError):
     """Wrong arguments or settings, found before anything was changed."""

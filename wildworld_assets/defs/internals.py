@@ -1,7 +1,7 @@
 """All that we use of Dagster beyond its public API. tests/defs holds each to what the UI then shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -11,8 +11,10 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.execution.api import create_execution_plan
+from dagster._core.instance.utils import RUNLESS_RUN_ID
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
-from dagster._core.storage.event_log import SqliteEventLogStorage
+from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 
 DATA_VERSION_TAG = "dagster/data_version"
 CODE_VERSION_TAG = "dagster/code_version"
@@ -110,6 +112,24 @@ def latest_execution(
         is_planned = record.status.value == "PLANNED"
         return Execution(record.partition, record.run_id, None if is_planned else record.evaluation)
     return None
+
+
+def repeat_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> None:
+    """Dagster has room for one verdict outside runs for each check and partition, so the last repeat gives way."""
+    table = AssetCheckExecutionsTable
+    earlier = table.delete().filter_by(
+        asset_key=evaluation.asset_key.to_string(),
+        check_name=evaluation.check_name,
+        partition=evaluation.partition,
+        run_id=RUNLESS_RUN_ID,
+    )
+    storage = instance.event_log_storage
+    assert isinstance(storage, SqlEventLogStorage)
+    with storage.index_connection() as connection:
+        connection.execute(earlier)
+    # Another run may have just done the same.
+    with suppress(sqlalchemy.exc.IntegrityError):
+        instance.report_runless_asset_event(evaluation)
 
 
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:

@@ -8,6 +8,7 @@ import dagster as dg
 from wildworld_assets.defs.internals import (
     latest_execution,
     latest_versions,
+    repeat_verdict,
     shown_verdicts,
     store_values,
     stored_values,
@@ -166,4 +167,4 @@ def mend_headlines(instance: dg.DagsterInstance, own_run_id: str | None = None) 
         if fitting and headline.partition not in fitting:
             execution = latest_execution(instance, key, min(fitting))
             if execution and execution.evaluation:
-                instance.report_runless_asset_event(execution.evaluation)
+                repeat_verdict(instance, execution.evaluation)
