@@ -223,4 +223,7 @@ def test_nothing_else_in_the_product_deletes():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and node.attr in deleting
     }
-    assert callers == {f"storage/{name}.py" for name in ("removal", "local", "s3", "scratch")}
+    # That one deletes no file, but a row of Dagster's: our own last repeat of a check's verdict.
+    assert callers - {"defs/internals.py"} == {
+        f"storage/{n}.py" for n in ("removal", "local", "s3", "scratch")
+    }
