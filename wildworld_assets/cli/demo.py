@@ -1,6 +1,7 @@
 """`wildworld demo`."""
 
 import shlex
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 from rich.text import Text
 
 from wildworld_assets.cli.options import Plugins
-from wildworld_assets.cli.recording import doom_session_name, local_folder, record_with_progress
+from wildworld_assets.cli.recording import local_folder, record_with_progress, session_name
 from wildworld_assets.cli.run import run_and_report
 from wildworld_assets.cli.terminal import plain, stderr, stdout
 from wildworld_assets.errors import UsageError
@@ -19,6 +20,17 @@ SESSION_SECONDS = 25
 # Each split has a party and a lone player. The first two seeds show several kinds of rejection, and the
 # last two have fights that are long enough for benchmark clips.
 SPLIT_OF_SEED = {9: "train", 10: "train", 19: "test", 20: "test"}
+_ARENA_SPLIT_OF_SEED = {0: "train", 3: "train", 5: "test", 6: "test"}
+
+
+class DemoGame(StrEnum):
+    DOOM = "doom"
+    ARENA = "arena"
+
+    @property
+    def splits(self) -> dict[int, str]:
+        return SPLIT_OF_SEED if self is DemoGame.DOOM else _ARENA_SPLIT_OF_SEED
+
 
 _THRESHOLDS = """\
 # Yours to edit. Run the demo again, and it computes only what your change affects.
@@ -28,7 +40,7 @@ alignment:
   max_lead_ms: {alignment.max_lead_ms:g}  # how much newer
 
 filters:
-  on_defect: {filters.on_defect}  # discard rejects a whole sample for one defect; trim cuts the defect out
+  on_defect: {on_defect}  # discard rejects a whole sample for one defect; trim cuts the defect out
   min_frames: {filters.min_frames}
   max_gap_periods: {filters.max_gap_periods:g}  # a longer pause between two ticks is a hitch
   min_luma: {filters.min_luma:g}  # a darker frame, on a scale of 0 to 255, is too dark
@@ -44,6 +56,9 @@ bench:
 def demo(
     out: Annotated[str, typer.Option("--out", metavar="OUT", help="The folder for everything.")] = "out",
     plugin: Plugins = None,
+    game: Annotated[
+        DemoGame, typer.Option(case_sensitive=False, help="The arena has true skeletons, for the benchmark.")
+    ] = DemoGame.DOOM,
 ) -> None:
     """Record a real game into OUT/captures and make a dataset of it. Start here."""
     from wildworld_assets.recorder.folder import folder_errors
@@ -51,13 +66,18 @@ def demo(
     folder = local_folder(out, option="--out")
     captures, thresholds_file = folder / "captures", folder / "thresholds.yaml"
     with folder_errors(folder):
-        if missing := [seed for seed in SPLIT_OF_SEED if not (captures / doom_session_name(seed)).exists()]:
+        if missing := [seed for seed in game.splits if not (captures / session_name(game, seed)).exists()]:
             _refuse_another_dataset(folder, captures)
-            _record(missing, captures)
+            _record(game, missing, captures)
         if not thresholds_file.exists():
-            thresholds_file.write_text(_thresholds_text(), encoding="utf-8")
+            thresholds_file.write_text(_thresholds_text(game), encoding="utf-8")
+        elif missing == list(game.splits):
+            advice = (
+                f"{thresholds_file} is left as it is. For benchmark clips, its bench.pinned_splits needs:"
+            )
+            stderr.print(plain(f"{advice}\n{_pins(game)}"), soft_wrap=True)
     status = run_and_report(captures, folder, thresholds_file=thresholds_file)
-    _print_next_steps(folder, captures, thresholds_file)
+    _print_next_steps(game, folder, captures, thresholds_file)
     raise typer.Exit(status)
 
 
@@ -72,45 +92,57 @@ def _refuse_another_dataset(folder: Path, captures: Path) -> None:
         raise UsageError(f"{folder} holds the dataset of {last_run.captures}. Give the demo another --out.")
 
 
-def _record(seeds: list[int], captures: Path) -> None:
+def _record(chosen: DemoGame, seeds: list[int], captures: Path) -> None:
     from filelock import FileLock
 
+    from wildworld_assets.recorder.arena import Arena
     from wildworld_assets.recorder.doom import Doom
     from wildworld_assets.storage.scratch import scratch_folder
 
-    games = [Doom(seed) for seed in seeds]
+    is_doom = chosen is DemoGame.DOOM
+    games: list[Doom | Arena] = [Doom(seed) if is_doom else Arena(seed) for seed in seeds]
     # A session moves into place when it is whole, so an interrupted demo leaves no short one behind.
     workshop = captures.parent / ".wildworld" / "demo"
     captures.mkdir(parents=True, exist_ok=True)
+    title = "Doom" if is_doom else "the arena"
     stderr.print(
-        f"Playing Doom for {len(games)} × {SESSION_SECONDS} s, with the faults of a real recording rig."
+        f"Playing {title} for {len(games)} × {SESSION_SECONDS} s, with the faults of a real recording rig."
     )
     with FileLock(workshop / "lock"):
         for seed, game in zip(seeds, games, strict=True):
-            name = doom_session_name(seed)
+            name = session_name(chosen, seed)
             if not (captures / name).exists():
+                # Faults would leave few stretches as long as a benchmark clip.
+                has_faults = is_doom or chosen.splits[seed] == "train"
                 with scratch_folder(workshop) as scratch:
-                    record_with_progress(game, scratch / name, SESSION_SECONDS, fault_seed=seed)
+                    record_with_progress(game, scratch / name, SESSION_SECONDS, seed if has_faults else None)
                     (scratch / name).rename(captures / name)
-                stderr.print(f" {name}  {game.quest.summary}.", soft_wrap=True)
+                stderr.print(f" {name}  {game.summary}.", soft_wrap=True)
 
 
-def _thresholds_text() -> str:
+def _pins(game: DemoGame) -> str:
+    return "\n".join(f"    {session_name(game, seed)}: {split}" for seed, split in game.splits.items())
+
+
+def _thresholds_text(game: DemoGame) -> str:
     from wildworld_assets.thresholds import resolve_thresholds
 
-    pins = "\n".join(f"    {doom_session_name(seed)}: {split}" for seed, split in SPLIT_OF_SEED.items())
-    return _THRESHOLDS.format(**dict(resolve_thresholds()), pins=pins)
+    defaults = resolve_thresholds()
+    on_defect = defaults.filters.on_defect if game is DemoGame.DOOM else "trim"
+    return _THRESHOLDS.format(**dict(defaults), on_defect=on_defect, pins=_pins(game))
 
 
-def _print_next_steps(folder: Path, captures: Path, thresholds_file: Path) -> None:
+def _print_next_steps(game: DemoGame, folder: Path, captures: Path, thresholds_file: Path) -> None:
     def command(*words: str | Path) -> str:
         return shlex.join(["uv", "run", "wildworld", *map(str, words)])
 
+    keep_more = f"set on_defect: trim in {thresholds_file}, then {command('demo', '--out', folder)}"
+    benchmark = command("bench", "score", "--out", folder)
     steps = {
-        "Watch a capture": str(captures / doom_session_name(max(SPLIT_OF_SEED)) / "rgb.mp4"),
-        "Keep more": f"set on_defect: trim in {thresholds_file}, then {command('demo', '--out', folder)}",
+        "Watch a capture": str(captures / session_name(game, max(game.splits)) / "rgb.mp4"),
+        **({"Keep more": keep_more} if game is DemoGame.DOOM else {"Benchmark": benchmark}),
         "See the graph": command("ui", captures, "--out", folder, "--thresholds", thresholds_file),
-        "Record more": command("record", "doom", "--to", captures, "--seed", "100"),
+        "Record more": command("record", game, "--to", captures, "--seed", "100"),
     }
     stdout.print("\n What to try next", style="bold")
     for label, step in steps.items():

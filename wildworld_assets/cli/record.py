@@ -1,16 +1,22 @@
 """Commands that make captures."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wildworld_assets.cli import demo
-from wildworld_assets.cli.recording import doom_session_name, local_folder, record_with_progress
+from wildworld_assets.cli.recording import local_folder, record_with_progress, session_name
 from wildworld_assets.cli.terminal import plain, stderr, stdout
 from wildworld_assets.errors import UsageError
+
+if TYPE_CHECKING:
+    from wildworld_assets.recorder.arena import Arena
+    from wildworld_assets.recorder.doom import Doom
 
 app = typer.Typer()
 record_app = typer.Typer(help="Record a game, or finish a recording that crashed.", no_args_is_help=True)
@@ -28,39 +34,81 @@ class Resolution(StrEnum):
     MEDIUM = "640x360"
     LARGE = "1280x720"
 
+    @property
+    def size(self) -> tuple[int, int]:
+        width, height = map(int, self.split("x"))
+        return height, width
 
-@record_app.command()
-def doom(
-    to: Annotated[str, typer.Option(metavar="CAPTURES", help="The folder that gets one folder a session.")],
-    sessions: Annotated[int, typer.Option(min=1, help="How many to record.")] = 1,
-    seconds: Annotated[float, typer.Option(help="The length of each.")] = 60,
-    seed: Annotated[int, typer.Option(min=0, help="The first session's. Each next one has the next.")] = 0,
-    view: View = View.THIRD_PERSON,
-    size: Resolution = Resolution.MEDIUM,
-    faults: Annotated[
-        bool, typer.Option("--faults", help="Add dropped and repeated frames, hitches and torn codes.")
-    ] = False,
-    encoder: Annotated[str, typer.Option(help="FFmpeg's encoder for RGB, such as hevc_nvenc.")] = "libx265",
+
+To = Annotated[str, typer.Option(metavar="CAPTURES", help="The folder that gets one folder a session.")]
+Sessions = Annotated[int, typer.Option(min=1, help="How many to record.")]
+Seconds = Annotated[float, typer.Option(help="The length of each.")]
+Seed = Annotated[int, typer.Option(min=0, help="The first session's. Each next one has the next.")]
+Faults = Annotated[
+    bool, typer.Option("--faults", help="Add dropped and repeated frames, hitches and torn codes.")
+]
+Encoder = Annotated[str, typer.Option(help="FFmpeg's encoder for RGB, such as hevc_nvenc.")]
+
+
+def _record_sessions(
+    name: str,
+    game_of: Callable[[int], "Doom | Arena"],
+    to: str,
+    seeds: range,
+    seconds: float,
+    faults: bool,
+    encoder: str,
 ) -> None:
-    """Play Doom unattended and record it. A session that is there already is left as it is."""
     from wildworld_assets.capture.spec import SESSION_FILE
     from wildworld_assets.recorder import Encoders
-    from wildworld_assets.recorder.doom import Doom
 
     # The capture format holds 2,000,000 ticks.
     if not 0 < seconds <= 50_000:
         raise UsageError(f"--seconds is {seconds:g}. Give more than 0 and at most 50,000.")
     captures = local_folder(to, option="--to")
-    width, height = map(int, size.split("x"))
-    for number in range(seed, seed + sessions):
-        folder = captures / doom_session_name(number)
+    for seed in seeds:
+        folder = captures / session_name(name, seed)
         if (folder / SESSION_FILE).exists():
             stdout.print(plain(f"{folder}: there already. Give another --seed for more."), soft_wrap=True)
             continue
-        game = Doom(number, size=(height, width), view=view.value)
-        fault_seed = number if faults else None
-        frames = record_with_progress(game, folder, seconds, fault_seed, Encoders(rgb=encoder))
-        stdout.print(plain(f"{folder}: {frames:,} frames. {game.quest.summary}."), soft_wrap=True)
+        game = game_of(seed)
+        frames = record_with_progress(game, folder, seconds, seed if faults else None, Encoders(rgb=encoder))
+        stdout.print(plain(f"{folder}: {frames:,} frames. {game.summary}."), soft_wrap=True)
+
+
+@record_app.command()
+def doom(
+    to: To,
+    sessions: Sessions = 1,
+    seconds: Seconds = 60,
+    seed: Seed = 0,
+    view: View = View.THIRD_PERSON,
+    size: Resolution = Resolution.MEDIUM,
+    faults: Faults = False,
+    encoder: Encoder = "libx265",
+) -> None:
+    """Play Doom unattended and record it. A session that is there already is left as it is."""
+    from wildworld_assets.recorder.doom import Doom
+
+    game_of = partial(Doom, size=size.size, view=view.value)
+    _record_sessions("doom", game_of, to, range(seed, seed + sessions), seconds, faults, encoder)
+
+
+@record_app.command()
+def arena(
+    to: To,
+    sessions: Sessions = 1,
+    seconds: Seconds = 60,
+    seed: Seed = 0,
+    size: Resolution = Resolution.SMALL,
+    faults: Faults = False,
+    encoder: Encoder = "libx265",
+) -> None:
+    """Play a hunting game with jointed bodies and record it. A session that is there already is left as it is."""
+    from wildworld_assets.recorder.arena import Arena
+
+    game_of = partial(Arena, size=size.size)
+    _record_sessions("arena", game_of, to, range(seed, seed + sessions), seconds, faults, encoder)
 
 
 @record_app.command()

@@ -1,4 +1,4 @@
-"""What `record doom` and `demo` share."""
+"""What `record` and `demo` share."""
 
 import signal
 from collections.abc import Iterator
@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from wildworld_assets.recorder import Encoders, Game
 
 
+def session_name(game: str, seed: int) -> str:
+    return f"{game}-{seed:04}"
+
+
 def doom_session_name(seed: int) -> str:
-    return f"doom-{seed:04}"
+    return session_name("doom", seed)
 
 
 def local_folder(text: str, *, option: str) -> Path:

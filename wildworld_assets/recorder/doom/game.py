@@ -39,6 +39,10 @@ class Doom:
             names=catalogue.names(),
         )
 
+    @property
+    def summary(self) -> str:
+        return self.quest.summary
+
     def play(self) -> Generator[Step, None, None]:
         for scene, state, after_cut in self.scenes():
             yield Step(state, scene.rgb, proportional_depth(scene.depth), after_cut)
