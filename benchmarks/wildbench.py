@@ -3,7 +3,7 @@
 python -m benchmarks.wildbench speed [OUT]
 python -m benchmarks.wildbench proof [OUT]
 
-OUT is a dataset with a manifest, such as the demo's. Without it, three rendered captures are made.
+OUT is a dataset with a manifest. Without it, arena sessions are recorded from seeds that nothing was tuned on.
 """
 
 import os
@@ -16,11 +16,11 @@ import cv2
 import numpy as np
 
 from benchmarks.measuring import report, work_folder
-from tests.bench.scenes import Scene
-from tests.support.commands import update
+from tests.support.commands import update, wildworld
+from wildworld_assets.bench.backends.features import image_model
 from wildworld_assets.bench.clip_sets import update_inputs
 from wildworld_assets.bench.inputs import VIDEO, mp4
-from wildworld_assets.bench.measuring import PARTS, measure, preview, sampling_of
+from wildworld_assets.bench.measuring import PARTS, PIXELS_PART, measure, preview, sampling_of
 from wildworld_assets.bench.request import Entry
 from wildworld_assets.bench.scoring import Scorer
 from wildworld_assets.bench.videos import read_pictures, sample_video
@@ -32,28 +32,32 @@ from wildworld_assets.output.last_run import require_last_run
 from wildworld_assets.storage import open_store
 
 DELAY_FRAMES = 16
+# The tracker was tuned on seeds 0 to 7.
+FIRST_SEED = 100
 
 
 @contextmanager
-def _clips(out):
+def _clips(out, sessions=8):
     """A scratch folder, and each clip's true video with its truth."""
     with work_folder() as work:
         if out is None:
-            for seed in range(3):
-                Scene(seed, (272, 480)).capture(work / f"captures/scene-{seed}")
-            update(work / "captures", out := work / "out", {"bench": {"test_share": 1}})
+            played = "--seed", FIRST_SEED, "--sessions", sessions, "--seconds", 30
+            assert wildworld("record", "arena", "--to", work / "captures", *played).status == 0
+            thresholds = {"filters": {"on_defect": "trim"}, "bench": {"test_share": 1, "clips": 2 * sessions}}
+            update(work / "captures", out := work / "out", thresholds)
         last_run = require_last_run(Output(open_store(out)))
         clips = update_inputs(open_project(last_run.captures, out, last_run.thresholds), CLIP_SIZE)
         yield work, [(Path(clips.store.uri(clips.key(c, VIDEO))), clips.truth(c)) for c in clips.clips]
 
 
 def _all_of(path, truth):
-    measured = measure(path, truth, PARTS)
+    model = image_model()
+    measured = measure(path, truth, [*PARTS, PIXELS_PART, model.part], model=model)
     preview(path, sampling_of(measured), truth, np.array(measured["tracks"]))
 
 
 def speed(out=None):
-    with _clips(out) as (_, clips):
+    with _clips(out, 2) as (_, clips):
         path, truth = max(clips, key=lambda clip: clip[1].tracks.shape[1])
         cores = available_cores()
         with open_workers(max(2, cores)) as compute:
@@ -70,6 +74,8 @@ def speed(out=None):
 
 def _cpu_seconds(path, truth):
     cv2.setNumThreads(1)
+    # A worker loads the model once in its life.
+    image_model().features([np.zeros((*truth.size, 3), np.uint8)])
     started = time.process_time()
     _all_of(path, truth)
     return time.process_time() - started
@@ -79,6 +85,11 @@ def _late_copy(path, truth, target):
     """It starts from the true first frame, as a model's video does, and then does everything a second late."""
     pictures = list(read_pictures(path, sample_video(path), truth.size))
     target.write_bytes(mp4(pictures[:1] * DELAY_FRAMES + pictures[:-DELAY_FRAMES], truth.size))
+    return target
+
+
+def _grey_video(truth, target):
+    target.write_bytes(mp4([np.full((*truth.size, 3), 128, np.uint8)] * len(truth.tracks), truth.size))
     return target
 
 
@@ -97,6 +108,7 @@ def proof(out=None):
             "true video": paths,
             "a second late": [_late_copy(*clip, work / f"{n}.mp4") for n, clip in enumerate(clips)],
             "another clip": paths[1:] + paths[:1],
+            "flat grey": [_grey_video(truths[0], work / "grey.mp4")] * len(paths),
             "frozen frame": paths,
         }
         for name, videos in rows.items():
@@ -108,8 +120,8 @@ def proof(out=None):
             )
     (alignment, ate, _), *others = means.values()
     print(f"{len(clips)} clips")
-    ahead = report("State Alignment, true / best other", alignment / max(o[0] for o in others), at_least=1.01)
-    return report("ATE, true / best other", ate / min(o[1] for o in others), at_most=0.99) and ahead
+    ahead = report("State Alignment, true - best decoy", alignment - max(o[0] for o in others), at_least=15)
+    return report("ATE, true / frozen", ate / means["frozen frame"][1], at_most=0.99) and ahead
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ clips:
   height: 544
   width: 960
   stride: null              # a sample's frames from one clip's start to the next; null: no overlap
+  skeleton: visible         # with scaled depth, leave out hidden bones; all: draw every bone, as the paper does
 
 # The settings of further rules, under each one's name: those of plug-ins, and `idle`, which is off until it is
 # named here, as in `idle: {max_seconds: 5, max_motion: 0.5}`.

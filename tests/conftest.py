@@ -21,6 +21,7 @@ def _no_settings_from_the_shell(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("WILDWORLD_", "AWS_", "DAGSTER_")):
                 patch.delenv(name)
+        patch.setenv("WILDWORLD_IMAGE_MODEL", "off")
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield

@@ -17,6 +17,7 @@ class Settings(BaseSettings):
     expectations: str = ""
     prompts: str = ""
     font: str = ""
+    image_model: str = "facebook/dinov2-small"
     instance_role: bool = False
     backfill: bool = True
     jobs: NonNegativeInt = 0

@@ -97,6 +97,10 @@ class ClipSettings(_Section):
     height: _Side
     width: _Side
     stride: Annotated[Annotated[_Count, Field(ge=1)] | None, _if_null(None)]
+    skeleton: Annotated[
+        Literal["visible", "all"], ANY_CASE, Field(exclude_if=lambda way: way == "visible")
+    ] = "visible"
+    """Left out of dumps at its default, so that what was made without it stays current."""
 
 
 class Thresholds(_Section):

@@ -41,6 +41,16 @@ def test_joints_are_followed_over_moving_ground():
     assert np.median(np.linalg.norm(tracked[-1] - true[-1], axis=1)) < 3
 
 
+def test_a_point_is_lost_while_its_body_has_gone_and_is_found_again():
+    scene = Scene(size=(192, 320))
+    shown, empty = scene.picture(0), room(scene.camera(0), scene.size)
+    joints, grey = scene.pixels(np.vstack(scene.bodies(0)), 0), np.full_like(shown, 128)
+    tracked = track_points([shown, empty, grey, np.roll(shown, 20, axis=1)], joints)
+    assert np.isnan(tracked[1:3]).all()
+    assert np.median(np.linalg.norm(tracked[3] - joints - [20, 0], axis=1)) < 2
+    assert np.isnan(track_points([grey] * 3, joints)[1:]).all()
+
+
 @pytest.mark.parametrize(
     ("pixels_a_frame", "moving_frames", "degree"), [(1, 16, 0), (2, 16, 100), (2, 2, 0), (2, 4, 100)]
 )

@@ -2,7 +2,11 @@ import csv
 import json
 import shutil
 from dataclasses import dataclass
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 from pathlib import Path
+from threading import Thread
 
 import cv2
 import numpy as np
@@ -93,6 +97,67 @@ def test_models_stay_in_the_table_until_they_are_forgotten(bench):
     assert list(document(bench.out, "bench_results/results.json")["models"]) == ["copy"]
 
 
+def test_only_what_a_remembered_model_uses_is_kept(bench):
+    def kept():
+        return {
+            path
+            for folder in ("bench_cache", "bench_results/previews")
+            for path in (bench.out / folder).iterdir()
+        }
+
+    bench.score()
+    (bench.out / "bench_cache/notes.json").write_text("mine")
+    references = kept()
+    swapped = bench.model("swapped", {DUO: SOLO})
+    assert bench.run("freeze", "kept").status == 0
+    bench.score(swapped, "--manifest", "kept")
+    bench.score(swapped)
+    assert len(kept() - references) == 2
+    bench.run("forget", "swapped", jobs=None)
+    assert len(kept() - references) == 2
+    bench.run("forget", "swapped", "--manifest", "kept", jobs=None)
+    assert kept() == references
+
+
+def test_a_row_of_the_first_release_stays_and_names_its_tracker(bench):
+    before = values(bench.score(bench.copy())["models"]["copy"])
+    scores = document(bench.out, "bench_scores/scores.json")
+    row = scores["rows"]["copy"]
+    del row["tracker"], row["frechet_distance"], row["backends"]["psnr"], row["backends"]["ssim"]
+    for clip in row["clips"]:
+        del clip["curves"], clip["measurements"], clip["values"]["psnr"], clip["values"]["ssim"]
+    (bench.out / "bench_scores/scores.json").write_text(json.dumps(scores))
+    results = bench.score()
+    assert values(results["models"]["copy"]) == before | {"psnr": None, "ssim": None}
+    assert "kept lost points" in results["models"]["copy"]["metrics"]["state_alignment"]["backend"]
+    assert results["differences"][0]["metrics"]["state_alignment"] is None
+
+
+def test_a_real_image_model_ranks_a_blurred_copy_between_the_true_video_and_noise(bench, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.delenv("WILDWORLD_IMAGE_MODEL")
+    chance = np.random.default_rng(0)
+    spoil = {
+        "blurred": lambda p: cv2.blur(p, (3, 3)),
+        "noise": lambda p: chance.integers(0, 255, p.shape, np.uint8),
+    }
+    models = [bench.model(name, {}) for name in spoil]
+    for name, (seed, clip) in product(spoil, enumerate(CLIPS, 1)):
+        write_video(
+            bench.folder / f"{name}/{clip}.mp4",
+            (spoil[name](Scene(seed).picture(n / 16)) for n in range(81)),
+            16,
+        )
+    results = bench.score(*models, bench.model("absent", {}), jobs=2)
+    rows = [results["references"]["true_video"], *results["models"].values()]
+    for metric in ("perceptual_distance", "frechet_distance"):
+        true, blurred, noise, absent = (values(row)[metric] for row in rows)
+        assert 0 == true < blurred < noise < absent
+        assert rows[1]["metrics"][metric]["backend"] == "facebook/dinov2-small"
+        assert rows[1]["curves"][metric]["seconds"] == [n / 2 for n in range(1, 11)]
+    assert rows[1]["metrics"]["frechet_distance"]["too_few_clips"]
+
+
 def test_inputs_hold_what_a_model_needs(bench):
     folder, scene = bench.out / "bench_inputs" / SOLO, Scene(2)
     assert {path.name for path in folder.iterdir()} == {*FILES, "clip.json"}
@@ -124,7 +189,13 @@ def test_failures_count_and_a_second_scoring_writes_nothing(bench):
     row = results["models"]["broken"]
     assert (row["clips"], row["missing"]) == (2, 2)
     assert row["manifest_hash"] == document(bench.out, "bench_manifest/manifest.json")["hash"]
-    assert values(row) == pytest.approx(frozen | {"motion_smoothness": 0, "state_alignment": 0})
+    assert values(row) == pytest.approx(
+        frozen | {"motion_smoothness": 0, "state_alignment": 0, "psnr": 0, "ssim": -1}
+    )
+    assert (true["psnr"], 10 < frozen["psnr"] < 30) == (100, True)
+    drift = results["references"]["frozen_frame"]["curves"]["psnr"]
+    assert (drift["seconds"][::79], np.mean(drift["values"])) == ([1 / 16, 5], pytest.approx(frozen["psnr"]))
+    assert drift["values"][0] > drift["values"][20]
     assert [problem["problem"].split(":")[0] for problem in row["problems"]] == [
         "the video is unreadable",
         "the video is missing",
@@ -136,7 +207,7 @@ def test_failures_count_and_a_second_scoring_writes_nothing(bench):
     written = write_times(bench.out)
     shown = bench.run("score", bench.copy(), broken)
     assert write_times(bench.out) == written
-    assert f"{true['state_alignment']:.2f}†" in shown.stdout
+    assert f" {true['state_alignment']:.1f} " in shown.stdout
     assert "Not comparable with the paper" in shown.stdout
     assert f"broken, {SOLO}: the video is missing" in shown.stderr
 
@@ -276,18 +347,37 @@ def test_the_output_and_the_videos_may_be_in_a_bucket(bench, minio):
     assert values(results["models"]["half"])["state_alignment"] > 30
 
 
+@pytest.fixture(params=["file", "plain server"])
+def report_address(request, bench):
+    if request.param == "file":
+        yield (bench.out / "bench_results/report.html").as_uri()
+        return
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=bench.out)
+    ) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/bench_results/report.html"
+        server.shutdown()
+
+
 @pytest.mark.browser
-def test_the_page_plays_both_videos_and_puts_the_worst_clip_first(bench):
+def test_the_page_plays_both_videos_and_puts_the_worst_clip_first(bench, report_address):
     from playwright.sync_api import sync_playwright
 
     bench.score(bench.model("half", {DUO: DUO}))
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto((bench.out / "bench_results/report.html").as_uri())
+        page.goto(report_address)
         worst, best = page.locator("details[open] article").all()
         assert SOLO in worst.text_content()
         assert "the video is missing" in worst.text_content()
         best.scroll_into_view_if_needed()
         playing = "card => [...card.querySelectorAll('video')].filter(v => v.currentTime > 0.3).length == 2"
         page.wait_for_function(playing, arg=best.element_handle())
+        best.evaluate(
+            "card => { const video = card.querySelector('video'); video.pause(); video.currentTime = 4; }"
+        )
+        follows = "card => [...card.querySelectorAll('video')].every(v => v.currentTime == 4 && !v.seeking)"
+        page.wait_for_function(follows, arg=best.element_handle())
         assert best.locator("polyline").count() == 2
+        assert page.locator("polyline.curve").count() == 4

@@ -1,7 +1,8 @@
 import polars as pl
+import pytest
 
-from tests.support.captures import make_capture, state
-from tests.support.commands import document, update
+from tests.support.captures import make_capture, state, time_ms
+from tests.support.commands import document, update, wildworld
 from wildworld_assets.bench.manifest import choose_clips
 from wildworld_assets.output.splits import split_of
 from wildworld_assets.thresholds import resolve_thresholds
@@ -48,6 +49,44 @@ def test_clips_come_from_held_out_combat_start_clear_and_share_no_frame(captures
     pinned = manifest(pinned_clips=["solo-c0000041", "training-c0000000"], excluded_clips=["party-c0000000"])
     assert [clip["clip_id"] for clip in pinned["clips"]] == ["party-c0000160", "solo-c0000041"]
     assert pinned["unavailable_pins"] == ["training-c0000000"]
+
+
+@pytest.mark.parametrize("changes", [{"mode": None}, {"mode": "racing"}, {"npc": None, "monster": None}])
+def test_a_game_with_no_combat_or_no_characters_is_chosen_by_its_inputs(captures, out, changes):
+    held = [["w", "space"] if step == 350 else ["w"] for step in range(460)]
+    states = [state(step) | changes | {"input": {"keys": keys}} for step, keys in enumerate(held)]
+    make_capture(
+        captures / "lap", 460, states=[{k: v for k, v in s.items() if v is not None} for s in states]
+    )
+    update(captures, out, {"bench": {"clips": 1, "test_share": 1}})
+    manifest = document(out, "bench_manifest/manifest.json")
+    assert manifest["halves"] == {"other": {"wanted": 1, "clips": 1, "shortfall": 0}}
+    assert [clip["clip_id"] for clip in manifest["clips"]] == ["lap-c0000302"]
+    assert {"input:w", "input:space"} <= manifest["coverage"].keys()
+    assert any(trait.startswith("action:") for trait in manifest["coverage"])
+
+
+def test_a_game_with_combat_gives_no_clip_of_a_session_without(captures, out):
+    make_capture(captures / "stroll", 160, states=[state(step) | {"mode": "travel"} for step in range(160)])
+    thresholds = {"bench": {"test_share": 1, "pinned_splits": {"fight": "train"}}}
+    update(captures, out, thresholds)
+    assert len(document(out, "bench_manifest/manifest.json")["clips"]) == 1
+    make_capture(captures / "fight", 20)
+    update(captures, out, thresholds)
+    assert document(out, "bench_manifest/manifest.json")["clips"] == []
+
+
+@pytest.mark.slow
+def test_a_log_of_times_alone_is_scored_by_its_pixels(captures, out):
+    make_capture(captures / "bare", 160, states=[{"timestamp_ms": time_ms(n)} for n in range(160)])
+    update(captures, out, {"bench": {"test_share": 1}})
+    assert wildworld("bench", "inputs", "--size", "72x128", "--out", out).status == 0
+    row = wildworld("bench", "score", "--out", out, "--json").json["references"]["true_video"]
+    assert row["metrics"]["psnr"]["value"] == 100
+    assert [row["unavailable"][name] for name in ("ate", "state_alignment")] == [
+        "no clip has a known camera",
+        "no clip starts with a joint in view",
+    ]
 
 
 def test_rare_traits_are_covered_and_the_seed_decides_the_rest():

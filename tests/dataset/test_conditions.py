@@ -77,10 +77,12 @@ def test_an_unknown_camera_is_nan_and_shows_nothing():
     assert [p.any() for p in skeleton_pictures(states_of([state(0)] * 3), camera, {})][:2] == [False, False]
 
 
-def drawn(joints, edges=((0, 1),)):
+def drawn(joints, edges=((0, 1),), surfaces=None):
     camera = CameraTrack.from_log(np.array([[100.0, 100, 64, 36]]), np.zeros((1, 3)), np.eye(4)[3:], SIZE)
     return next(
-        skeleton_pictures(states_of([{"npc": {"list": [{"joints": joints}]}}]), camera, {"npc": edges})
+        skeleton_pictures(
+            states_of([{"npc": {"list": [{"joints": joints}]}}]), camera, {"npc": edges}, surfaces
+        )
     )
 
 
@@ -88,6 +90,16 @@ def test_a_bone_has_its_colour_and_place():
     picture = drawn([[-1, 0.025, -5], [1, 0.025, -5]], [(0, 9), (0, 1)])
     assert tuple(picture[35, 64]) == bone_colour("player", 1) != bone_colour("player", 0)
     assert np.flatnonzero(picture[35].max(axis=1) > 128)[[0, -1]] == pytest.approx([43, 84], abs=1)
+
+
+def test_a_wall_hides_its_part_of_a_bone_and_the_bodys_own_skin_none():
+    bone, surfaces = [[-1, 0, -5], [1, 0, -5]], np.full((1, *SIZE), 4.6)
+    assert (drawn(bone, surfaces=surfaces) == drawn(bone)).all()
+    surfaces[..., 64:] = 3
+    assert np.flatnonzero(drawn(bone, surfaces=surfaces).max(axis=(0, 2)) > 128)[[0, -1]] == pytest.approx(
+        [43, 64], abs=1
+    )
+    assert not drawn([[1, 0, -5], None], surfaces=surfaces).any()
 
 
 @pytest.mark.parametrize("behind", [5, 0, -1e-9, 1e6])

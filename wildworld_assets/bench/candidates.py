@@ -1,6 +1,6 @@
 """The clips of one held-out session that the benchmark could take."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -18,6 +18,8 @@ from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, Timeline, c
 from wildworld_assets.curation.windows import parse_clip_id as parse_clip_id
 
 HALVES = ("cooperative", "one_on_one")
+OTHER = "other"
+"""Stands for the half of a clip from a game with no combat mode, or no list of characters."""
 
 _EVENTS = {
     "damage_dealt": "event:damage_dealt",
@@ -38,22 +40,27 @@ class ClipSource:
     """Whether a tick passes the overlap rule."""
     timeline: Callable[[int, int], Timeline] | None = None
     """Of the frames from one tick to another. Without it they come at the recording rate."""
+    has_combat: bool = True
+    """Without it, all of the session's play counts."""
+    inputs_used: Callable[[int, int], Collection[str]] = lambda *_: ()
+    """The keys and axes that the player used from one tick to another."""
+
+
+def _half() -> pl.Expr:
+    party = pl.col("npc_count").fill_null(0)
+    half = pl.coalesce(
+        pl.when(party >= 2).then(pl.lit(HALVES[0])),
+        pl.when(party == 1).then(pl.lit(HALVES[1])),
+        pl.when(party.max() == 0).then(pl.lit(OTHER)),
+    )
+    return pl.when(pl.col("mode") == "combat").then(half)
 
 
 def clip_candidates(source: ClipSource, pinned_ticks: Sequence[int] = ()) -> list[dict[str, Any]]:
     """Rows of `clip_candidates`: the pinned clips, and as many more as fit without sharing a frame."""
     if source.frames.is_empty():
         return []
-    # Where a game logs no mode or no characters, all of its play counts, as one player's.
-    combat = (pl.col("mode") == "combat") | pl.col("mode").is_null().all()
-    party = pl.col("npc_count") + (pl.col("npc_count").max() == 0)
-    half = (
-        pl.when(combat & (party >= 2))
-        .then(pl.lit(HALVES[0]))
-        .when(combat & (party == 1))
-        .then(pl.lit(HALVES[1]))
-    )
-    frames = source.frames.with_columns(half=half)
+    frames = source.frames.with_columns(half=_half() if source.has_combat else pl.lit(OTHER))
     stretch = frames.select(pl.struct("sample_id", "half").rle_id()).to_series().to_numpy()
     clips = []
     for start, stop in split_at(np.diff(stretch) != 0):
@@ -101,6 +108,9 @@ def _clip(source: ClipSource, covered: pl.DataFrame, offsets: list[int]) -> dict
         # An event at the first frame happened before the clip.
         *(event for column, event in _EVENTS.items() if covered[column][1:].sum()),
     }
+    if shown["half"][0] == OTHER:
+        traits |= {f"action:{game}{name}" for segment in segments if (name := _action_name(segment))}
+        traits |= {f"input:{name}" for name in source.inputs_used(shown["tick"][0], shown["tick"][-1])}
     return {
         "clip_id": clip_id(source.session, shown["tick"][0]),
         "sample_id": shown["sample_id"][0],
@@ -110,6 +120,10 @@ def _clip(source: ClipSource, covered: pl.DataFrame, offsets: list[int]) -> dict
         "traits": sorted(traits),
         "segments": segments,
     }
+
+
+def _action_name(segment: dict[str, Any]) -> str:
+    return segment["name"] or "/".join(str(segment[id_]) for id_ in ACTION if segment[id_] is not None)
 
 
 def _segments(shown: pl.DataFrame, spec: SessionSpec) -> Iterator[dict[str, Any]]:

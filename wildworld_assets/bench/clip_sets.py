@@ -13,6 +13,7 @@ from wildworld_assets.bench.stages import MANIFEST
 from wildworld_assets.bench.workers import in_threads
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, parse_clip_id
+from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.framing import CLIP_SIZE
 from wildworld_assets.dataset.window_captions import SessionCaptions
 from wildworld_assets.dataset.windows import Library
@@ -83,7 +84,8 @@ def current_manifest(out: Output) -> Json:
         )
     if not manifest["clips"]:
         raise UsageError(
-            "the manifest holds no clip. A clip takes five seconds of kept combat in a held-out session: "
+            "the manifest holds no clip. A clip takes five seconds of kept play in a held-out session, "
+            "in combat if the game has it: "
             "raise bench.test_share, or name sessions in bench.pinned_splits, and run `wildworld run` again."
         )
     manifest.pop("fingerprint", None)
@@ -94,12 +96,17 @@ def _prompt(out: Output, clip: Json) -> str:
     return SessionCaptions(out, clip["session"]).of(np.array(clip["ticks"]))
 
 
+def _all_bones(project: Project) -> bool:
+    """A model is given the kind of skeleton that it was trained on."""
+    return project.thresholds.clips.skeleton == "all"
+
+
 def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Fingerprint:
     """Without the capture at hand it lacks one part, so inputs that exist can be scored on any machine."""
     receipts = [project.out.receipt(table, clip["session"]) for table in _SOURCE_TABLES]
     ingredients = {
         "code": _CODE_VERSION,
-        "clip": [clip, prompt, size],
+        "clip": [clip, prompt, size, *(["all bones"] if _all_bones(project) else [])],
         "clip.tables": [receipt and receipt.data_version for receipt in receipts],
     }
     with suppress(StorageError):
@@ -107,6 +114,8 @@ def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Finge
             ingredients["spec.described"] = capture.spec.model_dump(
                 include={"game", "skeleton_edges", "depth", "rgb"}
             )
+            if not _all_bones(project) and (depth := SessionFootage(project.out, capture).depth_meaning):
+                ingredients["depth_scale"] = depth
     return {name: digest(value) for name, value in ingredients.items()}
 
 
@@ -128,7 +137,8 @@ def _update_clip(project: Project, clip: Json, size: Size) -> str:
         raise CaptureError(
             f"{where} holds no capture. Put it back, or run `wildworld run` to drop its clips."
         )
-    files = dict(clip_files(Library(out, project.captures).footage(clip["session"]), clip, prompt, size))
+    footage = Library(out, project.captures).footage(clip["session"])
+    files = dict(clip_files(footage, clip, prompt, size, all_bones=_all_bones(project)))
     if not made and (found := out.store.files(folder).keys() & {*FILES, _CLIP_DOCUMENT}):
         raise ForeignFileError(out.store.uri(f"{folder}/{min(found)}"))
     # Claims the folder, so that an interrupted clip is written again.

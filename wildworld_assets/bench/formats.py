@@ -16,7 +16,8 @@ _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"†": r"$^\dagger$", "↓": r"$\downarrow$", "°": r"$^\circ$", "×": r"$\times$", "–": "--"}
+    | {"†": r"$^\dagger$", "‡": r"$^\ddagger$", "é": r"\'e"}
+    | {"↓": r"$\downarrow$", "°": r"$^\circ$", "×": r"$\times$", "–": "--"}
 )
 
 

@@ -75,19 +75,11 @@ def _npz(arrays: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def _first_depths(footage: SessionFootage, tick: int, size: Size) -> Floats | None:
+def _first_depths(footage: SessionFootage, tick: int, size: Size) -> NDArray[np.float32] | None:
     stream = footage.capture.spec.depth
     if stream is None or not (stream.scale or stream.curve):
         return None
-    codes = footage.depth([tick], size)[0]
-    # The two ends of the range stand for no surface, and for anything farther.
-    return np.where(
-        (codes == 0) | (codes == np.iinfo(codes.dtype).max),
-        np.inf,
-        codes * stream.scale
-        if stream.scale and not stream.curve
-        else np.nan_to_num(footage.depth_units(codes), nan=np.inf),
-    )
+    return footage.as_surfaces(footage.depth([tick], size)[0])
 
 
 def _truth(tracks: Floats, camera: CameraTrack) -> dict[str, Any]:
@@ -110,7 +102,7 @@ def _states(footage: SessionFootage, states: States, sample_id: str) -> dict[str
 
 
 def clip_files(
-    footage: SessionFootage, clip: dict[str, Any], prompt: str, size: Size
+    footage: SessionFootage, clip: dict[str, Any], prompt: str, size: Size, *, all_bones: bool = False
 ) -> Iterator[tuple[str, bytes]]:
     """Each of FILES with its content, for a clip of the manifest."""
     ticks = clip["ticks"]
@@ -128,7 +120,11 @@ def clip_files(
         encode_document({"columns": ACTION, "frames": actions, "segments": clip["segments"]}),
     )
     yield "camera.txt", camera.pose_file(CLIP_FPS).encode()
-    yield "skeleton.mp4", mp4(skeleton_pictures(states, camera, footage.capture.spec.skeleton_edges), size)
+    edges, surfaces = (
+        footage.capture.spec.skeleton_edges,
+        None if all_bones else footage.surfaces(ticks, size),
+    )
+    yield "skeleton.mp4", mp4(skeleton_pictures(states, camera, edges, surfaces), size)
     yield "state.npz", _npz(_states(footage, states, clip["sample_id"]))
     if footage.input_names:
         yield "inputs.npz", _npz(footage.inputs_file(ticks, CLIP_FPS))

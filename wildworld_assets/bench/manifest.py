@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from wildworld_assets.bench.candidates import HALVES
+from wildworld_assets.bench.candidates import HALVES, OTHER
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.hashing import digest
 from wildworld_assets.thresholds import BenchThresholds
@@ -19,12 +19,16 @@ def _wanted(bench: BenchThresholds) -> dict[str, int]:
 
 
 def choose_clips(candidates: pl.DataFrame, bench: BenchThresholds) -> pl.DataFrame:
-    """The chosen rows of `candidates`, which has CHOICE_COLUMNS. A half is never filled from the other."""
+    """The chosen rows of `candidates`, which has CHOICE_COLUMNS. A half is never filled from the other.
+
+    Clips of neither half take the room that is left.
+    """
     allowed = candidates.filter(~pl.col("clip_id").is_in(list(bench.excluded_clips)))
     halves = [
         _cover(allowed.filter(pl.col("half") == half), count, bench) for half, count in _wanted(bench).items()
     ]
-    return pl.concat(halves).sort("clip_id")
+    others = _cover(allowed.filter(half=OTHER), bench.clips - sum(half.height for half in halves), bench)
+    return pl.concat([*halves, others]).sort("clip_id")
 
 
 def _cover(candidates: pl.DataFrame, count: int, bench: BenchThresholds) -> pl.DataFrame:
@@ -52,6 +56,9 @@ def build_manifest(
 ) -> dict[str, Any]:
     """`clips` are the chosen rows of `clip_candidates`."""
     found = Counter(clip["half"] for clip in clips)
+    wanted_of = {} if set(found) == {OTHER} else _wanted(bench)
+    if found[OTHER]:
+        wanted_of[OTHER] = max(0, bench.clips - sum(found[half] for half in HALVES))
     return {
         "hash": digest(clips),
         "clip_frames": CLIP_FRAMES,
@@ -59,7 +66,7 @@ def build_manifest(
         "seed": bench.seed,
         "halves": {
             half: {"wanted": wanted, "clips": found[half], "shortfall": max(0, wanted - found[half])}
-            for half, wanted in _wanted(bench).items()
+            for half, wanted in wanted_of.items()
         },
         "unavailable_pins": sorted(set(bench.pinned_clips) - {clip["clip_id"] for clip in clips}),
         "coverage": dict(sorted(Counter(trait for clip in clips for trait in clip["traits"]).items())),

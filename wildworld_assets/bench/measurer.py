@@ -1,6 +1,8 @@
 """Finding each row's videos, and measuring none of them twice."""
 
 import hashlib
+import re
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +10,17 @@ from typing import BinaryIO
 
 import xxhash
 
+from wildworld_assets.bench.backends.features import ImageModel
 from wildworld_assets.bench.clip_sets import ClipSet, Json
 from wildworld_assets.bench.inputs import VIDEO, Truth
-from wildworld_assets.bench.measuring import MEASURING_VERSION, Measurements, measure, preview, sampling_of
+from wildworld_assets.bench.measuring import (
+    MEASURING_VERSION,
+    TRACKER_VERSION,
+    Measurements,
+    measure,
+    preview,
+    sampling_of,
+)
 from wildworld_assets.bench.metrics import FROZEN_FRAME
 from wildworld_assets.bench.request import Entry
 from wildworld_assets.bench.videos import read_pictures
@@ -20,7 +30,7 @@ from wildworld_assets.geometry import Floats
 from wildworld_assets.hashing import digest
 from wildworld_assets.llm import jpeg
 from wildworld_assets.output.folder import Output
-from wildworld_assets.storage import LocalStore, Store, open_store
+from wildworld_assets.storage import LocalStore, Store, open_store, remove
 from wildworld_assets.video.encoding import Size
 from wildworld_assets.video.stretches import read_header
 
@@ -54,6 +64,10 @@ class Video:
             return cls(clips.store, clips.key(clip, VIDEO), frozen=name == FROZEN_FRAME)
         return cls(open_store(entry.videos), f"{clip['clip_id']}.mp4")
 
+    @property
+    def cache_key(self) -> str:
+        return f"{CACHE}/{digest([self.content, MEASURING_VERSION])}.json"
+
     def file(self) -> AbstractContextManager[Path]:
         return self.store.local_file(self.key)
 
@@ -81,8 +95,8 @@ class Video:
 class Measurer:
     """Keeps measurements and previews by content, so renaming or copying a model costs nothing."""
 
-    def __init__(self, out: Output, compute: Compute) -> None:
-        self._out, self._compute = out, compute
+    def __init__(self, out: Output, compute: Compute, model: ImageModel | None = None) -> None:
+        self._out, self._compute, self._model = out, compute, model
         self._previews = {f"{_PREVIEWS}/{name}" for name in out.store.files(f"{RESULTS}/{_PREVIEWS}")}
         self.computed: list[str] = []
 
@@ -91,14 +105,15 @@ class Measurer:
     ) -> Measurements:
         if problem := video.find(clip):
             return {"problem": problem}
-        key = f"{CACHE}/{digest([video.content, MEASURING_VERSION])}.json"
-        measured = self._out.read_document(key) or {}
+        measured = self._out.read_document(video.cache_key) or {}
+        if measured.get("tracker") != TRACKER_VERSION:
+            measured.pop("tracks", None)
         if not measured or ("problem" not in measured and parts - {*measured}):
             with video.file() as path, (true_video or video).file() as true_path:
                 measured |= self._compute(
-                    measure, path, truth, sorted(parts - {*measured}), video.frozen, true_path
+                    measure, path, truth, sorted(parts - {*measured}), video.frozen, true_path, self._model
                 )
-            self._out.write_document(key, measured, indent=False)
+            self._out.write_document(video.cache_key, measured, indent=False)
             self.computed.append(video.key)
         video.measured = measured
         return measured
@@ -112,3 +127,15 @@ class Measurer:
             self._out.store.write(f"{RESULTS}/{name}", content)
             self._previews.add(name)
         return name
+
+
+def drop_unused(out: Output, scores: Collection[Json]) -> None:
+    """Removes the measurements and previews that none of these clips' scores names."""
+    used = {key for score in scores for key in (score.get("measurements"), f"{RESULTS}/{score['preview']}")}
+    for folder, suffix in {CACHE: "json", f"{RESULTS}/{_PREVIEWS}": "mp4"}.items():
+        ours = {
+            f"{folder}/{name}"
+            for name in out.store.files(folder)
+            if re.fullmatch(rf"[0-9a-f]{{16}}\.{suffix}", name)
+        }
+        remove(out.store, sorted(ours - used))

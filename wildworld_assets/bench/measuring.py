@@ -4,16 +4,20 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
+from wildworld_assets.bench.backends.features import ImageModel
+from wildworld_assets.bench.backends.fidelity import psnr, ssim
 from wildworld_assets.bench.backends.flow import Picture, motion_scores
 from wildworld_assets.bench.backends.odometry import NoPosesError, estimate_poses
 from wildworld_assets.bench.backends.tracking import track_points
 from wildworld_assets.bench.inputs import Truth, mp4
+from wildworld_assets.bench.metrics import CURVE_FRAMES, FEATURE_FRAMES, FRECHET, PERCEPTUAL, PIXEL_METRICS
 from wildworld_assets.bench.videos import Sampling, UnusableVideoError, read_pictures, sample_video
 from wildworld_assets.curation.windows import CLIP_FPS
 from wildworld_assets.geometry import Floats
@@ -23,8 +27,11 @@ from wildworld_assets.video.reader import FrameAddress
 MEASURING_VERSION = 1
 """Raise it when the same video should give other measurements."""
 
+TRACKER_VERSION = 2
+"""The same for the tracks alone."""
+
 Measurements = dict[str, Any]
-"""`problem`; or `addresses`, `frames_in_file` and any of PARTS."""
+"""`problem`; or `addresses`, `frames_in_file`, `tracker`, and the parts that were asked for."""
 
 _PREVIEW_WIDTH = 480
 _TRUE_COLOUR, _TRACKED_COLOUR = (60, 230, 120), (255, 150, 30)
@@ -49,16 +56,35 @@ def part_of(added: Metric) -> str:
     return f"{added.key}@{added.version}"
 
 
-def _added_figure(added: Metric, frames: Sequence[Picture], truth: Truth, true_path: Path) -> float:
-    def true_video() -> Picture:
-        return np.stack(list(read_pictures(true_path, sample_video(true_path), truth.size)))
-
-    figure = added.call(video=lambda: np.stack(frames), true_video=true_video, truth=lambda: truth)
+def _added_figure(
+    added: Metric, frames: Sequence[Picture], truth: Truth, true: Callable[[], Sequence[Picture]]
+) -> float:
+    figure = added.call(
+        video=lambda: np.stack(frames), true_video=lambda: np.stack(true()), truth=lambda: truth
+    )
     if not (isinstance(figure, numbers.Real) and math.isfinite(figure)):
         raise added.fault(f"gave {reprlib.repr(figure)}, but must give one finite number.")
     return float(figure)
 
 
+def _pixel_curves(frames: Sequence[Picture], true: Sequence[Picture]) -> dict[str, list[float]]:
+    return {
+        name: [round(compare(true[n], frames[n]), 5) for n in CURVE_FRAMES[name]]
+        for name, compare in zip(PIXEL_METRICS, (psnr, ssim), strict=True)
+    }
+
+
+def _feature_curves(model: ImageModel, frames: Sequence[Picture], true: Sequence[Picture]) -> dict[str, Any]:
+    found, wanted = (model.features([video[n] for n in FEATURE_FRAMES]) for video in (frames, true))
+    # One minus the cosine, in a form that is exactly 0 for equal frames.
+    distances = np.square(found - wanted)[:, 1:].sum(axis=2, dtype=np.float64).mean(axis=1) / 2
+    return {
+        PERCEPTUAL: distances.round(5).tolist(),
+        FRECHET: found[:, 0].astype(np.float64).round(5).tolist(),
+    }
+
+
+PIXELS_PART = "pixels"
 PARTS: dict[str, Callable[[Sequence[Picture], Truth], Any]] = {
     "motion": lambda frames, _: motion.call(video=lambda: frames),
     "tracks": lambda frames, truth: track_points(frames, truth.tracks[0]).round(2).tolist(),
@@ -72,7 +98,12 @@ def sampling_of(measurements: Measurements) -> Sampling:
 
 
 def measure(
-    path: Path, truth: Truth, parts: Collection[str], frozen: bool = False, true_path: Path | None = None
+    path: Path,
+    truth: Truth,
+    parts: Collection[str],
+    frozen: bool = False,
+    true_path: Path | None = None,
+    model: ImageModel | None = None,
 ) -> Measurements:
     """With `frozen`, of the video's first frame held still."""
     try:
@@ -80,15 +111,24 @@ def measure(
         frames = list(read_pictures(path, sampling, truth.size))
     except UnusableVideoError as error:
         return {"problem": str(error)}
+
+    @cache
+    def true() -> list[Picture]:
+        return list(read_pictures(true_path or path, sample_video(true_path or path), truth.size))
+
+    ways: dict[str, Callable[[], Any]] = {
+        **{part: partial(way, frames, truth) for part, way in PARTS.items()},
+        PIXELS_PART: lambda: _pixel_curves(frames, true()),
+        **({model.part: lambda: _feature_curves(model, frames, true())} if model else {}),
+        **{
+            part_of(added): partial(_added_figure, added, frames, truth, true) for added in plugins_of(Metric)
+        },
+    }
     return {
         "addresses": [list(address) for address in sampling.addresses],
         "frames_in_file": sampling.frames_in_file,
-        **{part: PARTS[part](frames, truth) for part in parts if part in PARTS},
-        **{
-            part_of(m): _added_figure(m, frames, truth, true_path or path)
-            for m in plugins_of(Metric)
-            if part_of(m) in parts
-        },
+        "tracker": TRACKER_VERSION,
+        **{part: ways[part]() for part in parts},
     }
 
 

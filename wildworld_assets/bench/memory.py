@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from wildworld_assets.bench.clip_sets import ClipSet, Json, write_if_changed
-from wildworld_assets.bench.metrics import REFERENCES
+from wildworld_assets.bench.measurer import drop_unused
+from wildworld_assets.bench.metrics import OLD_TRACK_BACKEND, REFERENCES, TRACK_BACKEND
 from wildworld_assets.bench.request import Entry, full_file, full_folder
 from wildworld_assets.errors import UsageError
 from wildworld_assets.hashing import digest
@@ -14,10 +15,11 @@ from wildworld_assets.slips import did_you_mean
 
 SCORES_KEY = "bench_scores/scores.json"
 """The latest, on whichever manifest."""
+_FROZEN = "bench_scores/frozen"
 
 
 def _key(manifest: str | None) -> str:
-    return f"bench_scores/frozen/{manifest}.json" if manifest else "bench_scores/current.json"
+    return f"{_FROZEN}/{manifest}.json" if manifest else "bench_scores/current.json"
 
 
 def earlier_scores(out: Output, manifest: str | None) -> Json | None:
@@ -30,6 +32,36 @@ def store_scores(out: Output, scores: Json) -> None:
     if latest and latest["manifest"]["name"] != scores["manifest"]["name"]:
         write_if_changed(out.store, _key(latest["manifest"]["name"]), encode_document(latest))
     write_if_changed(out.store, SCORES_KEY, encode_document(scores))
+    drop_unused(out, _all_clip_scores(out))
+
+
+def _all_clip_scores(out: Output) -> list[Json]:
+    """Of every remembered row, on any manifest."""
+    frozen = [name.removesuffix(".json") for name in out.store.files(_FROZEN) if name.endswith(".json")]
+    latest = out.read_document(SCORES_KEY)
+    manifests = {None, *frozen, latest["manifest"]["name"] if latest else None}
+    documents = filter(None, (earlier_scores(out, manifest) for manifest in manifests))
+    return [
+        score
+        for scores in documents
+        for scored in _known(scores).values()
+        for score in scored["row"]["clips"]
+    ]
+
+
+def _known(scores: Json) -> dict[str, Json]:
+    """Each `row`, with the `manifest` and `alignment` that it was scored on."""
+    setting = {key: scores[key] for key in ("manifest", "alignment")}
+    return {name: setting | {"row": row} for name, row in scores["rows"].items()} | dict(
+        scores.get("set_aside", {})
+    )
+
+
+def _with_its_tracker_named(row: Json) -> Json:
+    """An earlier tracker's figure must not pass for one that compares with today's."""
+    if "tracker" in row or row["backends"]["state_alignment"] != TRACK_BACKEND:
+        return row
+    return row | {"backends": row["backends"] | {"state_alignment": OLD_TRACK_BACKEND}}
 
 
 def described(clips: ClipSet) -> Json:
@@ -74,16 +106,12 @@ def remembered(out: Output, clips: ClipSet, alignment: str, named: set[str]) -> 
     found = Remembered()
     if (earlier := earlier_scores(out, clips.name)) is None:
         return found
-    setting = {key: earlier[key] for key in ("manifest", "alignment")}
-    known = {name: setting | {"row": row} for name, row in earlier["rows"].items()} | earlier.get(
-        "set_aside", {}
-    )
-    for name, scored in known.items():
+    for name, scored in _known(earlier).items():
         if name in named or name in REFERENCES:
             continue
         entry = Entry(**scored["row"].get("entry", {}))
         if are_on(scored, clips, alignment):
-            found.rows[name] = scored["row"]
+            found.rows[name] = _with_its_tracker_named(scored["row"])
         elif entry.videos and _is_at_hand(entry):
             found.again[name] = entry
         else:

@@ -8,15 +8,17 @@ from wildworld_assets.bench.clip_sets import Json, write_if_changed
 from wildworld_assets.bench.formats import latex, markdown, segments_csv, table_csv
 from wildworld_assets.bench.measurer import RESULTS
 from wildworld_assets.bench.memory import SCORES_KEY
-from wildworld_assets.bench.metrics import METRICS, TRUE_VIDEO
+from wildworld_assets.bench.metrics import FIDELITY, METRICS, TRUE_VIDEO, Metric
 from wildworld_assets.bench.results import summarise
-from wildworld_assets.bench.sheets import notes, sheets
+from wildworld_assets.bench.sheets import all_rows, marks_of, notes, sheets
 from wildworld_assets.errors import UsageError
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.receipts import encode_document
 from wildworld_assets.pages import page_templates
 
 _PLOT_SIDE, _PLOT_MARGIN = 100, 8
+_CHART_SIZE = 200, 110
+_HUE_STEP_DEGREES = 137
 
 _TEMPLATES = page_templates("wildworld_assets.bench")
 
@@ -35,6 +37,29 @@ def _plot(paths: Json) -> Json | None:
     per_unit = (_PLOT_SIDE - 2 * _PLOT_MARGIN) / ((high - low).max() or 1)
     true, estimated = ((points - (low + high) / 2) * per_unit + _PLOT_SIDE / 2).round(1).tolist()
     return {"true": true, "estimated": estimated, "side": f"{_PLOT_SIDE / per_unit:.3g}"}
+
+
+def _chart(metric: Metric, results: Json) -> Json | None:
+    """Each row's curve. The true video's is the best value throughout, and would flatten the others."""
+    rows = {name: row for name, row in all_rows(results).items() if name != TRUE_VIDEO}
+    curves = {name: row["curves"][metric.name] for name, row in rows.items() if metric.name in row["curves"]}
+    if not curves:
+        return None
+    low, high = (end(end(curve["values"]) for curve in curves.values()) for end in (min, max))
+    lines = []
+    for name, curve in curves.items():
+        across = np.divide(curve["seconds"], curve["seconds"][-1])
+        down = (high - np.array(curve["values"])) / (high - low or 1)
+        points = (np.column_stack([across, down]) * _CHART_SIZE).round(1).tolist()
+        lines.append(
+            {"name": name, "points": points, "hue": list(rows).index(name) * _HUE_STEP_DEGREES % 360}
+        )
+    return {
+        "title": metric.heading + marks_of(metric, results),
+        "low": metric.text(low),
+        "high": metric.text(high),
+        "lines": lines,
+    }
 
 
 def _card(score: Json, clip: Json, true: Json) -> Json:
@@ -56,7 +81,8 @@ def render_page(results: Json, scores: Json) -> str:
         clips = zip(row["clips"], scores["clips"], scores["rows"][TRUE_VIDEO]["clips"], strict=True)
         cards[name] = [_card(*clip) for clip in sorted(clips, key=lambda clip: _worst_first(clip[0]))]
     template = _TEMPLATES.get_template("report.html.jinja")
-    return template.render(sheets=sheets(results), notes=notes(results), cards=cards)
+    charts = [chart for metric in FIDELITY if (chart := _chart(metric, results))]
+    return template.render(sheets=sheets(results), notes=notes(results), charts=charts, cards=cards)
 
 
 RESULTS_KEY, PAGE_KEY = f"{RESULTS}/results.json", f"{RESULTS}/report.html"

@@ -4,10 +4,24 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import Any, get_args
 
-from wildworld_assets.bench.candidates import HALVES
+import numpy as np
+
+from wildworld_assets.bench.candidates import HALVES, OTHER
+from wildworld_assets.bench.frechet import ENOUGH_CLIPS
 from wildworld_assets.bench.intervals import estimate
-from wildworld_assets.bench.metrics import CAMERA_METRICS, FROZEN_FRAME, REFERENCES, metrics_in
+from wildworld_assets.bench.metrics import (
+    CAMERA_METRICS,
+    CURVE_FRAMES,
+    FRECHET,
+    FROZEN_FRAME,
+    QUALITY_METRICS,
+    REFERENCES,
+    TRUE_VIDEO,
+    Metric,
+    metrics_in,
+)
 from wildworld_assets.capture.spec import Category
+from wildworld_assets.curation.windows import CLIP_FPS
 from wildworld_assets.dataset.framing import CLIP_SIZE
 
 Json = dict[str, Any]
@@ -23,12 +37,15 @@ def _values(score: Json, metric: str) -> list[float]:
     """What one clip adds to a mean: a value for each segment, or one for the clip, or none."""
     if metric == "action_following":
         return [100.0 * (verdict or 0) for verdict in score["verdicts"]]
-    return [] if score["values"][metric] is None else [score["values"][metric]]
+    return [] if score["values"].get(metric) is None else [score["values"][metric]]
 
 
 def _figure(row: Json, metric: str, scores: Json, by_clip: list[list[float]]) -> Json | None:
-    if (figure := estimate(by_clip)) is None:
-        return None
+    figure = estimate(by_clip)
+    return figure and _with_source(figure, row, metric, scores)
+
+
+def _with_source(figure: Json, row: Json, metric: str, scores: Json) -> Json:
     backend = row["backends"][metric]
     as_in_paper = (
         metrics_in(scores)[metric].is_paper_tool(backend)
@@ -66,8 +83,35 @@ def _by_category(row: Json, scores: Json) -> Json:
     return {category or "uncategorised": found for category in categories if (found := figure(category))}
 
 
+def _frechet(row: Json, scores: Json) -> Json:
+    """It is one figure of all the clips together, and too biased for a bootstrap to give its interval."""
+    if not row.get(FRECHET):
+        return {}
+    figure = {"value": row[FRECHET]["value"], "low": None, "high": None, "count": len(row["clips"])}
+    return {
+        FRECHET: _with_source(figure, row, FRECHET, scores)
+        | {"too_few_clips": len(row["clips"]) < ENOUGH_CLIPS}
+    }
+
+
+def _curves(row: Json) -> Json:
+    by_clip = [score.get("curves", {}) for score in row["clips"]]
+    curves = {name: np.mean([curves[name] for curves in by_clip], axis=0) for name in by_clip[0]}
+    curves |= {FRECHET: row[FRECHET]["curve"]} if row.get(FRECHET) else {}
+    return {
+        name: {
+            "seconds": [frame / CLIP_FPS for frame in CURVE_FRAMES[name]],
+            "values": np.round(curve, 5).tolist(),
+        }
+        for name, curve in curves.items()
+    }
+
+
 def _row(row: Json, scores: Json) -> Json:
-    metrics, halves = _metrics(row, scores), {clip["half"] for clip in scores["clips"]}
+    metrics, halves = (
+        _metrics(row, scores) | _frechet(row, scores),
+        {clip["half"] for clip in scores["clips"]},
+    )
     reasons = _NO_TRUTH | row["unavailable"]
     return {
         "manifest_hash": scores["manifest"]["hash"],
@@ -80,7 +124,8 @@ def _row(row: Json, scores: Json) -> Json:
             for metric, figure in metrics.items()
             if figure is None
         },
-        "by_half": {half: _metrics(row, scores, half) for half in HALVES if half in halves},
+        "by_half": {half: _metrics(row, scores, half) for half in (*HALVES, OTHER) if half in halves},
+        "curves": _curves(row),
         "by_category": _by_category(row, scores),
         "problems": [
             {"clip_id": score["clip_id"], "problem": problem}
@@ -94,11 +139,29 @@ def _difference(first: Json, second: Json, metric: str, scores: Json) -> Json | 
     """Clip by clip. Figures from two backends differ by the backends too, so they get none."""
     if metric not in first["backends"] or first["backends"][metric] != second["backends"].get(metric):
         return None
-    by_clip = [
+    return _figure(first, metric, scores, _gaps(first, second, metric))
+
+
+def _gaps(first: Json, second: Json, metric: str) -> list[list[float]]:
+    return [
         [a - b for a, b in zip(_values(one, metric), _values(other, metric), strict=True)]
         for one, other in zip(first["clips"], second["clips"], strict=True)
     ]
-    return _figure(first, metric, scores, by_clip)
+
+
+def _cannot_tell(metric: Metric, rows: dict[str, Json], scores: Json) -> bool:
+    """Unless the true video is beyond the frozen frame's interval, and its lead clip by clip is beyond 0."""
+    true, frozen = (rows[name]["metrics"][metric.name] for name in REFERENCES)
+    if not (true and frozen) or metric.name in QUALITY_METRICS:
+        return False
+    if metric.name == FRECHET:
+        return bool(frozen["value"] <= true["value"])
+    lead = estimate(_gaps(scores["rows"][TRUE_VIDEO], scores["rows"][FROZEN_FRAME], metric.name))
+    if lead is None or lead["low"] is None:
+        return True
+    if metric.lower_is_better:
+        return bool(true["value"] >= frozen["low"] or lead["high"] >= 0)
+    return bool(true["value"] <= frozen["high"] or lead["low"] <= 0)
 
 
 def _differences(scores: Json) -> Iterator[Json]:
@@ -119,6 +182,9 @@ def summarise(scores: Json) -> Json:
         "models": {name: row for name, row in rows.items() if name not in REFERENCES},
         "references": {name: rows[name] for name in REFERENCES},
         "added_metrics": scores.get("added_metrics", {}),
+        "cannot_tell_models_apart": [
+            name for name, metric in metrics_in(scores).items() if _cannot_tell(metric, rows, scores)
+        ],
         "set_aside": sorted(scores.get("set_aside", ())),
         "differences": list(_differences(scores)),
     }

@@ -3,14 +3,24 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
+from typing import Any
 
 from wildworld_assets.bench.agreement import SegmentKey, agreement, read_verdicts
+from wildworld_assets.bench.backends.features import ImageModel, NoImageModelError, image_model
 from wildworld_assets.bench.clip_sets import ClipSet, Json, open_clips
+from wildworld_assets.bench.frechet import row_distance
 from wildworld_assets.bench.inputs import VIDEO
 from wildworld_assets.bench.judge import read_verdict, segment_question
 from wildworld_assets.bench.measurer import Measurer, Video
-from wildworld_assets.bench.memory import SCORES_KEY, are_on, described, remembered, store_scores
-from wildworld_assets.bench.metrics import METRICS, TRUE_VIDEO
+from wildworld_assets.bench.measuring import TRACKER_VERSION
+from wildworld_assets.bench.memory import (
+    SCORES_KEY,
+    are_on,
+    described,
+    remembered,
+    store_scores,
+)
+from wildworld_assets.bench.metrics import FEATURE_METRICS, FRECHET, METRICS, TRUE_VIDEO
 from wildworld_assets.bench.request import Entry, parse_entries, read_file
 from wildworld_assets.bench.scoring import ClipScore, Scorer
 from wildworld_assets.bench.trajectory import Alignment
@@ -60,6 +70,8 @@ class Plan:
     rows: dict[str, _Row]
     judge: ModelSettings | None
     people: dict[SegmentKey, list[int]] | None
+    model: ImageModel | None = None
+    no_model_because: str = ""
 
 
 def plan_scoring(request: Request, clips: list[Json], others: Collection[str] = ()) -> Plan:
@@ -73,12 +85,20 @@ def plan_scoring(request: Request, clips: list[Json], others: Collection[str] = 
         people = read_verdicts(read_file(file), file, segments)
     if taken := [added for added in plugins_of(Metric) if added.name in METRICS]:
         raise UsageError(f"{taken[0]} in {taken[0].file} has a name of ours. Rename it.")
-    rows = {name: _Row(Scorer(entry, clip_ids, request.alignment)) for name, entry in request.entries.items()}
-    return Plan(rows, judge, people)
+    try:
+        model, no_model_because = image_model(), ""
+    except NoImageModelError as error:
+        model, no_model_because = None, str(error)
+    rows = {
+        name: _Row(Scorer(entry, clip_ids, request.alignment, model))
+        for name, entry in request.entries.items()
+    }
+    return Plan(rows, judge, people, model, no_model_because)
 
 
-def _score_videos(project: Project, clips: ClipSet, request: Request, rows: dict[str, _Row]) -> int:
+def _score_videos(project: Project, clips: ClipSet, request: Request, plan: Plan) -> int:
     """Gives the number of videos that had to be measured."""
+    rows = plan.rows
 
     def score(task: tuple[str, Json]) -> tuple[Video, ClipScore]:
         name, clip = task
@@ -92,6 +112,7 @@ def _score_videos(project: Project, clips: ClipSet, request: Request, rows: dict
                 f"{clips.store.uri(video.key)} is damaged. Restore it, or write the inputs anew."
             )
         clip_score, tracks = scorer.score(clip["clip_id"], truth, measured)
+        clip_score.measurements = video.cache_key if video.content else None
         if clip_score.has_video:
             clip_score.preview = measurer.preview(video, truth, tracks)
         return video, clip_score
@@ -99,7 +120,7 @@ def _score_videos(project: Project, clips: ClipSet, request: Request, rows: dict
     tasks = [(name, clip) for name in rows for clip in clips.clips]
     project.observer.frames_expected("bench_scores", len(tasks) * CLIP_FRAMES)
     with open_workers(project.jobs) as compute:
-        measurer = Measurer(project.out, compute)
+        measurer = Measurer(project.out, compute, plan.model)
         for (video, clip_score), (name, _) in zip(in_threads(score, tasks, project.jobs), tasks, strict=True):
             rows[name].videos.append(video)
             rows[name].scores.append(clip_score)
@@ -147,10 +168,15 @@ def _record_verdict(score: ClipScore, answer: Answer[int] | Unanswered) -> None:
         score.problems.append(f"segment {len(earlier)} has no verdict: {answer.reason}")
 
 
-def _row_document(row: _Row, judge: ModelSettings | None) -> Json:
-    backends, unavailable = row.scorer.backends(row.scores), dict(_NEEDS_VBENCH)
-    if judge and not row.unjudged_because:
-        backends["action_following"] = judge.model
+def _features(row: _Row, model: ImageModel) -> list[Any]:
+    return [(video.measured or {}).get(model.part, {}).get(FRECHET) for video in row.videos]
+
+
+def _row_document(row: _Row, plan: Plan) -> Json:
+    backends, model = row.scorer.backends(row.scores), plan.model
+    unavailable = _NEEDS_VBENCH | dict.fromkeys(FEATURE_METRICS, plan.no_model_because)
+    if plan.judge and not row.unjudged_because:
+        backends["action_following"] = plan.judge.model
     else:
         unavailable["action_following"] = row.unjudged_because or _NO_JUDGE
         for score in row.scores:
@@ -159,6 +185,8 @@ def _row_document(row: _Row, judge: ModelSettings | None) -> Json:
         "backends": backends,
         "unavailable": {metric: why for metric, why in unavailable.items() if metric not in backends},
         "clips": list(map(asdict, row.scores)),
+        "tracker": TRACKER_VERSION,
+        FRECHET: model and row_distance(_features(plan.rows[TRUE_VIDEO], model), _features(row, model)),
     }
 
 
@@ -176,10 +204,10 @@ def update_scores(project: Project, clips: ClipSet, request: Request) -> tuple[J
     others = remembered(project.out, clips, request.alignment, set(request.entries))
     request = replace(request, entries=others.again | dict(request.entries))
     plan = plan_scoring(request, clips.clips, others.rows)
-    measured = _score_videos(project, clips, request, plan.rows)
+    measured = _score_videos(project, clips, request, plan)
     outage = _judge(project, clips, plan.rows, plan.judge) if plan.judge else None
     rows = others.rows | {
-        name: _row_document(row, plan.judge) | {"entry": request.entries[name].model_dump()}
+        name: _row_document(row, plan) | {"entry": request.entries[name].model_dump()}
         for name, row in plan.rows.items()
     }
     scores = {

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wildworld_assets.bench.backends.features import ImageModel
 from wildworld_assets.bench.backends.outside import (
     UNNAMED_TRACKER,
     UnusableFileError,
@@ -15,11 +16,16 @@ from wildworld_assets.bench.backends.outside import (
 )
 from wildworld_assets.bench.inputs import Truth
 from wildworld_assets.bench.keypoints import state_alignment
-from wildworld_assets.bench.measuring import Measurements, part_of, sampling_of
+from wildworld_assets.bench.measuring import PIXELS_PART, Measurements, part_of, sampling_of
 from wildworld_assets.bench.metrics import (
     CAMERA_METRICS,
+    CURVE_FRAMES,
+    FEATURE_METRICS,
     FLOW_BACKEND,
     FLOW_METRICS,
+    PERCEPTUAL,
+    PIXEL_BACKEND,
+    PIXEL_METRICS,
     POSE_BACKEND,
     TRACK_BACKEND,
     VBENCH,
@@ -32,6 +38,8 @@ from wildworld_assets.geometry import Floats
 from wildworld_assets.limits import MAX_RESULTS_BYTES
 from wildworld_assets.plugins import Metric, plugins_of
 from wildworld_assets.storage import open_store
+
+_WORST = {"psnr": 0.0, "ssim": -1.0, PERCEPTUAL: 2.0}
 
 
 @dataclass
@@ -49,6 +57,10 @@ class ClipScore:
     verdicts: list[int | None] | None = None
     """Per segment: None for one without a verdict."""
     judge_failures: int = 0
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    """By metric, at its CURVE_FRAMES."""
+    measurements: str | None = None
+    """Their key in the cache."""
 
 
 class _Folder:
@@ -77,8 +89,10 @@ class _Folder:
 class Scorer:
     """Scores the clips of one row. Raises UsageError at once for outside files that cannot be the right ones."""
 
-    def __init__(self, entry: Entry, clip_ids: Collection[str], alignment: Alignment) -> None:
-        self._alignment = alignment
+    def __init__(
+        self, entry: Entry, clip_ids: Collection[str], alignment: Alignment, model: ImageModel | None = None
+    ) -> None:
+        self._alignment, self._model = alignment, model
         self._poses = _Folder(entry.poses, clip_ids, "pose/") if entry.poses else None
         self._tracks = _Folder(entry.tracks, clip_ids) if entry.tracks else None
         self._vbench: dict[str, dict[str, float]] = {}
@@ -90,9 +104,12 @@ class Scorer:
     def parts(self) -> set[str]:
         """The measurements that no outside file stands in for."""
         given = {"poses": self._poses, "tracks": self._tracks, "motion": {*FLOW_METRICS} <= {*self._vbench}}
-        return {part for part, is_given in given.items() if not is_given} | set(
-            map(part_of, plugins_of(Metric))
-        )
+        return {
+            *(part for part, is_given in given.items() if not is_given),
+            PIXELS_PART,
+            *([self._model.part] if self._model else []),
+            *map(part_of, plugins_of(Metric)),
+        }
 
     def backends(self, scores: Collection[ClipScore]) -> dict[str, str]:
         def named(part: str, default: str) -> str:
@@ -102,6 +119,8 @@ class Scorer:
             **dict.fromkeys(FLOW_METRICS, FLOW_BACKEND),
             **dict.fromkeys(self._vbench, VBENCH),
             **dict.fromkeys(CAMERA_METRICS, named("poses", VIPE if self._poses else POSE_BACKEND)),
+            **dict.fromkeys(PIXEL_METRICS, PIXEL_BACKEND),
+            **(dict.fromkeys(FEATURE_METRICS, self._model.name) if self._model else {}),
             **{added.name: f"plug-in, version {added.version}" for added in plugins_of(Metric)},
             "state_alignment": named("tracks", UNNAMED_TRACKER if self._tracks else TRACK_BACKEND),
         }
@@ -116,6 +135,7 @@ class Scorer:
             self._score_quality(score, measured)
             tracks = self._tracks_of(score, truth, measured) if truth.tracks.size else None
             poses = self._poses_of(score, measured) if truth.camera_known.sum() > 1 else None
+        self._score_fidelity(score, measured)
         score.values |= {
             added.name: measured.get(part_of(added), added.worst) for added in plugins_of(Metric)
         }
@@ -131,9 +151,17 @@ class Scorer:
             if score.clip_id not in results:
                 score.problems.append(f"VBench has no {metric} for it")
 
+    def _score_fidelity(self, score: ClipScore, measured: Measurements) -> None:
+        parts = dict.fromkeys(PIXEL_METRICS, PIXELS_PART) | (
+            {PERCEPTUAL: self._model.part} if self._model else {}
+        )
+        for metric, part in parts.items():
+            curve = measured.get(part, {}).get(metric) or [_WORST[metric]] * len(CURVE_FRAMES[metric])
+            score.curves[metric], score.values[metric] = curve, float(np.mean(curve))
+
     def _tracks_of(self, score: ClipScore, truth: Truth, measured: Measurements) -> Floats | None:
         if self._tracks is None:
-            return np.array(measured["tracks"])
+            return np.array(measured["tracks"], np.float64)
         try:
             content = self._tracks.read(score.clip_id)
             tracks, score.tools["tracks"] = read_tracks(content, sampling_of(measured), truth)

@@ -3,8 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from wildworld_assets.bench.frechet import ENOUGH_CLIPS
 from wildworld_assets.bench.metrics import (
+    FIDELITY,
+    FRECHET,
     FROZEN_FRAME,
     METRICS,
     ROTATION,
@@ -17,7 +21,7 @@ from wildworld_assets.bench.results import Json
 from wildworld_assets.wording import counted, listed
 
 NOT_AVAILABLE = "n/a"
-OTHER_PROTOCOL_MARK = "†"
+OTHER_PROTOCOL_MARK, CANNOT_TELL_MARK = "†", "‡"
 
 
 @dataclass(frozen=True)
@@ -43,20 +47,31 @@ def all_rows(results: Json) -> dict[str, Json]:
     return rows
 
 
+def is_unlike_the_papers(metric: Metric, figure: Json | None) -> bool:
+    return bool(figure and metric.paper_tool and not figure["paper_protocol"])
+
+
+def marks_of(metric: Metric, results: Json) -> str:
+    cannot_tell = metric.name in results.get("cannot_tell_models_apart", ())
+    return "↓" * metric.lower_is_better + CANNOT_TELL_MARK * cannot_tell
+
+
 def _cell(metric: Metric, figure: Json | None, *, signed: bool = False) -> Cell:
     if figure is None:
         return Cell(NOT_AVAILABLE)
     value, *ends = (
         metric.text(figure[key], signed=signed) for key in ("value", "low", "high") if figure[key] is not None
     )
-    return Cell(value + ("" if figure["paper_protocol"] else OTHER_PROTOCOL_MARK), *ends)
+    return Cell(value + (OTHER_PROTOCOL_MARK if is_unlike_the_papers(metric, figure) else ""), *ends)
 
 
-def _sheet(title: str, metrics: Sequence[Metric], rows: dict[str, Json], *, signed: bool = False) -> Sheet:
+def _sheet(
+    results: Json, title: str, metrics: Sequence[Metric], rows: dict[str, Json], *, signed: bool = False
+) -> Sheet:
     return Sheet(
         title,
-        [metric.heading + ("↓" if metric.lower_is_better else "") for metric in metrics],
-        [(name, [_cell(m, row[m.name], signed=signed) for m in metrics]) for name, row in rows.items()],
+        [metric.heading + marks_of(metric, results) for metric in metrics],
+        [(name, [_cell(m, row.get(m.name), signed=signed) for m in metrics]) for name, row in rows.items()],
     )
 
 
@@ -78,8 +93,9 @@ def sheets(results: Json) -> list[Sheet]:
     rows = all_rows(results)
     overall = {name: row["metrics"] for name, row in rows.items()}
     differences = {f"{pair['first']} – {pair['second']}": pair["metrics"] for pair in results["differences"]}
+    sheet = partial(_sheet, results)
     halves = [
-        _sheet(
+        sheet(
             f"{half.replace('_', '-').capitalize()} clips",
             TABLE_1,
             {name: row["by_half"][half] for name, row in rows.items()},
@@ -87,21 +103,32 @@ def sheets(results: Json) -> list[Sheet]:
         for half in rows[TRUE_VIDEO]["by_half"]
     ]
     made = [
-        _sheet("WildBench", TABLE_1, overall),
-        _sheet("Camera rotation", ROTATION, overall),
-        _sheet(
+        sheet("WildBench", TABLE_1, overall),
+        sheet("Likeness to the true video", FIDELITY, overall),
+        sheet("Camera rotation", ROTATION, overall),
+        sheet(
             "Added metrics", [m for name, m in metrics_in(results).items() if name not in METRICS], overall
         ),
-        _sheet("Paired differences", TABLE_1, differences, signed=True),
+        sheet("Paired differences", TABLE_1, differences, signed=True),
+        sheet(
+            "Paired differences in likeness",
+            [m for m in FIDELITY if m.name != FRECHET],
+            differences,
+            signed=True,
+        ),
         *(halves if len(halves) > 1 else []),
         _category_sheet(rows),
     ]
     return [sheet for sheet in made if sheet.rows and sheet.headings]
 
 
-def _backend_notes(rows: dict[str, Json]) -> Iterator[str]:
+def _backend_notes(rows: dict[str, Json], brief: bool) -> Iterator[str]:
+    """`brief` passes over a metric that one backend gives for all rows."""
     names_by_source: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for metric in METRICS.values():
+        backends = {(row["metrics"][metric.name] or {}).get("backend") for row in rows.values()}
+        if brief and len(backends) == 1 and None not in backends:
+            continue
         for name, row in rows.items():
             figure = row["metrics"][metric.name]
             source = figure["backend"] if figure else f"not available ({row['unavailable'][metric.name]})"
@@ -135,21 +162,39 @@ def _agreement_note(found: Json) -> str:
     return f"{discarded} On the rest, the judge agrees with them in {figure['value']:.1f}%{interval}."
 
 
-def notes(results: Json) -> list[str]:
-    manifest, rows = results["manifest"], all_rows(results)
+def _caution_notes(results: Json) -> Iterator[str]:
+    rows, metrics = all_rows(results).values(), metrics_in(results)
+    if any(
+        is_unlike_the_papers(metrics[name], found) for row in rows for name, found in row["metrics"].items()
+    ):
+        yield f"{OTHER_PROTOCOL_MARK} Not comparable with the paper's figure: another backend, size or alignment."
+    if blind := [metrics[name].heading for name in results.get("cannot_tell_models_apart", ())]:
+        yield (
+            f"{CANNOT_TELL_MARK} {listed(blind)} cannot tell models apart on these clips: "
+            f"{TRUE_VIDEO} does not beat {FROZEN_FRAME} beyond the interval."
+        )
+    if any((row["metrics"].get(FRECHET) or {}).get("too_few_clips") for row in rows):
+        yield (
+            f"Too few clips for a Fréchet distance: with {results['manifest']['clips']}, chance is much of it. "
+            f"It takes {ENOUGH_CLIPS}."
+        )
+
+
+def notes(results: Json, *, brief: bool = False) -> list[str]:
+    """`brief` is for a table without intervals."""
+    manifest = results["manifest"]
     height, width = manifest["size"]
     frozen_as = f" (frozen as {manifest['name']})" if manifest["name"] else ""
-    figures = [figure for row in rows.values() for figure in row["metrics"].values() if figure]
-    other_protocol = (
-        f"{OTHER_PROTOCOL_MARK} Not comparable with the paper's figure: another backend, size or alignment."
+    intervals = (
+        "Intervals are 95%, from a bootstrap over clips. "
+        f"Read each figure beside {TRUE_VIDEO} and {FROZEN_FRAME}."
     )
     return [
         f"Manifest {manifest['hash']}{frozen_as}: {counted(manifest['clips'], 'clip')} at {height}×{width}, "
         f"with {results['alignment'].replace('_', '-')} alignment. They are this dataset's clips, not the paper's.",
-        f"Intervals are 95%, from a bootstrap over clips. {TRUE_VIDEO} is the ceiling of Camera Control, Action "
-        f"Following and State Alignment, and {FROZEN_FRAME} is their floor.",
-        *([] if all(figure["paper_protocol"] for figure in figures) else [other_protocol]),
-        *_backend_notes(rows),
+        *([] if brief else [intervals]),
+        *_caution_notes(results),
+        *_backend_notes(all_rows(results), brief),
         *_coverage_notes(results),
         *(
             f"{name} is not shown: it was scored on other clips, and its videos have gone. Score it again."

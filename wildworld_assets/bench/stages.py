@@ -1,5 +1,10 @@
 """The stages that find each session's clips, and choose the manifest among them."""
 
+from collections.abc import Collection, Iterable
+from functools import partial
+from itertools import compress
+
+import numpy as np
 import polars as pl
 
 from wildworld_assets.bench.candidates import ClipSource, clip_candidates
@@ -10,9 +15,8 @@ from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.output.splits import spare_copies, split_of
-from wildworld_assets.output.tables import (
-    CLIP_CANDIDATES,
-)
+from wildworld_assets.output.tables import CLIP_CANDIDATES, ENGINE_STATES
+from wildworld_assets.sources.released.layout import ReleasedSpec
 from wildworld_assets.stats.stages import described
 
 
@@ -23,7 +27,7 @@ def _pinned_ticks(session: Session) -> list[int]:
 
 def _candidate_ingredients(session: Session) -> dict[str, object]:
     if (split := split_of(session.name, session.thresholds.bench)) == "train":
-        return {"split": split}
+        return {"split": split, "spec.game": session.spec.game}
     limits = {
         "thresholds.max_overlap": session.thresholds.filters.max_overlap,
         "thresholds.pinned_clips": _pinned_ticks(session),
@@ -31,8 +35,23 @@ def _candidate_ingredients(session: Session) -> dict[str, object]:
     return {"split": split, **limits, **described(session)}
 
 
+def _has_combat(session: Session) -> bool | None:
+    """None if the log has no mode. The released layout's is derived, so it may be `combat` at any time."""
+    modes = session.read(ENGINE_STATES, ["mode"])["mode"].drop_nulls()
+    return None if modes.is_empty() else "combat" in modes or isinstance(session.spec, ReleasedSpec)
+
+
+def _inputs_used(session: Session, first_tick: int, last_tick: int) -> list[str]:
+    if not session.has_inputs:
+        return []
+    keys, axes = (session.facts(ENGINE_STATES).get(kind, []) for kind in ("keys", "axes"))
+    inputs = session.inputs(session.times_us(first_tick, last_tick), keys, axes)
+    used = np.hstack([inputs["held"].any(axis=0), inputs["axes"].any(axis=0), inputs["mouse"].any()])
+    return list(compress([*keys, *axes, "mouse"], used))
+
+
 def _find_candidates(session: Session, write: Writes) -> None:
-    clips = []
+    clips, has_combat = [], _has_combat(session)
     if (split := split_of(session.name, session.thresholds.bench)) == "test":
         limit = session.thresholds.filters.max_overlap
         with session.overlaps() as overlap_at:
@@ -42,9 +61,12 @@ def _find_candidates(session: Session, write: Writes) -> None:
                 session.kept.frames,
                 lambda tick: (overlap_at(tick) or 0) <= limit,
                 session.timeline,
+                bool(has_combat),
+                partial(_inputs_used, session),
             )
             clips = clip_candidates(source, _pinned_ticks(session))
-    write.table(CLIP_CANDIDATES, CLIP_CANDIDATES.from_rows(clips), {"split": split, "clips": len(clips)})
+    facts = {"split": split, "clips": len(clips), "game": session.spec.game, "has_combat": has_combat}
+    write.table(CLIP_CANDIDATES, CLIP_CANDIDATES.from_rows(clips), facts)
 
 
 FIND_CANDIDATES = Stage(
@@ -52,7 +74,7 @@ FIND_CANDIDATES = Stage(
     needs=KEPT_FRAME_TABLES,
     ingredients=_candidate_ingredients,
     compute=_find_candidates,
-    code_version=2,
+    code_version=3,
     group="summarise",
 )
 
@@ -62,15 +84,33 @@ def _held_out(project: Project) -> dict[str, str]:
     return {name: version for name, version in versions if split_of(name, project.thresholds.bench) == "test"}
 
 
-def _copies_held_out(project: Project) -> dict[str, object]:
+def _between_fights(project: Project) -> list[str]:
+    """The held-out sessions with no combat, of a game that has it in others."""
+
+    def facts_of(names: Iterable[str]) -> dict[str, Json]:
+        receipts = {name: project.out.receipt(CLIP_CANDIDATES, name) for name in names}
+        return {name: receipt.facts for name, receipt in receipts.items() if receipt}
+
+    calm = {
+        name: f["game"] for name, f in facts_of(_held_out(project)).items() if f.get("has_combat") is False
+    }
+    everywhere = facts_of(data_versions(project, CLIP_CANDIDATES) if calm else ())
+    games = {facts["game"] for facts in everywhere.values() if facts.get("has_combat")}
+    return sorted(name for name, game in calm.items() if game in games)
+
+
+def _passed_over(project: Project) -> dict[str, Collection[str]]:
     """Named only where there are some, so that no other manifest goes out of date."""
-    spare = spare_copies(project.out, _held_out(project))
-    return {"sessions.copies": spare} if spare else {}
+    kinds: dict[str, Collection[str]] = {
+        "sessions.copies": spare_copies(project.out, _held_out(project)),
+        "sessions.between_fights": _between_fights(project),
+    }
+    return {kind: names for kind, names in kinds.items() if names}
 
 
 def _manifest(project: Project) -> Json:
     out, bench, sessions = project.out, project.thresholds.bench, list(_held_out(project))
-    spare = spare_copies(out, sessions)
+    spare = {name for names in _passed_over(project).values() for name in names}
     candidates = [out.read(CLIP_CANDIDATES, name, CHOICE_COLUMNS) for name in sessions if name not in spare]
     chosen = choose_clips(pl.concat([CLIP_CANDIDATES.empty().select(CHOICE_COLUMNS), *candidates]), bench)
     clips = [
@@ -89,7 +129,7 @@ MANIFEST = DatasetStage(
     key="bench_manifest/manifest.json",
     ingredients=lambda project: {
         "sessions.held_out": _held_out(project),
-        **_copies_held_out(project),
+        **_passed_over(project),
         "thresholds.bench": project.thresholds.bench.model_dump(),
     },
     compute=_manifest,

@@ -1,15 +1,31 @@
 """What `wildworld bench` shows in a terminal."""
 
-from rich import box
-from rich.table import Table
+import re
+from collections.abc import Iterator
 
+from rich.cells import cell_len, set_cell_size
+
+from wildworld_assets.bench.metrics import FRECHET, FROZEN_FRAME, PERCEPTUAL, ROTATION, Metric, metrics_in
 from wildworld_assets.bench.results import Json
-from wildworld_assets.bench.sheets import Sheet, all_rows, notes, sheets
+from wildworld_assets.bench.sheets import (
+    NOT_AVAILABLE,
+    OTHER_PROTOCOL_MARK,
+    all_rows,
+    is_unlike_the_papers,
+    marks_of,
+    notes,
+)
 from wildworld_assets.cli.progress import ProgressBars
 from wildworld_assets.cli.terminal import plain, say_error, stderr, stdout
 from wildworld_assets.wording import counted
 
 _PROBLEMS_SHOWN = 20
+_INITIALS = {"action_following": "AF", "state_alignment": "SA", PERCEPTUAL: "PD", FRECHET: "FD"}
+_LEGEND = (
+    "MS motion smoothness, DD dynamic degree, AQ aesthetic quality, IQ image quality, ATE and RPE the camera's "
+    "absolute and relative error, AF Action Following, SA State Alignment, PD perceptual distance, "
+    "FD Fréchet distance. ↓ Lower is better."
+)
 
 
 class ClipProgress(ProgressBars):
@@ -32,25 +48,40 @@ def print_problems(results: Json) -> None:
         say_error(f"Action Following is unfinished: {outage}. Run again: the verdicts so far are kept.")
 
 
-def _table(sheet: Sheet) -> Table:
-    """An interval's ends go under their figure, which keeps the table within 80 columns."""
-    table = Table(box=box.SIMPLE_HEAD, title=sheet.title, title_justify="left", padding=0, show_edge=False)
-    table.add_column("Method", overflow="fold")
-    for heading in sheet.headings:
-        table.add_column(heading.replace(" ", "\n"), justify="right", no_wrap=True)
-    for name, cells in sheet.rows:
-        table.add_row(
-            plain(name), *(cell.value if cell.value[-1] == "†" else f"{cell.value} " for cell in cells)
-        )
-        if any(cell.low for cell in cells):
-            table.add_row("  from", *(f"{cell.low} " for cell in cells), style="dim")
-            table.add_row("  to", *(f"{cell.high} " for cell in cells), style="dim")
-    return table
+def _short(metric: Metric, figure: Json | None) -> str:
+    if figure is None:
+        return NOT_AVAILABLE
+    digits = 1 if metric.unit in ("percent", "dB") or abs(figure["value"]) >= 10 else 2
+    return re.sub(r"(?<=\d{3})\.\d", "", f"{figure['value']:z.{digits}f}")
+
+
+def _column(metric: Metric, results: Json) -> list[str]:
+    """Its heading, its marks, and each row's figure."""
+    figures = [row["metrics"][metric.name] for row in all_rows(results).values()]
+    dagger = OTHER_PROTOCOL_MARK * any(is_unlike_the_papers(metric, figure) for figure in figures)
+    cells = [_INITIALS.get(metric.name, metric.heading), marks_of(metric, results) + dagger]
+    cells += [_short(metric, figure) for figure in figures]
+    return [cell.rjust(max(map(len, cells))) for cell in cells]
+
+
+def _table(results: Json) -> Iterator[str]:
+    """A name that leaves no room for its figures gets a line of its own."""
+    columns = [_column(metric, results) for metric in metrics_in(results).values() if metric not in ROTATION]
+    names = ["Method", "", *all_rows(results)]
+    longest, rows = max(map(cell_len, names)), list(zip(*columns, strict=True))
+    gap = "  " if longest + len("  ".join(["", *rows[0]])) <= stdout.width else " "
+    room = min(longest, max(len(FROZEN_FRAME), stdout.width - len(gap.join(["", *rows[0]]))))
+    for name, cells in zip(names, rows, strict=True):
+        label = f"{name}\n{' ' * room}" if cell_len(name) > room else set_cell_size(name, room)
+        yield gap.join([label, *cells]).rstrip()
 
 
 def print_results(results: Json, page: str) -> None:
-    for sheet in sheets(results):
-        stdout.print(_table(sheet), "")
-    for note in notes(results):
+    for line in _table(results):
+        stdout.print(plain(line), soft_wrap=True)
+    for note in ("", _LEGEND, *notes(results, brief=True)):
         stdout.print(plain(note))
-    stdout.print(plain(f"\nReport, beside table.md, .csv, .tex and results.json: {page}"), soft_wrap=True)
+    stdout.print(
+        plain(f"\nIntervals, curves and clips, beside table.md, .csv, .tex and results.json:\n{page}"),
+        soft_wrap=True,
+    )

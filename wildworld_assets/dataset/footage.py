@@ -239,6 +239,26 @@ class SessionFootage:
             return np.asarray(codes * np.float32(self.depth_scale or np.nan), np.float32)
         return depth_of_each_code(curve, np.iinfo(codes.dtype).max + 1).take(codes)
 
+    @property
+    def depth_meaning(self) -> list[Any] | None:
+        """All that turns this session's depth into world units. None where nothing does."""
+        stream = self.capture.spec.depth
+        if stream is None or not (stream.curve or self.depth_scale):
+            return None
+        return [stream.model_dump(), self.depth_scale]
+
+    def surfaces(self, ticks: Ticks, size: Size | None = None) -> Iterator[NDArray[np.float32]] | None:
+        """Each frame's world depth, infinite where it shows no surface. None without scaled depth."""
+        if self.depth_meaning is None:
+            return None
+        return map(self.as_surfaces, map(self.framing(size).codes, self.selection("depth", ticks).codes()))
+
+    def as_surfaces(self, codes: NDArray[Any]) -> NDArray[np.float32]:
+        units = self.depth_units(codes)
+        # The two ends of the range stand for no surface, and for anything farther.
+        units[(codes == 0) | (codes == np.iinfo(codes.dtype).max) | np.isnan(units)] = np.inf
+        return units
+
     def camera(self, states: States, size: Size | None = None) -> CameraTrack:
         framing = self.framing(size)
         intrinsics, positions, rotations = (

@@ -68,7 +68,7 @@ class Dataset:
         split: Split | None = None,
         stride: int | None = None,
         depth: bool | Literal["world", "codes"] = True,
-        skeleton: bool = False,
+        skeleton: bool | Literal["all"] = False,
         threads: int | None = None,
         cache: str | Path | None = None,
         cache_gb: float = 20,
@@ -79,7 +79,8 @@ class Dataset:
         frames between the starts of two windows, which by default do not overlap. `threads` decode one
         window: by default all cores, or one in a worker process. `depth="world"` gives float32 world units
         in place of codes, and `depth="codes"` saves the memory of `depth_units`. `cache` is a folder that
-        keeps up to `cache_gb` of decoded windows.
+        keeps up to `cache_gb` of decoded windows. `skeleton=True` draws the bones that scaled depth does not
+        hide, and `"all"` every bone.
         """
         if split not in (None, "train", "test"):
             raise UsageError(f"split is {split!r} but must be 'train', 'test' or None for both.")

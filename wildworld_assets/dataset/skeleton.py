@@ -1,8 +1,9 @@
 """Skeletons projected into the picture, and drawn as the control video of a pose-guided model."""
 
 import colorsys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import repeat
 
 import cv2
 import numpy as np
@@ -25,6 +26,9 @@ _HUES = {"player": (0.22, 0.45), "companion": (0.52, 0.70), "monster": (0.92, 1.
 _GOLDEN_RATIO = 0.618034
 _SUBPIXEL_BITS = 4
 _ROWS_PER_THICKNESS = 136
+_PIECES_PER_BONE = 8
+# A bone lies inside its body, so only a surface that is nearer by more than these hides it.
+_SKIN_SHARE_OF_BODY, _SKIN_SHARE_OF_DEPTH = 1 / 3, 0.1
 
 
 @cache
@@ -79,6 +83,27 @@ def _bones(joints: Floats, edges: Sequence[tuple[int, int]] | None, kind: str) -
     return joints[pairs[numbers]], [bone_colour(kind, number) for number in numbers.tolist()]
 
 
+def _unhidden(
+    bones: Floats, colours: list[Colour], lens: Floats, surfaces: NDArray[np.floating]
+) -> tuple[Floats, list[Colour]]:
+    """One body's bones that are wholly seen, and the seen pieces of the others."""
+    if not len(bones):
+        return bones, colours
+    shares = np.linspace(0, 1, _PIECES_PER_BONE + 1)[:, None]
+    cuts = bones[:, :1] + shares * (bones[:, 1:] - bones[:, :1])
+    pieces = np.stack([cuts[:, :-1], cuts[:, 1:]], axis=2)
+    middles = pieces.mean(axis=2)
+    pixels = np.nan_to_num(_pixels(np.where(middles[..., 2:] >= NEAR_PLANE, middles, np.nan), lens))
+    columns, rows = np.moveaxis(pixels.clip(0, np.subtract(surfaces.shape[::-1], 1)).astype(int), 2, 0)
+    extent = np.linalg.norm(np.fmax.reduce(bones, axis=(0, 1)) - np.fmin.reduce(bones, axis=(0, 1)))
+    skin = np.fmax(_SKIN_SHARE_OF_BODY * extent, _SKIN_SHARE_OF_DEPTH * middles[..., 2])
+    is_seen = ~(surfaces[rows, columns] < middles[..., 2] - skin)
+    whole = np.flatnonzero(is_seen.all(axis=1))
+    is_seen[whole] = False
+    owners = [*whole, *np.nonzero(is_seen)[0]]
+    return np.concatenate([bones[whole], pieces[is_seen]]), [colours[owner] for owner in owners]
+
+
 def _draw(parts: list[tuple[Floats, list[Colour]]], lens: Floats, size: Size) -> NDArray[np.uint8]:
     bones = np.concatenate([np.empty((0, 2, 3)), *(bones for bones, _ in parts)])
     colours = [colour for _, colours in parts for colour in colours]
@@ -93,15 +118,22 @@ def _draw(parts: list[tuple[Floats, list[Colour]]], lens: Floats, size: Size) ->
     return picture
 
 
-def skeleton_pictures(states: States, camera: CameraTrack, edges: Edges) -> Iterator[NDArray[np.uint8]]:
-    """An RGB picture per frame: bones on black, the nearer over the farther."""
+def skeleton_pictures(
+    states: States, camera: CameraTrack, edges: Edges, surfaces: Iterable[NDArray[np.floating]] | None = None
+) -> Iterator[NDArray[np.uint8]]:
+    """An RGB picture per frame: bones on black, the nearer over the farther.
+
+    With `surfaces`, each frame's depth in world units, what is behind them is left out.
+    """
     bodies, weapons = (in_view(states.joints(name), camera) for name in ("joints", "weapon_joints"))
     type_ids, weapon_ids = states.of_entities("type_id"), states.of_entities("weapon_id")
-    for frame, lens in enumerate(camera.intrinsics):
+    depths = repeat(None) if surfaces is None else surfaces
+    for frame, (lens, depth) in enumerate(zip(camera.intrinsics, depths, strict=False)):
         parts = []
         for slot in np.flatnonzero(states.present[frame]):
             kind = "monster" if slot >= states.characters else "companion" if slot else "player"
             body = f"em_{type_ids[frame, slot]}" if kind == "monster" else "npc"
             parts.append(_bones(bodies[frame, slot], edges.get(body), kind))
             parts.append(_bones(weapons[frame, slot], edges.get(f"wp_{weapon_ids[frame, slot]}"), "weapon"))
-        yield _draw(parts, lens, camera.size)
+        seen = parts if depth is None else [_unhidden(*part, lens, depth) for part in parts]
+        yield _draw(seen, lens, camera.size)

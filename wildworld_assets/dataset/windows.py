@@ -2,11 +2,11 @@
 
 import multiprocessing
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -168,7 +168,7 @@ class Windows:
         shape: WindowShape,
         *,
         depth: bool | Literal["world", "codes"],
-        skeleton: bool,
+        skeleton: bool | Literal["all"],
         threads: int | None,
         columns: Columns | None = None,
         cache: PictureCache | None = None,
@@ -241,6 +241,7 @@ class Windows:
         footage.threads = self._threads or _default_threads()
         all_ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
         ticks = all_ticks[self._shape.places_on(self._library.timeline(sample), start)]
+        depth = cache(partial(self._pictures, footage, "depth", ticks))
         return {
             "session": sample["session"],
             "sample_id": sample["sample_id"],
@@ -249,12 +250,12 @@ class Windows:
             "ticks": ticks,
             "frames": footage.frames(ticks),
             "rgb": self._pictures(footage, "rgb", ticks),
-            **(self._depth_of(footage, ticks) if self._depth else {}),
+            **(self._depth_of(footage, ticks, depth) if self._depth else {}),
             "inputs": footage.inputs(
                 ticks, self._shape.fps, {"keys": self._columns.keys, "axes": self._columns.axes}
             ),
             "extras": self._extras(footage, ticks),
-            **self._conditions(footage, footage.states(ticks, self._room)),
+            **self._conditions(footage, footage.states(ticks, self._room), depth),
         }
 
     def _pictures(self, footage: SessionFootage, stream: str, ticks: NDArray[np.int64]) -> NDArray[Any]:
@@ -277,9 +278,11 @@ class Windows:
                     return np.uint16
         return np.uint8
 
-    def _depth_of(self, footage: SessionFootage, ticks: NDArray[np.int64]) -> dict[str, Any]:
+    def _depth_of(
+        self, footage: SessionFootage, ticks: NDArray[np.int64], read: Callable[[], NDArray[Any]]
+    ) -> dict[str, Any]:
         stream, size = footage.capture.spec.depth, footage.framing(self._shape.size).size
-        depth = self._pictures(footage, "depth", ticks) if stream else np.zeros((len(ticks), *size), np.uint8)
+        depth = read() if stream else np.zeros((len(ticks), *size), np.uint8)
         codes: NDArray[Any] = depth.astype(self._code_type, copy=False)
         described = {"has_depth": stream is not None, "depth_scale": footage.depth_scale or np.nan}
         if self._depth == "codes":
@@ -306,7 +309,9 @@ class Windows:
                 extras[name][:, : values.shape[1]] = values[:, :width]
         return extras
 
-    def _conditions(self, footage: SessionFootage, states: States) -> dict[str, Any]:
+    def _conditions(
+        self, footage: SessionFootage, states: States, depth: Callable[[], NDArray[Any]]
+    ) -> dict[str, Any]:
         camera = footage.camera(states, self._shape.size)
         conditions = {
             "camera": {
@@ -325,5 +330,7 @@ class Windows:
         }
         if self._skeleton:
             edges = footage.capture.spec.skeleton_edges
-            conditions["skeleton"] = np.stack(list(skeleton_pictures(states, camera, edges)))
+            hides = self._skeleton != "all" and footage.depth_meaning
+            surfaces = map(footage.as_surfaces, depth()) if hides else None
+            conditions["skeleton"] = np.stack(list(skeleton_pictures(states, camera, edges, surfaces)))
         return conditions

@@ -51,6 +51,7 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
     states = footage.states(clip.ticks, extras=True)
     camera = footage.camera(states, size)
     logged = [source.versions["states"], clip.ticks.tolist()]
+    hiding = settings.skeleton == "visible" and footage.depth_meaning
 
     def write_video(path: Path) -> None:
         write_pictures(
@@ -58,9 +59,9 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
         )
 
     def write_skeleton(path: Path) -> None:
-        write_pictures(
-            skeleton_pictures(states, camera, spec.skeleton_edges), path, encoding, fps=settings.fps
-        )
+        surfaces = footage.surfaces(clip.ticks, size) if hiding else None
+        pictures = skeleton_pictures(states, camera, spec.skeleton_edges, surfaces)
+        write_pictures(pictures, path, encoding, fps=settings.fps)
 
     def write_arrays(path: Path) -> Facts:
         return write_state(state_arrays(states, game=spec.game, start_us=clip.sample_start_us), path)
@@ -71,6 +72,7 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
         folder.put(CAMERA_FILE, camera.pose_file(settings.fps).encode())
         if np.isfinite(states.joints()).any():
             drawn = [logged, spec.skeleton_edges, footage.source_size, size, settings.fps]
+            drawn += [hiding, source.versions["depth"]] if hiding else []
             folder.make(SKELETON_VIDEO_FILE, drawn, write_skeleton)
     if footage.input_names:
         arrays = footage.inputs_file(clip.ticks, settings.fps)

@@ -188,7 +188,9 @@ def _release_ingredients(session: Session) -> dict[str, object]:
 
 
 def _clip_ingredients(session: Session) -> dict[str, object]:
+    depth = SessionFootage(session.project.out, session.capture).depth_meaning
     return video_ingredients(session) | {
+        **({"depth_scale": depth} if depth else {}),
         "split": _split(session),
         "thresholds.clips": session.thresholds.clips.model_dump(),
         "spec.game_bones": [session.spec.game, session.spec.skeleton_edges],

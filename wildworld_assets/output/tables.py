@@ -190,7 +190,7 @@ CLIP_CANDIDATES = Table(
     {
         "clip_id": (pl.String, "`<session>-c<first tick, 7 digits>`."),
         **SAMPLE_ID_COLUMNS,
-        "half": (pl.String, "`cooperative` or `one_on_one`."),
+        "half": (pl.String, "`cooperative`, `one_on_one`, or `other` with no combat or no characters."),
         "ticks": (pl.List(pl.Int64), "The tick of each of its frames."),
         "frames": (pl.List(pl.Int64), "The RGB frame of each."),
         "traits": (pl.List(pl.String), "What it would cover, such as `monster:21` or `event:death`."),

@@ -18,6 +18,9 @@ from wildworld_assets.recorder.games import Step
 from wildworld_assets.video.encoding import Size
 from wildworld_assets.wording import counted
 
+METRES_PER_DEPTH_CODE = 0.002
+_SKY_CODE = 2**16 - 1
+
 
 class Arena:
     """Plays round after round. The same seed gives the same play, at any size."""
@@ -27,7 +30,7 @@ class Arena:
     def __init__(self, seed: int, *, size: Size = (180, 320)) -> None:
         if find_spec("panda3d") is None:
             raise UsageError(
-                'the arena needs Panda3D. Install the extra: pip install "wildworld-assets[arena]".'
+                'the arena needs Panda3D. Install it with `uv sync --extra arena` or `pip install ".[arena]"`.'
             )
         from wildworld_assets.recorder.arena.renderer import open_renderer
 
@@ -38,7 +41,10 @@ class Arena:
         companions = chance.sample(weapons, chance.randint(1, 2)) if seed % 2 else []
         self.weapons = [weapons[seed // 2 % len(weapons)], *companions]
         self.description = Description(
-            game="arena", skeleton_edges=catalogue.skeleton_edges(), names=catalogue.names()
+            game="arena",
+            depth_scale=METRES_PER_DEPTH_CODE,
+            skeleton_edges=catalogue.skeleton_edges(),
+            names=catalogue.names(),
         )
 
     @property
@@ -62,7 +68,8 @@ class Arena:
                     hunt.decide()
                     mouse_counts = hand.counts(hunt, arm.heading)
                     state["input"] = states.as_input(hunt.player, arm.heading, mouse_counts)
-                    yield Step(state, rgb, depth, after_cut)
+                    codes = np.fmin(np.rint(depth / METRES_PER_DEPTH_CODE), _SKY_CODE).astype(np.uint16)
+                    yield Step(state, rgb, codes, after_cut)
                     hunt.advance()
                     arm.follow(mouse_counts)
                     after_cut = False

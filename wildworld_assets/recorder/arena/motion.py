@@ -80,7 +80,7 @@ def gait(
 ) -> list[Pose]:
     """Two steps, in degrees, with some bones held still."""
     poses: list[Pose] = []
-    for ahead, behind in (sides, sides[::-1]):
+    for ahead, behind in zip(sides, sides[::-1], strict=True):
         swing = {f"arm_{ahead}": -arms, f"arm_{behind}": arms} if arms else {}
         apart = {
             f"thigh_{ahead}": stride,
