@@ -33,7 +33,7 @@ from wildworld_assets.storage import open_store
 
 DELAY_FRAMES = 16
 # The tracker was tuned on seeds 0 to 7.
-FIRST_SEED = 100
+FIRST_SEED = 200
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import subprocess
 from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +15,7 @@ import pytest
 
 from tests.bench.scenes import Scene
 from tests.support.captures import make_capture, write_video
-from tests.support.commands import document, update, wildworld, write_times
+from tests.support.commands import WILDWORLD, document, update, wildworld, write_times
 from tests.support.model_server import MODEL, ModelServer
 from wildworld_assets.bench.inputs import FILES
 from wildworld_assets.bench.judge import CRITERIA
@@ -148,7 +149,9 @@ def test_a_real_image_model_ranks_a_blurred_copy_between_the_true_video_and_nois
             (spoil[name](Scene(seed).picture(n / 16)) for n in range(81)),
             16,
         )
-    results = bench.score(*models, bench.model("absent", {}), jobs=2)
+    # In a process of its own, in which nothing has been imported yet.
+    command = [WILDWORLD, "bench", "score", *models, bench.model("absent", {}), "--out", bench.out, "--json"]
+    results = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     rows = [results["references"]["true_video"], *results["models"].values()]
     for metric in ("perceptual_distance", "frechet_distance"):
         true, blurred, noise, absent = (values(row)[metric] for row in rows)

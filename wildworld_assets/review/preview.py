@@ -77,6 +77,7 @@ def preview_pictures(
     *,
     otherwise: str,
     lettering: Lettering | None = None,
+    all_bones: bool = False,
 ) -> Iterator[Picture]:
     """RGB with skeletons, depth beside it, and words below. `otherwise` is for ticks with no caption."""
     spec, size, width = footage.capture.spec, _pane_size(footage), preview_size(footage)[1]
@@ -87,8 +88,10 @@ def preview_pictures(
     for start in range(0, len(ticks), _TICKS_AT_ONCE):
         some = ticks[start : start + _TICKS_AT_ONCE]
         states, frames = footage.states(some), footage.frames(some)
-        skeletons = skeleton_pictures(states, footage.camera(states, size), spec.skeleton_edges)
         depths = footage.depth(some, size) if spec.depth else None
+        hides = depths is not None and footage.depth_meaning and not all_bones
+        surfaces = footage.as_surfaces(np.asarray(depths)) if hides else None
+        skeletons = skeleton_pictures(states, footage.camera(states, size), spec.skeleton_edges, surfaces)
         inputs, keys = footage.inputs(some), np.array((footage.input_names or {}).get("keys", []), str)
         actions = footage.rows(some, ["tick", *ACTION]).to_pylist()
         for place, (picture, bones) in enumerate(zip(footage.pictures(some, size), skeletons, strict=True)):
@@ -126,13 +129,13 @@ def write_preview(project: Project, sample_id: str, target: Path, *, start_s: fl
         else SEGMENT_CAPTIONS.empty()
     )
     otherwise = "No caption yet." if sample["kept"] else f"Rejected for {', '.join(sample['reasons'])}."
-    lettering = Lettering()
+    lettering, all_bones = Lettering(), project.thresholds.clips.skeleton == "all"
     with tempfile.TemporaryDirectory() as folder:
         # H.264, since every player and browser takes it.
         encoding = lossy_rgb(preview_size(footage), encoder="libx264")
         with VideoWriter(Path(folder) / f"preview{target.suffix}", encoding, fps=fps) as video:
             for picture in preview_pictures(
-                footage, ticks, segments, otherwise=otherwise, lettering=lettering
+                footage, ticks, segments, otherwise=otherwise, lettering=lettering, all_bones=all_bones
             ):
                 video.write(picture)
         with disk_errors("write", target):

@@ -64,9 +64,7 @@ def sightings(logged, shown):
                 )
 
 
-@pytest.mark.parametrize(
-    ("seeds", "ticks"), [([0], 90), pytest.param(range(8), 600, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("seeds", "ticks"), [([0], 90), pytest.param(range(8), 600, marks=pytest.mark.slow)])
 def test_every_logged_joint_is_where_its_ball_was_drawn(monkeypatch, seeds, ticks):
     monkeypatch.setattr(models, "_palette", lambda _: PAINT)
     found, stale = [], []

@@ -60,11 +60,12 @@ def _network(folder: Path) -> Any:
 
 
 def _downloaded(name: str) -> Path:
-    import huggingface_hub
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
     try:
-        with huggingface_hub.utils.disable_progress_bars():
-            return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(_FILES)))
+        with disable_progress_bars():
+            return Path(snapshot_download(name, allow_patterns=list(_FILES)))
     # The hub's errors have no common base.
     except Exception as error:
         raise NoImageModelError(

@@ -3,6 +3,7 @@
 import cmath
 import math
 import random
+from itertools import compress
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -23,6 +24,7 @@ _LAG_SECONDS = 0.6
 _MOST_LAG_METRES = 1.8
 _FOCAL_HEIGHTS = 1.1
 _HAND_SECONDS = 1.2
+_TURNS_FOR_ROOM_RADIANS = (0, 0.5, -0.5, 1, -1, 1.5, -1.5, 2, -2)
 _GLANCE_TICKS = 4 * TICKS_PER_SECOND
 
 
@@ -61,6 +63,13 @@ class SpringArm:
         return Rotation.from_euler("YX", [cmath.phase(self.heading / 1j), _PITCH_RADIANS])
 
 
+def _with_room(hunt: Hunt, radians: float) -> complex:
+    """The nearest heading at which no wall pushes the camera far in."""
+    headings = [cmath.rect(1, radians + turn) for turn in _TURNS_FOR_ROOM_RADIANS]
+    rooms = (hunt.land.clear_distance(hunt.player.place, -one, _WALL_MARGIN_METRES) for one in headings)
+    return next(compress(headings, (room > ARM_METRES / 2 for room in rooms)), headings[0])
+
+
 class MouseHand:
     """Looks where the player is going, and at a fight from one side or the other."""
 
@@ -74,9 +83,8 @@ class MouseHand:
         if self._ticks_left < 0:
             self._ticks_left = self._chance.randrange(_GLANCE_TICKS, 2 * _GLANCE_TICKS)
             self._aside_radians = self._chance.choice((-1, 1)) * self._chance.uniform(0.5, 1.1)
-        wanted = (hunt.player.goal - hunt.player.place) * cmath.rect(
-            1, self._aside_radians * (1 if hunt.is_combat else 0.3)
-        )
+        ahead = cmath.phase(hunt.player.goal - hunt.player.place)
+        wanted = _with_room(hunt, ahead + self._aside_radians * (1 if hunt.is_combat else 0.3))
         speed = cmath.phase(wanted / heading) / (_HAND_SECONDS * TICKS_PER_SECOND)
         self._speed_radians += (speed - self._speed_radians) / 8
         return round(-self._speed_radians / RADIANS_PER_MOUSE_COUNT)
