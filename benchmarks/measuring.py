@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -33,6 +34,7 @@ class _Timed:
     def __init__(self, command, log, **options):
         self._command, self._log, self._wall_s = [str(part) for part in command], log, 0
         self._options, self._process, self.cost = options, None, None
+        self._peak_kib = 0
 
     def run(self, seconds=math.inf):
         started = time.perf_counter()
@@ -47,6 +49,9 @@ class _Timed:
                 os.kill(self._process.pid, signal.SIGSTOP)
                 self._wall_s += time.perf_counter() - started
                 return
+            # Not ru_maxrss, which a child inherits from this process.
+            if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._process.pid}/status").read_text()):
+                self._peak_kib = int(peak[1])
             time.sleep(_POLL_S)
         _, status, usage = ended
         self._process.returncode = os.waitstatus_to_exitcode(status)
@@ -54,7 +59,7 @@ class _Timed:
             self._log.seek(0)
             raise RuntimeError(f"{self._command} failed:\n{self._log.read().decode()[-2000:]}")
         wall_s = self._wall_s + time.perf_counter() - started
-        self.cost = Cost(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+        self.cost = Cost(wall_s, usage.ru_utime + usage.ru_stime, self._peak_kib * 1024 / 1e9)
 
     def close(self):
         if self._process:

@@ -1,11 +1,12 @@
 """The stages that find each session's clips, and choose the manifest among them."""
 
-from collections.abc import Collection, Iterable
-from functools import partial
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from itertools import compress
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from wildworld_assets.bench.candidates import ClipSource, clip_candidates
 from wildworld_assets.bench.manifest import CHOICE_COLUMNS, build_manifest, choose_clips
@@ -15,7 +16,7 @@ from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.output.splits import spare_copies, split_of
-from wildworld_assets.output.tables import CLIP_CANDIDATES, ENGINE_STATES
+from wildworld_assets.output.tables import ALIGNED_SAMPLES, CLIP_CANDIDATES, ENGINE_STATES
 from wildworld_assets.sources.released.layout import ReleasedSpec
 from wildworld_assets.stats.stages import described
 
@@ -41,13 +42,24 @@ def _has_combat(session: Session) -> bool | None:
     return None if modes.is_empty() else "combat" in modes or isinstance(session.spec, ReleasedSpec)
 
 
-def _inputs_used(session: Session, first_tick: int, last_tick: int) -> list[str]:
-    if not session.has_inputs:
-        return []
+def _inputs_used(session: Session) -> Callable[[int, int], list[str]]:
+    """Reads the session's inputs once, and only if a clip asks."""
     keys, axes = (session.facts(ENGINE_STATES).get(kind, []) for kind in ("keys", "axes"))
-    inputs = session.inputs(session.times_us(first_tick, last_tick), keys, axes)
-    used = np.hstack([inputs["held"].any(axis=0), inputs["axes"].any(axis=0), inputs["mouse"].any()])
-    return list(compress([*keys, *axes, "mouse"], used))
+
+    @cache
+    def by_frame() -> tuple[pl.Series, NDArray[np.bool_]]:
+        frames = session.read(ALIGNED_SAMPLES, ["tick", "tick_us"])
+        inputs = session.inputs(frames["tick_us"], keys, axes)
+        return frames["tick"], np.column_stack(
+            [inputs["held"], inputs["axes"] != 0, inputs["mouse"].any(axis=1)]
+        )
+
+    def between(first_tick: int, last_tick: int) -> list[str]:
+        ticks, is_used = by_frame()
+        rows = is_used[ticks.search_sorted(first_tick) : ticks.search_sorted(last_tick)]
+        return list(compress([*keys, *axes, "mouse"], np.ravel(rows.any(axis=0))))
+
+    return between if session.has_inputs else lambda *_: []
 
 
 def _find_candidates(session: Session, write: Writes) -> None:
@@ -62,7 +74,7 @@ def _find_candidates(session: Session, write: Writes) -> None:
                 lambda tick: (overlap_at(tick) or 0) <= limit,
                 session.timeline,
                 bool(has_combat),
-                partial(_inputs_used, session),
+                _inputs_used(session),
             )
             clips = clip_candidates(source, _pinned_ticks(session))
     facts = {"split": split, "clips": len(clips), "game": session.spec.game, "has_combat": has_combat}

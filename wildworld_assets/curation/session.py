@@ -62,13 +62,11 @@ class Session(session.Session):
     def _times(self) -> pl.DataFrame:
         return self.read(ALIGNED_SAMPLES, ["tick", "tick_us"])
 
-    def times_us(self, first_tick: int, last_tick: int) -> pl.Series:
-        start, stop = map(self._times["tick"].search_sorted, (first_tick, last_tick + 1))
-        return self._times["tick_us"][start:stop]
-
     def timeline(self, first_tick: int, last_tick: int) -> Timeline:
-        times_us = self.times_us(first_tick, last_tick).to_numpy()
-        return Timeline(times_us, self.spec.fps, frames_stand=self.spec.frames_stand)
+        start, stop = map(self._times["tick"].search_sorted, (first_tick, last_tick + 1))
+        return Timeline(
+            self._times["tick_us"][start:stop].to_numpy(), self.spec.fps, frames_stand=self.spec.frames_stand
+        )
 
     @contextmanager
     def overlaps(self) -> Iterator[Callable[[int], float | None]]:
