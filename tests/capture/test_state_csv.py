@@ -202,3 +202,8 @@ def test_users_text_stays_text_and_comes_back(tmp_path_factory, text):
     for separator in ",;\t":
         cells = [cell for row in csv.reader(io.StringIO(written), delimiter=separator) for cell in row]
         assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "-", "@"))]
+
+
+def test_a_negative_number_in_brackets_does_not_turn_positive():
+    cells = Sheet(b'x\n2\n(1.5)\n"(1.5,)"\n', "log.csv", ["x"]).anything("x")
+    assert cells.rows() == [([2], None), (None, "(1.5)"), ([1.5], None)]

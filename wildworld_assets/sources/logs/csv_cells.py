@@ -232,7 +232,9 @@ class Sheet:
         others = pl.select(pl.when(numbers.is_null()).then(cells)).to_series()
         if others.count():
             self._refuse(title, others.str.contains(r"^-?\d[\d., ]*$"), "a plain number")
-            tuples = _tuples(pl.select(pl.when(others.str.contains(r"^[(\[]")).then(others)).to_series())
+            # A spreadsheet may write -1.5 as (1.5), which must not pass for a tuple that holds 1.5.
+            is_tuple = others.str.contains(r"^[(\[]") & ~others.str.contains(r"^\([\d. ]+\)$")
+            tuples = _tuples(pl.select(pl.when(is_tuple).then(others)).to_series())
             values = values.zip_with(values.is_not_null(), tuples)
         texts = pl.select(pl.when(values.is_null()).then(as_texts(others))).to_series()
         return pl.DataFrame({"value": values, "text": texts})
