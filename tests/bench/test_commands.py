@@ -153,6 +153,7 @@ def test_a_real_image_model_ranks_a_blurred_copy_between_the_true_video_and_nois
     command = [WILDWORLD, "bench", "score", *models, bench.model("absent", {}), "--out", bench.out, "--json"]
     results = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     rows = [results["references"]["true_video"], *results["models"].values()]
+    assert rows[0]["unavailable"].get("perceptual_distance") is None
     for metric in ("perceptual_distance", "frechet_distance"):
         true, blurred, noise, absent = (values(row)[metric] for row in rows)
         assert 0 == true < blurred < noise < absent

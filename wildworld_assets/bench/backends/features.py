@@ -60,12 +60,14 @@ def _network(folder: Path) -> Any:
 
 
 def _downloaded(name: str) -> Path:
-    from huggingface_hub import snapshot_download
+    """A copy that is here already is used, so that scores stay comparable and need no network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.utils import disable_progress_bars
 
     try:
         with disable_progress_bars():
-            return Path(snapshot_download(name, allow_patterns=list(_FILES)))
+            files = [try_to_load_from_cache(name, file) or hf_hub_download(name, file) for file in _FILES]
+            return Path(files[-1]).parent
     # The hub's errors have no common base.
     except Exception as error:
         raise NoImageModelError(
