@@ -102,6 +102,10 @@ class ClipSettings(_Section):
     ] = "visible"
     """Left out of dumps at its default, so that what was made without it stays current."""
 
+    @property
+    def all_bones(self) -> bool:
+        return self.skeleton == "all"
+
 
 class Thresholds(_Section):
     alignment: AlignmentThresholds

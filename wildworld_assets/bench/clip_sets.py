@@ -96,17 +96,12 @@ def _prompt(out: Output, clip: Json) -> str:
     return SessionCaptions(out, clip["session"]).of(np.array(clip["ticks"]))
 
 
-def _all_bones(project: Project) -> bool:
-    """A model is given the kind of skeleton that it was trained on."""
-    return project.thresholds.clips.skeleton == "all"
-
-
 def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Fingerprint:
     """Without the capture at hand it lacks one part, so inputs that exist can be scored on any machine."""
     receipts = [project.out.receipt(table, clip["session"]) for table in _SOURCE_TABLES]
     ingredients = {
         "code": _CODE_VERSION,
-        "clip": [clip, prompt, size, *(["all bones"] if _all_bones(project) else [])],
+        "clip": [clip, prompt, size, *(["all bones"] if project.thresholds.clips.all_bones else [])],
         "clip.tables": [receipt and receipt.data_version for receipt in receipts],
     }
     with suppress(StorageError):
@@ -114,7 +109,9 @@ def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Finge
             ingredients["spec.described"] = capture.spec.model_dump(
                 include={"game", "skeleton_edges", "depth", "rgb"}
             )
-            if not _all_bones(project) and (depth := SessionFootage(project.out, capture).depth_meaning):
+            if not project.thresholds.clips.all_bones and (
+                depth := SessionFootage(project.out, capture).depth_meaning
+            ):
                 ingredients["depth_scale"] = depth
     return {name: digest(value) for name, value in ingredients.items()}
 
@@ -138,7 +135,7 @@ def _update_clip(project: Project, clip: Json, size: Size) -> str:
             f"{where} holds no capture. Put it back, or run `wildworld run` to drop its clips."
         )
     footage = Library(out, project.captures).footage(clip["session"])
-    files = dict(clip_files(footage, clip, prompt, size, all_bones=_all_bones(project)))
+    files = dict(clip_files(footage, clip, prompt, size, all_bones=project.thresholds.clips.all_bones))
     if not made and (found := out.store.files(folder).keys() & {*FILES, _CLIP_DOCUMENT}):
         raise ForeignFileError(out.store.uri(f"{folder}/{min(found)}"))
     # Claims the folder, so that an interrupted clip is written again.

@@ -32,15 +32,14 @@ def store_scores(out: Output, scores: Json) -> None:
     if latest and latest["manifest"]["name"] != scores["manifest"]["name"]:
         write_if_changed(out.store, _key(latest["manifest"]["name"]), encode_document(latest))
     write_if_changed(out.store, SCORES_KEY, encode_document(scores))
-    drop_unused(out, _all_clip_scores(out))
+    drop_unused(out, _all_clip_scores(out, scores))
 
 
-def _all_clip_scores(out: Output) -> list[Json]:
+def _all_clip_scores(out: Output, latest: Json) -> list[Json]:
     """Of every remembered row, on any manifest."""
     frozen = [name.removesuffix(".json") for name in out.store.files(_FROZEN) if name.endswith(".json")]
-    latest = out.read_document(SCORES_KEY)
-    manifests = {None, *frozen, latest["manifest"]["name"] if latest else None}
-    documents = filter(None, (earlier_scores(out, manifest) for manifest in manifests))
+    others = {None, *frozen} - {latest["manifest"]["name"]}
+    documents = [latest, *filter(None, (out.read_document(_key(manifest)) for manifest in others))]
     return [
         score
         for scores in documents

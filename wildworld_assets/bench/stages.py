@@ -96,33 +96,40 @@ def _held_out(project: Project) -> dict[str, str]:
     return {name: version for name, version in versions if split_of(name, project.thresholds.bench) == "test"}
 
 
-def _between_fights(project: Project) -> list[str]:
+def _between_fights(project: Project, held_out: Collection[str]) -> list[str]:
     """The held-out sessions with no combat, of a game that has it in others."""
 
     def facts_of(names: Iterable[str]) -> dict[str, Json]:
         receipts = {name: project.out.receipt(CLIP_CANDIDATES, name) for name in names}
         return {name: receipt.facts for name, receipt in receipts.items() if receipt}
 
-    calm = {
-        name: f["game"] for name, f in facts_of(_held_out(project)).items() if f.get("has_combat") is False
-    }
+    calm = {name: f["game"] for name, f in facts_of(held_out).items() if f.get("has_combat") is False}
     everywhere = facts_of(data_versions(project, CLIP_CANDIDATES) if calm else ())
     games = {facts["game"] for facts in everywhere.values() if facts.get("has_combat")}
     return sorted(name for name, game in calm.items() if game in games)
 
 
-def _passed_over(project: Project) -> dict[str, Collection[str]]:
+def _passed_over(project: Project, held_out: Collection[str]) -> dict[str, Collection[str]]:
     """Named only where there are some, so that no other manifest goes out of date."""
     kinds: dict[str, Collection[str]] = {
-        "sessions.copies": spare_copies(project.out, _held_out(project)),
-        "sessions.between_fights": _between_fights(project),
+        "sessions.copies": spare_copies(project.out, held_out),
+        "sessions.between_fights": _between_fights(project, held_out),
     }
     return {kind: names for kind, names in kinds.items() if names}
 
 
+def _manifest_ingredients(project: Project) -> dict[str, object]:
+    held_out = _held_out(project)
+    return {
+        "sessions.held_out": held_out,
+        **_passed_over(project, held_out),
+        "thresholds.bench": project.thresholds.bench.model_dump(),
+    }
+
+
 def _manifest(project: Project) -> Json:
     out, bench, sessions = project.out, project.thresholds.bench, list(_held_out(project))
-    spare = {name for names in _passed_over(project).values() for name in names}
+    spare = {name for names in _passed_over(project, sessions).values() for name in names}
     candidates = [out.read(CLIP_CANDIDATES, name, CHOICE_COLUMNS) for name in sessions if name not in spare]
     chosen = choose_clips(pl.concat([CLIP_CANDIDATES.empty().select(CHOICE_COLUMNS), *candidates]), bench)
     clips = [
@@ -139,10 +146,6 @@ def _manifest(project: Project) -> Json:
 MANIFEST = DatasetStage(
     name="bench_manifest",
     key="bench_manifest/manifest.json",
-    ingredients=lambda project: {
-        "sessions.held_out": _held_out(project),
-        **_passed_over(project),
-        "thresholds.bench": project.thresholds.bench.model_dump(),
-    },
+    ingredients=_manifest_ingredients,
     compute=_manifest,
 )

@@ -168,9 +168,12 @@ class SessionFootage:
             framing.picture(picture, place)
         return pictures
 
+    def _depth_codes(self, ticks: Ticks, size: Size | None) -> Iterator[NDArray[Any]]:
+        return map(self.framing(size).codes, self.selection("depth", ticks).codes())
+
     def depth(self, ticks: Ticks, size: Size | None = None) -> NDArray[Any]:
         """`(frames, height, width)` codes as stored, uint8 or uint16."""
-        return np.stack(list(map(self.framing(size).codes, self.selection("depth", ticks).codes())))
+        return np.stack(list(self._depth_codes(ticks, size)))
 
     def rows(self, ticks: Ticks, columns: Sequence[str] | None = None) -> pa.Table:
         """From `engine_states`."""
@@ -251,7 +254,7 @@ class SessionFootage:
         """Each frame's world depth, infinite where it shows no surface. None without scaled depth."""
         if self.depth_meaning is None:
             return None
-        return map(self.as_surfaces, map(self.framing(size).codes, self.selection("depth", ticks).codes()))
+        return map(self.as_surfaces, self._depth_codes(ticks, size))
 
     def as_surfaces(self, codes: NDArray[Any]) -> NDArray[np.float32]:
         units = self.depth_units(codes)

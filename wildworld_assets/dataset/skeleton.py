@@ -51,7 +51,11 @@ def project(points: NDArray[np.floating], camera: CameraTrack) -> Floats:
     """Pixel x and y of `(frames, ..., 3)` world points; NaN if unknown or nearer than the near plane."""
     view = in_view(points, camera)
     lenses = camera.intrinsics.reshape(-1, *[1] * (points.ndim - 2), 4)
-    return _pixels(np.where(view[..., 2:] >= NEAR_PLANE, view, np.nan), lenses)
+    return _pixels_in_front(view, lenses)
+
+
+def _pixels_in_front(view: Floats, lens: Floats) -> Floats:
+    return _pixels(np.where(view[..., 2:] >= NEAR_PLANE, view, np.nan), lens)
 
 
 def _pixels(view: Floats, lens: Floats) -> Floats:
@@ -93,7 +97,7 @@ def _unhidden(
     cuts = bones[:, :1] + shares * (bones[:, 1:] - bones[:, :1])
     pieces = np.stack([cuts[:, :-1], cuts[:, 1:]], axis=2)
     middles = pieces.mean(axis=2)
-    pixels = np.nan_to_num(_pixels(np.where(middles[..., 2:] >= NEAR_PLANE, middles, np.nan), lens))
+    pixels = np.nan_to_num(_pixels_in_front(middles, lens))
     columns, rows = np.moveaxis(pixels.clip(0, np.subtract(surfaces.shape[::-1], 1)).astype(int), 2, 0)
     extent = np.linalg.norm(np.fmax.reduce(bones, axis=(0, 1)) - np.fmin.reduce(bones, axis=(0, 1)))
     skin = np.fmax(_SKIN_SHARE_OF_BODY * extent, _SKIN_SHARE_OF_DEPTH * middles[..., 2])

@@ -51,7 +51,7 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
     states = footage.states(clip.ticks, extras=True)
     camera = footage.camera(states, size)
     logged = [source.versions["states"], clip.ticks.tolist()]
-    hiding = settings.skeleton == "visible" and footage.depth_meaning
+    hiding = not settings.all_bones and footage.depth_meaning
 
     def write_video(path: Path) -> None:
         write_pictures(

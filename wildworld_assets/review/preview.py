@@ -129,7 +129,7 @@ def write_preview(project: Project, sample_id: str, target: Path, *, start_s: fl
         else SEGMENT_CAPTIONS.empty()
     )
     otherwise = "No caption yet." if sample["kept"] else f"Rejected for {', '.join(sample['reasons'])}."
-    lettering, all_bones = Lettering(), project.thresholds.clips.skeleton == "all"
+    lettering, all_bones = Lettering(), project.thresholds.clips.all_bones
     with tempfile.TemporaryDirectory() as folder:
         # H.264, since every player and browser takes it.
         encoding = lossy_rgb(preview_size(footage), encoder="libx264")
