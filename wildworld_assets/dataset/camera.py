@@ -36,6 +36,20 @@ class CameraTrack:
         poses[~known] = np.nan
         return cls(np.where(known[:, None], intrinsics, np.nan), poses, size)
 
+    @classmethod
+    def from_pose_file(cls, text: str, size: Size) -> "CameraTrack":
+        """The inverse of `pose_file`."""
+        rows, (height, width) = np.loadtxt(text.splitlines(), skiprows=1, ndmin=2), size
+        poses = np.tile(np.eye(4), (len(rows), 1, 1))
+        poses[:, :3] = rows[:, 7:].reshape(len(rows), 3, 4)
+        poses[np.isnan(rows[:, 1])] = np.nan
+        return cls(rows[:, 1:5] * [width, height, width, height], _inverse(poses), size)
+
+    def stretched(self, size: Size) -> "CameraTrack":
+        """For the same pictures at another size."""
+        scale = np.tile(np.divide(size, self.size)[::-1], 2)
+        return CameraTrack(self.intrinsics * scale, self.camera_to_world, size)
+
     @property
     def known(self) -> NDArray[np.bool_]:
         return np.isfinite(self.intrinsics[:, 0])

@@ -231,21 +231,30 @@ class Windows:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def locate(self, index: int) -> tuple[dict[str, Any], NDArray[np.int64]]:
+        """A window's sample and its ticks. No video is read."""
         if not -len(self) <= (index := operator.index(index)) < len(self):
             raise IndexError(f"there is no window {index}: there are {len(self):,}")
         index = int(self._chosen[index])
         place = int(self._firsts.searchsorted(index, side="right")) - 1
         sample, start = self._samples[place], self._starts[place][index - self._firsts[place]]
+        ticks = self._library.footage(sample["session"]).ticks_between(
+            sample["first_tick"], sample["last_tick"]
+        )
+        return sample, ticks[self._shape.places_on(self._library.timeline(sample), start)]
+
+    def caption_of(self, session: str, ticks: NDArray[np.int64]) -> str:
+        return self._library.caption(session, ticks)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        sample, ticks = self.locate(index)
         footage = self._library.footage(sample["session"])
         footage.threads = self._threads or _default_threads()
-        all_ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
-        ticks = all_ticks[self._shape.places_on(self._library.timeline(sample), start)]
         depth = cache(partial(self._pictures, footage, "depth", ticks))
         return {
             "session": sample["session"],
             "sample_id": sample["sample_id"],
-            "caption": self._library.caption(sample["session"], ticks),
+            "caption": self.caption_of(sample["session"], ticks),
             "sample_caption": sample["caption"] or "",
             "ticks": ticks,
             "frames": footage.frames(ticks),

@@ -1,0 +1,21 @@
+"""The paper's models. Importing this needs no torch; `load_model` needs the `models` extra."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wildworld_assets.model.conditions import Conditions
+from wildworld_assets.model.requirements import require_extra
+
+if TYPE_CHECKING:
+    from wildworld_assets.model.world_model import WorldModel
+
+__all__ = ["Conditions", "load_model"]
+
+
+def load_model(checkpoint: str | Path) -> "WorldModel":
+    """From a checkpoint's folder, such as `out/checkpoints/statectrl`, which may be on s3://."""
+    require_extra()
+    from wildworld_assets.model.checkpoint import Checkpoint
+    from wildworld_assets.model.world_model import WorldModel
+
+    return WorldModel.load(Checkpoint.at(checkpoint))

@@ -1,0 +1,82 @@
+"""Conditions as a network's tensors. Training and generation both come through here."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wildworld_assets.dataset.camera import CameraTrack, plucker_embedding
+from wildworld_assets.exports.clip_states import LEVELS, Arrays
+from wildworld_assets.model.checkpoint import Config
+from wildworld_assets.model.codecs import Codec, signed
+from wildworld_assets.model.conditions import Pictures, stretched
+from wildworld_assets.model.presets import Settings
+from wildworld_assets.model.state_alignment import CELLS_PER_LATENT
+from wildworld_assets.model.state_encoder import Batch
+from wildworld_assets.model.state_fields import UNKNOWN
+
+Example = dict[str, Tensor]
+
+
+def first_frame_tensors(codec: Codec, first_frame: Pictures) -> Example:
+    thumbnail = stretched([first_frame], codec.settings.grid(CELLS_PER_LATENT))[0]
+    return {"masked": codec.encode_masked(first_frame), "thumbnail": signed(thumbnail)}
+
+
+def _rays(config: Config, camera: CameraTrack) -> Tensor:
+    """(frames, 6, rows, columns), and zero where the camera is unknown."""
+    camera = camera.stretched(config.settings.grid(config.settings.rays_per_latent))
+    poses = camera.camera_to_world.copy()
+    poses[:, :3, 3] /= config.camera_unit
+    rays = plucker_embedding(camera.intrinsics, poses, camera.size)
+    return torch.from_numpy(np.nan_to_num(rays, copy=False)).movedim(-1, 1)
+
+
+def control_tensors(
+    config: Config, camera: CameraTrack, state: Arrays | None = None, inputs: Arrays | None = None
+) -> Example:
+    numbers = config.fields.numbers(state, inputs, camera) if config.fields and state else {}
+    return {"rays": _rays(config, camera)} | {name: torch.tensor(array) for name, array in numbers.items()}
+
+
+def collate(examples: Sequence[Example], settings: Settings, device: torch.device) -> Batch:
+    """Pads the prompts, and the entities' slots."""
+
+    def padded(tensor: Tensor, axis: int, length: int) -> Tensor:
+        return functional.pad(tensor, [0, 0] * (tensor.ndim - axis - 1) + [0, length - tensor.shape[axis]])
+
+    batch = {}
+    for name in examples[0]:
+        tensors = [example[name] for example in examples]
+        if name == "text":
+            tensors = [padded(tensor, 0, settings.text_tokens) for tensor in tensors]
+        elif name.startswith(("entity_", "present")):
+            slots = max(tensor.shape[1] for tensor in tensors)
+            tensors = [padded(tensor, 1, slots) for tensor in tensors]
+        stacked = torch.stack(tensors).to(device)
+        batch[name] = stacked.float() if stacked.is_floating_point() else stacked
+    return batch
+
+
+def augmented(batch: Batch, settings: Settings, random: torch.Generator) -> Batch:
+    """Hides some prompts and ids, so that the model can do without them, and mixes the colours."""
+    examples, device = len(batch["text"]), batch["text"].device
+
+    def is_drawn(share: float, *shape: int) -> Tensor:
+        return (torch.rand(examples, *shape, generator=random) < share).to(device)
+
+    changed = {"text": batch["text"] * ~is_drawn(settings.prompt_dropout, 1, 1)}
+    for level in LEVELS:
+        if (ids := batch.get(f"{level}_ids")) is not None:
+            changed[f"{level}_shown_ids"] = ids.masked_fill(
+                is_drawn(settings.id_dropout, 1, *ids.shape[2:]), UNKNOWN
+            )
+    if settings.recolouring:
+        mixing = (torch.eye(3) + settings.recolouring * torch.randn(examples, 3, 3, generator=random)).to(
+            device
+        )
+        for name in ("latents", "masked", "thumbnail"):
+            changed[name] = (mixing @ batch[name].reshape(examples, 3, -1)).view(batch[name].shape)
+    return batch | changed
