@@ -35,7 +35,7 @@ def _named(place: str, help_text: str) -> Any:
 
 
 @contextmanager
-def _open(out: str, jobs: int | None) -> Iterator["Project"]:
+def open_with_progress(out: str, jobs: int | None) -> Iterator["Project"]:
     from wildworld_assets.cli.bench_output import ClipProgress
     from wildworld_assets.engine.project import reopen_project
 
@@ -43,7 +43,7 @@ def _open(out: str, jobs: int | None) -> Iterator["Project"]:
         yield reopen_project(out, jobs=jobs, observer=progress)
 
 
-def _prepare(runner: "Runner", project: "Project", size: str = "") -> None:
+def prepare_inputs(runner: "Runner", project: "Project", size: str = "") -> None:
     from wildworld_assets.defs.bench_assets import PREPARE_BENCH, inputs_config
 
     runner.execute(runner.job(PREPARE_BENCH.name), inputs_config(project.thresholds.model_dump_json(), size))
@@ -55,8 +55,8 @@ def _write_inputs(out: str, size: str, jobs: int | None, as_json: bool, name: st
     from wildworld_assets.defs.runner import open_runner
 
     parse_size(size)
-    with _open(out, jobs) as project, open_runner(project) as runner:
-        _prepare(runner, project, size)
+    with open_with_progress(out, jobs) as project, open_runner(project) as runner:
+        prepare_inputs(runner, project, size)
         clips = bench_inputs.freeze(project.out, name) if name else bench_inputs.open_clips(project.out)
     _describe(clips, as_json)
 
@@ -134,14 +134,14 @@ def score(
     places = {"models": models or [], "poses": poses or [], "tracks": tracks or [], "vbench": vbench or []}
     request = Request(parse_entries(**places), verdicts_file=verdicts)
     settings = {**places, "verdicts": verdicts, "manifest": manifest, "alignment": alignment.value}
-    with _open(out, jobs) as project:
+    with open_with_progress(out, jobs) as project:
         chosen = open_clips(project.out, manifest).manifest if manifest else current_manifest(project.out)
         plan_scoring(
             request, chosen["clips"], (earlier_scores(project.out, manifest or None) or {}).get("rows", ())
         )
         with open_runner(project) as runner:
             if not manifest:
-                _prepare(runner, project)
+                prepare_inputs(runner, project)
             runner.execute(
                 runner.job(SCORE_BENCH.name), scores_config(project.thresholds.model_dump_json(), settings)
             )
@@ -167,7 +167,7 @@ def forget(
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.wording import listed
 
-    with _open(out, None) as project, open_runner(project) as runner:
+    with open_with_progress(out, None) as project, open_runner(project) as runner:
         bench_memory.forget(project.out, manifest or None, names)
         runner.execute(runner.job(SCORE_BENCH.name), scores_config(project.thresholds.model_dump_json(), {}))
     stdout.print(plain(f"The results no longer hold {listed(names)}."), soft_wrap=True)

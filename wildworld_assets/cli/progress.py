@@ -46,6 +46,7 @@ class ProgressBars(Observer):
         )
         self._sessions = self._bars.add_task("sessions", total=None)
         self._videos: dict[str, TaskID] = {}
+        self._training: TaskID | None = None
         self._frames: dict[str, int] = {}
         self._measured: set[str] = set()
         self._logged_at = time.monotonic()
@@ -61,6 +62,7 @@ class ProgressBars(Observer):
             self.note(note)
 
     def note(self, message: str) -> None:
+        super().note(message)
         stderr.print(plain(message), soft_wrap=True)
 
     def sessions_expected(self, count: int) -> None:
@@ -78,6 +80,18 @@ class ProgressBars(Observer):
             self._bars.update(self._videos[session], completed=self._frames[session])
             if not stderr.is_terminal and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
                 self._log(next(task for task in self._bars.tasks if task.id == self._videos[session]))
+
+    def step_done(self, step: int, steps: int, loss: float) -> None:
+        if self._training is None:
+            for encoded in list(self._videos):
+                self._remove_video(encoded)
+            self._training = self._bars.add_task("", total=steps, completed=step)
+        self._bars.update(self._training, completed=step, description=f"loss {loss:.4f}")
+        if not stderr.is_terminal and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
+            self._logged_at = time.monotonic()
+            task = next(task for task in self._bars.tasks if task.id == self._training)
+            left = f", {duration(task.time_remaining)} left" if task.time_remaining else ""
+            self.note(f"step {step:,} of {steps:,}: {task.description}{left}")
 
     def _log(self, task: Task) -> None:
         self._logged_at = time.monotonic()

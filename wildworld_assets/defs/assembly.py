@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from wildworld_assets.defs import bench_assets
+from wildworld_assets.defs import bench_assets, model_assets
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
 from wildworld_assets.defs.plugin_assets import JOB_NAME, kept_up_to_date, plugin_assets
@@ -29,9 +29,17 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             thresholds_status,
             *SECTION_SPECS,
             *bench_assets.ASSETS,
+            *model_assets.ASSETS,
             *plugin_assets(),
         ],
-        jobs=[UPDATE_SESSIONS, UPDATE_DATASET, backfill_thresholds, *bench_assets.JOBS, *added_jobs],
+        jobs=[
+            UPDATE_SESSIONS,
+            UPDATE_DATASET,
+            backfill_thresholds,
+            *bench_assets.JOBS,
+            *model_assets.JOBS,
+            *added_jobs,
+        ],
         sensors=[watch_captures.with_updated_jobs([UPDATE_SESSIONS, UPDATE_DATASET, *added_jobs])],
         resources={"locations": locations, "observer": observer or Observer()},
         # A process per step would cost seconds each, and a step already keeps the cores busy with threads.

@@ -55,7 +55,7 @@ def bench_inputs(
     return _result(clips.manifest, metadata)
 
 
-@dg.asset(deps=[bench_inputs], group_name=_GROUP, kinds={"json"})
+@dg.asset(deps=[bench_inputs, "generated_videos"], group_name=_GROUP, kinds={"json"})
 def bench_scores(
     config: ScoresConfig, locations: Locations, observer: dg.ResourceParam[Observer]
 ) -> dg.MaterializeResult[Any]:
@@ -63,6 +63,7 @@ def bench_scores(
     from wildworld_assets.bench.clip_sets import open_clips
     from wildworld_assets.bench.request import parse_entries
     from wildworld_assets.bench.scores import Request, refresh_scores, update_scores
+    from wildworld_assets.model.generated import leak_warnings
 
     with plain_failures(observer):
         project = locations.open(config, observer)
@@ -74,6 +75,9 @@ def bench_scores(
             scores, measured = update_scores(project, open_clips(project.out, config.manifest), request)
         else:
             scores, measured = refresh_scores(project)
+        for warning in leak_warnings(project.out, scores):
+            observer.warn(warning)
+            dg.get_dagster_logger().warning(warning)
     metadata = {
         "dagster/row_count": len(scores["rows"]) * len(scores["clips"]),
         "models": len(scores["rows"].keys() - {*REFERENCES}),

@@ -52,11 +52,11 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 class Runner:
-    def __init__(self, project: Project, instance: dg.DagsterInstance) -> None:
+    def __init__(self, project: Project, instance: dg.DagsterInstance, queue: str = "") -> None:
         self._project, self._instance = project, instance
         locations = Locations(captures=project.captures.uri(), out=project.out.store.uri(), jobs=project.jobs)
         self._definitions = build_definitions(locations, project.observer)
-        self._tags = {_OWNER_TAG: digest(str(state_folder(project.out.store)))}
+        self._tags = {_OWNER_TAG: digest(str(state_folder(project.out.store) / queue))}
 
     def close_abandoned_runs(self) -> None:
         """A killed command leaves its run in progress. Holding the lock proves that none is."""
@@ -174,9 +174,9 @@ class Runner:
 
 
 @contextmanager
-def turn_on(project: Project) -> Iterator[None]:
-    """Commands on one output take turns."""
-    lock = FileLock(state_folder(project.out.store) / "command.lock")
+def turn_on(project: Project, queue: str = "") -> Iterator[None]:
+    """Commands on one output take turns. One that runs for days has a `queue` of its own."""
+    lock = FileLock(state_folder(project.out.store) / f"{queue or 'command'}.lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -189,11 +189,15 @@ def turn_on(project: Project) -> Iterator[None]:
 
 
 @contextmanager
-def open_runner(project: Project) -> Iterator[Runner]:
+def open_runner(project: Project, queue: str = "") -> Iterator[Runner]:
     logging.getLogger("alembic").setLevel(logging.WARNING)
-    with turn_on(project), database_errors(project.out.store), open_instance(project.out.store) as instance:
+    with (
+        turn_on(project, queue),
+        database_errors(project.out.store),
+        open_instance(project.out.store) as instance,
+    ):
         give_runs_an_origin(instance)
-        runner = Runner(project, instance)
+        runner = Runner(project, instance, queue)
         runner.close_abandoned_runs()
         yield runner
 

@@ -1,6 +1,6 @@
 """Everything that a run works with."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -51,6 +51,8 @@ class Observer:
     def __init__(self) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.warnings: list[str] = []
+        self.listeners: list[Callable[[str], object]] = []
+        """Each hears every note."""
         self.stopped_by: WildWorldError | None = None
         self.clients = Clients()
         """With the command's limits and budget."""
@@ -65,7 +67,8 @@ class Observer:
         """No scan starts early. Released programs may still call this."""
 
     def note(self, message: str) -> None:
-        pass
+        for listener in self.listeners:
+            listener(message)
 
     def warn(self, message: str) -> None:
         """Of something that is no one session's."""
@@ -80,6 +83,9 @@ class Observer:
 
     def frames_done(self, session: str, frames: int) -> None:
         pass
+
+    def step_done(self, step: int, steps: int, loss: float) -> None:
+        """Of training."""
 
     def session_measured(self, session: str) -> None:
         pass

@@ -21,6 +21,7 @@ from wildworld_assets.dataset.versions import (
     settings_of,
     shared_key,
     stamp_of,
+    version_names,
 )
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
@@ -154,9 +155,17 @@ def _totals(project: Project) -> Json:
     }
 
 
-def freeze(project: Project, name: str) -> Json:
-    """Gives the manifest. Freezing the same content under its name again changes nothing."""
-    key, card_key, listed = manifest_key(name), f"{VERSIONS}/{name}/README.md", _listings(project)
+def _name_for(out: Output, content_hash: str) -> str:
+    same = (name for name in version_names(out) if open_version(out, name).manifest["hash"] == content_hash)
+    return next(same, f"auto-{content_hash[:12]}")
+
+
+def freeze(project: Project, name: str | None) -> Json:
+    """Gives the manifest. Freezing the same content under its name again changes nothing.
+
+    With no name, it is the version that has this content already, or a new one named after its hash.
+    """
+    listed = _listings(project)
     project, out = snapshot_of(project)
     content = _content(project)
     if not any(
@@ -166,6 +175,8 @@ def freeze(project: Project, name: str) -> Json:
             f"{out.store.uri()} has no kept sample to freeze. See why in statistics/report.html."
         )
     content_hash = _content_hash(content)
+    name = _name_for(out, content_hash) if name is None else name
+    key, card_key = manifest_key(name), f"{VERSIONS}/{name}/README.md"
     if out.store.info(key):
         if (existing := open_version(out, name).manifest)["hash"] != content_hash:
             raise UsageError(

@@ -43,6 +43,11 @@ class Codec(ABC):
     def encode_prompt(self, prompt: str) -> Tensor:
         """(tokens, width), with no padding."""
 
+    def unload(self) -> None:
+        """Frees the memory of the codec's own models, until they are needed again."""
+        for name in vars(self).keys() - {"settings", "device"}:
+            delattr(self, name)
+
     def encode(self, pictures: Pictures) -> Tensor:
         return self._encode(signed(pictures))
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import cv2
 import numpy as np
@@ -21,6 +21,7 @@ from wildworld_assets.storage import Store, open_store
 from wildworld_assets.video.encoding import Size
 from wildworld_assets.wording import listed
 
+T = TypeVar("T")
 Pictures = NDArray[np.uint8]
 DAMAGED = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 """What `read_arrays` raises."""
@@ -45,7 +46,7 @@ def _read_picture(path: Path) -> Pictures:
     return np.asarray(picture, np.uint8)
 
 
-def _read[T](folder: Store, file: str, parse: Callable[[Path], T]) -> T:
+def _read(folder: Store, file: str, parse: Callable[[Path], T]) -> T:
     if not folder.info(file):
         raise UsageError(
             f"there is no file {folder.uri(file)}. `wildworld bench inputs` writes a clip's files."
@@ -93,7 +94,7 @@ class Conditions:
         )
 
     def edited(self, role: str, *, from_frame: int = 0, **values: Any) -> Self:
-        """A copy in which the `player`, each `companion` or each `monster` has these values from a frame on."""
+        """A copy in which each `player`, `companion` or `monster` has these values from a frame on."""
         if self.state is None:
             raise UsageError("these conditions hold no state to edit.")
         state = {name: array.copy() for name, array in self.state.items()}

@@ -8,14 +8,18 @@ import torch
 from numpy.typing import NDArray
 
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
-from wildworld_assets.dataset.loader import Dataset
+from wildworld_assets.dataset.loader import Dataset, dataset_of
+from wildworld_assets.dataset.versions import open_version
 from wildworld_assets.engine.project import Observer
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.batches import Example, control_tensors
 from wildworld_assets.model.checkpoint import Config
+from wildworld_assets.model.codecs import open_codec
 from wildworld_assets.model.latent_cache import LatentCache, Window
 from wildworld_assets.model.presets import CONDITIONS
 from wildworld_assets.model.state_fields import StateFields
+from wildworld_assets.output.folder import Output
+from wildworld_assets.storage import open_store
 from wildworld_assets.thresholds import Split
 from wildworld_assets.wording import counted, some_of
 
@@ -43,9 +47,11 @@ def _has(dataset: Dataset, sample: dict[str, int | str], condition: str) -> bool
 
 
 class Examples:
-    def __init__(self, dataset: Dataset, cache: LatentCache, config: Config, observer: Observer) -> None:
-        self.cache, self.config, self._dataset, self._observer = cache, config, dataset, observer
-        settings = config.settings
+    def __init__(self, out: Output, config: Config, device: torch.device, observer: Observer) -> None:
+        version, settings = open_version(out, config.dataset.name), config.settings
+        self.config, self._observer = config, observer
+        self.cache = LatentCache(out.store, version, open_codec(settings, device))
+        self._dataset = dataset_of(version, open_store(version.captures), version.thresholds)
         self.train = self._windows("train", settings.steps * settings.batch * config.processes)
         self.validation = self._windows("test", _VALIDATION_WINDOWS)
         if not self.train:

@@ -1,0 +1,66 @@
+"""A folder of generated videos, and its record of where they came from. Reading it needs no torch."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from wildworld_assets.bench.clip_sets import ClipSet, Json, open_clips
+from wildworld_assets.errors import WildWorldError
+from wildworld_assets.hashing import digest
+from wildworld_assets.model.checkpoint import Checkpoint, TrainedOn
+from wildworld_assets.model.provenance import leak_warning
+from wildworld_assets.output.folder import Output
+from wildworld_assets.storage import Store, open_store
+from wildworld_assets.wording import counted
+
+GENERATED, RECORD_FILE = "generated", "generated.json"
+
+
+class Record(BaseModel, frozen=True):
+    checkpoint: str
+    autoregressive: bool
+    dataset: TrainedOn
+    clips: dict[str, str] = {}
+    """By clip, a hash of all that its video was made from. Empty while the video is being written."""
+
+    @classmethod
+    def read(cls, folder: Store) -> Self | None:
+        with suppress(ValidationError):
+            return cls.model_validate(Output(folder).read_document(RECORD_FILE))
+        return None
+
+    def write(self, folder: Store) -> None:
+        Output(folder).write_document(RECORD_FILE, self.model_dump(mode="json"))
+
+
+def recipe_of(clips: ClipSet, clip: Json, weights_hash: str) -> str:
+    return digest([weights_hash, Output(clips.store).read_document(clips.key(clip, "clip.json"))])
+
+
+def records_in(out: Output) -> dict[str, Record]:
+    """By the name of their folder in OUT/generated."""
+    names = open_store(out.store.uri(GENERATED)).names()
+    found = {name: Record.read(open_store(out.store.uri(f"{GENERATED}/{name}"))) for name in names}
+    return {name: record for name, record in found.items() if record}
+
+
+def why_incomplete(out: Output, record: Record) -> str | None:
+    """What `wildworld generate` would have to do for the current manifest."""
+    try:
+        weights_hash, clips = Checkpoint.of(out, record.checkpoint).config().weights_hash, open_clips(out)
+    except WildWorldError as error:
+        return str(error).rstrip(".")
+    due = sum(record.clips.get(c["clip_id"]) != recipe_of(clips, c, weights_hash) for c in clips.clips)
+    return f"{due:,} of {counted(len(clips.clips), 'clip')} to generate" if due else None
+
+
+def leak_warnings(out: Output, scores: Json) -> Iterator[str]:
+    """For the rows of `scores.json` whose videos `wildworld generate` made."""
+    for name, row in scores["rows"].items():
+        # A remembered row's folder may be out of reach by now.
+        with suppress(WildWorldError):
+            if (videos := row.get("entry", {}).get("videos")) and (record := Record.read(open_store(videos))):
+                clip_ids = [clip["clip_id"] for clip in scores["clips"]]
+                yield from filter(None, [leak_warning(out, name, record.dataset, clip_ids)])
