@@ -102,7 +102,7 @@ def checkpoints(
     config: TrainConfig,
     locations: Locations,
     observer: dg.ResourceParam[Observer],
-) -> dg.MaterializeResult[Any]:
+) -> Iterator[dg.MaterializeResult[Any]]:
     """The trained models. With a `method` in its config it trains one, and otherwise it only lists them."""
     from wildworld_assets.model.checkpoint import Checkpoint, checkpoint_names
     from wildworld_assets.model.provenance import why_outdated
@@ -114,7 +114,8 @@ def checkpoints(
                 _train(project, config)
             finally:
                 report_versions(context.instance, project.out)
-        rows, hashes, reasons = {}, {}, {}
+        rows: dict[str, tuple[str, str | None]] = {}
+        hashes, reasons = {}, {}
         for name in checkpoint_names(project.out):
             try:
                 found = Checkpoint.of(project.out, name).config()
@@ -125,7 +126,7 @@ def checkpoints(
                 reasons[version] = why_outdated(project.out, found.dataset)
             steps, hashes[name] = f"{found.step:,} of {found.settings.steps:,}", found.weights_hash
             rows[name] = (f"{found.method} | {steps} | `{found.dataset.name}`", reasons[version])
-    return _listing("method | steps | version", rows, hashes)
+    yield _listing("method | steps | version", rows, hashes)
 
 
 def _generate(project: Project, config: GenerateConfig) -> object:
@@ -157,7 +158,7 @@ def generated_videos(
     config: GenerateConfig,
     locations: Locations,
     observer: dg.ResourceParam[Observer],
-) -> dg.MaterializeResult[Any]:
+) -> Iterator[dg.MaterializeResult[Any]]:
     """Each model's videos for the benchmark. With a `checkpoint` in its config it generates, and otherwise lists."""
     from wildworld_assets.model.generated import records_in, why_incomplete
 
@@ -170,7 +171,7 @@ def generated_videos(
             for name, record in records.items()
         }
     content = [{name: record.clips for name, record in records.items()}, made if config.to else None]
-    return _listing("checkpoint | autoregressive", rows, content)
+    yield _listing("checkpoint | autoregressive", rows, content)
 
 
 TRAIN_MODEL = dg.define_asset_job(

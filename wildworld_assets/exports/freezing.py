@@ -32,6 +32,7 @@ from wildworld_assets.exports.card import version_card
 from wildworld_assets.exports.export_folder import ForeignFileError
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
+from wildworld_assets.output.folder import Output
 from wildworld_assets.output.ingredients import with_current_keys
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, DEPTH_SCALES, QR_TIMESTAMPS, RAW_STREAMS
 from wildworld_assets.storage import Listing, LocalStore, remove

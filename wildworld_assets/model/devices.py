@@ -1,7 +1,5 @@
 """Where a model runs, and whether it fits there."""
 
-from contextlib import AbstractContextManager
-
 import psutil
 import torch
 
@@ -24,13 +22,13 @@ def default_processes() -> int:
     return max(torch.cuda.device_count(), 1)
 
 
-def precision_of(settings: Settings, device: torch.device) -> AbstractContextManager[None]:
+def precision_of(settings: Settings, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=settings.precision == "bfloat16")
 
 
 def needed_bytes(method: Method, settings: Settings, *, to_train: bool) -> int:
     """By one process, at the least."""
-    weights = sum(weight.numel() for weight in empty_network(method, settings).parameters())
+    weights: int = sum(weight.numel() for weight in empty_network(method, settings).parameters())
     if not to_train:
         return _FLOAT_BYTES * weights
     rows, columns = settings.grid()
@@ -39,7 +37,7 @@ def needed_bytes(method: Method, settings: Settings, *, to_train: bool) -> int:
     per_token = settings.layers * per_layer
     if settings.gradient_checkpointing:
         per_token = per_layer + settings.layers * settings.token_width
-    activation_bytes = tokens * per_token * getattr(torch, settings.precision).itemsize
+    activation_bytes: int = tokens * per_token * getattr(torch, settings.precision).itemsize
     return _FLOAT_BYTES * weights * (1 + _COPIES_TO_TRAIN * (not settings.lora_rank)) + activation_bytes
 
 

@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,9 +116,9 @@ class LatentCache:
             for window, arrays in zip(group, made, strict=True):
                 with (
                     self._store.writing(f"{folder}/{self._file(part, window)}") as path,
-                    path.open("wb") as file,
+                    path.open("wb") as opened,
                 ):
-                    (np.savez_compressed if part == "state" else np.savez)(file, **arrays)
+                    (np.savez_compressed if part == "state" else np.savez)(opened, **arrays)
                 observer.frames_done(f"encoding {part}", CLIP_FRAMES)
         return len(missing)
 
@@ -169,17 +168,9 @@ class LatentCache:
         for places in windows:
             yield {"intrinsics": camera.intrinsics[places], "camera_to_world": camera.camera_to_world[places]}
 
-    def _state(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[dict[str, Any]]:
-        ticks, windows = self._joined(group)
-        start_us = int(footage.times_us([group[0].sample_start])[0])
-        state = state_arrays(
-            footage.states(ticks, extras=True), game=footage.capture.spec.game, start_us=start_us
-        )
-        for window, places in zip(group, windows, strict=True):
+    def _state(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
+        game, start_us = footage.capture.spec.game, int(footage.times_us([group[0].sample_start])[0])
+        for window in group:
+            state = state_arrays(footage.states(window.ticks, extras=True), game=game, start_us=start_us)
             inputs = footage.inputs_file(window.ticks, CLIP_FPS) if footage.input_names else {}
-            yield {
-                **{
-                    name: a if name.endswith(("_names", "format")) else a[places] for name, a in state.items()
-                },
-                **{f"inputs.{name}": array for name, array in inputs.items()},
-            }
+            yield state | {f"inputs.{name}": array for name, array in inputs.items()}

@@ -90,7 +90,9 @@ def _levels(state: Arrays, inputs: Arrays | None, camera: CameraTrack) -> dict[s
         levels[level] = _Level(
             named(level, "discrete", np.where(is_there, state[f"{level}_discrete"], "")),
             derived | {name: column for name, column in values.items() if not name.startswith(_WORLD_FIELDS)},
-            state["is_monster"] if is_entity else np.zeros((len(numbers), 1), bool),
+            np.broadcast_to(state["is_monster"], state["present"].shape)
+            if is_entity
+            else np.zeros((len(numbers), 1), bool),
         )
     return levels
 
