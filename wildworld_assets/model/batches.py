@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from wildworld_assets.dataset.camera import CameraTrack, plucker_embedding
 from wildworld_assets.exports.clip_states import LEVELS, Arrays
+from wildworld_assets.model.canvas import CELLS_PER_LATENT, latent_means
 from wildworld_assets.model.checkpoint import Config
 from wildworld_assets.model.codecs import Codec, signed
 from wildworld_assets.model.conditions import Pictures, stretched
 from wildworld_assets.model.presets import Settings
-from wildworld_assets.model.state_alignment import CELLS_PER_LATENT
 from wildworld_assets.model.state_encoder import Batch
 from wildworld_assets.model.state_fields import UNKNOWN
 
@@ -25,20 +25,34 @@ def first_frame_tensors(codec: Codec, first_frame: Pictures) -> Example:
     return {"masked": codec.encode_masked(first_frame), "thumbnail": signed(thumbnail)}
 
 
-def _rays(config: Config, camera: CameraTrack) -> Tensor:
-    """(frames, 6, rows, columns), and zero where the camera is unknown."""
-    camera = camera.stretched(config.settings.grid(config.settings.rays_per_latent))
-    poses = camera.camera_to_world.copy()
+def target_tensors(codec: Codec, pictures: Pictures) -> Example:
+    thumbnails = signed(stretched(pictures, codec.settings.grid(CELLS_PER_LATENT))).transpose(0, 1)
+    return {
+        "latents": codec.encode(pictures),
+        "thumbnails": latent_means(thumbnails[None], codec.settings.frames_per_latent)[0],
+    }
+
+
+def _camera_tensors(config: Config, camera: CameraTrack) -> Example:
+    """In the first frame's axes. Where the camera is unknown it has no rays, and stands at its first place."""
+    poses, is_known = camera.camera_to_world.copy(), camera.known & camera.known[0]
     poses[:, :3, 3] /= config.camera_unit
-    rays = plucker_embedding(camera.intrinsics, poses, camera.size)
-    return torch.from_numpy(np.nan_to_num(rays, copy=False)).movedim(-1, 1)
+    small = camera.stretched(config.settings.grid(config.settings.rays_per_latent))
+    rays = np.nan_to_num(plucker_embedding(small.intrinsics, poses, small.size), copy=False)
+    poses = np.where(is_known[:, None, None], poses, poses[0] if is_known[0] else np.eye(4))
+    lenses = np.where(is_known[:, None], camera.stretched((1, 1)).intrinsics, [1, 1, 0.5, 0.5])
+    return {
+        "rays": torch.from_numpy(rays).movedim(-1, 1),
+        "poses": torch.tensor((np.linalg.inv(poses[0]) @ poses)[:, :3], dtype=torch.float32),
+        "lenses": torch.tensor(lenses, dtype=torch.float32),
+    }
 
 
 def control_tensors(
     config: Config, camera: CameraTrack, state: Arrays | None = None, inputs: Arrays | None = None
 ) -> Example:
     numbers = config.fields.numbers(state, inputs, camera) if config.fields and state else {}
-    return {"rays": _rays(config, camera)} | {name: torch.tensor(array) for name, array in numbers.items()}
+    return _camera_tensors(config, camera) | {name: torch.tensor(array) for name, array in numbers.items()}
 
 
 def collate(examples: Sequence[Example], settings: Settings, device: torch.device) -> Batch:
@@ -79,4 +93,5 @@ def augmented(batch: Batch, settings: Settings, random: torch.Generator) -> Batc
         )
         for name in ("latents", "masked", "thumbnail"):
             changed[name] = (mixing @ batch[name].reshape(examples, 3, -1)).view(batch[name].shape)
+        changed["thumbnails"] = torch.einsum("bij,bfjyx->bfiyx", mixing, batch["thumbnails"])
     return batch | changed

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from wildworld_assets.model.presets import Settings
 from wildworld_assets.model.state_encoder import Batch
 
+_SKETCH_WEIGHT = 10
+
 
 def _shifted(levels: Tensor, shift: float) -> Tensor:
     return shift * levels / (1 + (shift - 1) * levels)
@@ -27,7 +29,7 @@ def _predict(
 
 
 def flow_losses(network: nn.Module, settings: Settings, batch: Batch, random: torch.Generator) -> Batch:
-    """`video`, the state's `decoder` and `predictor` if there is one, and their weighted `total`."""
+    """`video`; the `sketch`, `decoder` and `predictor` that the network has; and their weighted `total`."""
     clean = batch["latents"]
     noise = torch.randn(clean.shape, generator=random).to(clean)
     draws = torch.rand(2, len(clean), generator=random).to(clean)
@@ -36,7 +38,11 @@ def flow_losses(network: nn.Module, settings: Settings, batch: Batch, random: to
     predicted, losses = _predict(network, settings, noisy, level, batch)
     target = clean if settings.target == "clean" else noise - clean
     video = (predicted - target)[:, :, 1:].square().mean()
-    weights = {"decoder": settings.decoder_weight, "predictor": settings.predictor_weight}
+    weights = {
+        "decoder": settings.decoder_weight,
+        "predictor": settings.predictor_weight,
+        "sketch": _SKETCH_WEIGHT,
+    }
     return losses | {"video": video, "total": video + sum(weights[name] * losses[name] for name in losses)}
 
 

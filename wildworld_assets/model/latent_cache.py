@@ -17,7 +17,7 @@ from wildworld_assets.engine.project import Observer
 from wildworld_assets.errors import StorageError
 from wildworld_assets.exports.clip_states import Arrays, state_arrays
 from wildworld_assets.hashing import digest
-from wildworld_assets.model.batches import Example, first_frame_tensors
+from wildworld_assets.model.batches import Example, first_frame_tensors, target_tensors
 from wildworld_assets.model.codecs import Codec
 from wildworld_assets.model.conditions import DAMAGED, read_arrays, stretched
 from wildworld_assets.output import tables
@@ -151,7 +151,7 @@ class LatentCache:
         pictures = footage.rgb(ticks, self.codec.settings.size)
         for places in windows:
             given = first_frame_tensors(self.codec, pictures[places[0]])
-            yield _halves(given | {"latents": self.codec.encode(pictures[places])})
+            yield _halves(given | target_tensors(self.codec, pictures[places]))
 
     def _skeleton(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         (ticks, windows), (height, width) = self._joined(group), self.codec.settings.size

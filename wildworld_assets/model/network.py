@@ -11,8 +11,10 @@ from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from wildworld_assets.model.canvas import as_tokens, fold_frames
 from wildworld_assets.model.presets import CONDITIONS, PATCH, Method, Settings
-from wildworld_assets.model.state_alignment import StateAlignment, fold_frames
+from wildworld_assets.model.sketch import Sketch
+from wildworld_assets.model.state_alignment import StateAlignment
 from wildworld_assets.model.state_encoder import Batch, StateEncoder
 from wildworld_assets.model.state_fields import StateFields
 
@@ -42,8 +44,7 @@ class CameraAdapter(nn.Module):
 
     def forward(self, rays: Tensor) -> Tensor:
         folded = fold_frames(rays, self.frames_per_latent)
-        features = self.residual_blocks(self.conv(self.unshuffle(folded.flatten(0, 1))))
-        return features.flatten(2).mT.unflatten(0, folded.shape[:2]).flatten(1, 2)
+        return as_tokens(nn.Sequential(self.unshuffle, self.conv, self.residual_blocks), folded)
 
 
 class StateControl(nn.Module):
@@ -60,7 +61,7 @@ class StateControl(nn.Module):
 
 
 class Network(nn.Module):
-    """`state` is set apart from the constructor, since no starting weights hold it."""
+    """`sketch` and `state` are set apart from the constructor, since no starting weights hold them."""
 
     def __init__(self, method: Method, settings: Settings) -> None:
         super().__init__()
@@ -79,10 +80,11 @@ class Network(nn.Module):
         self.control_adapter = CameraAdapter(settings) if "camera" in given else None
         has_reference = is_fun and "skeleton" in given
         self.ref_conv = nn.Conv2d(channels, settings.token_width, PATCH, PATCH) if has_reference else None
+        self.sketch: Sketch | None = None
         self.state: StateControl | None = None
 
     def forward(self, latents: Tensor, noise_levels: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
-        """The output for noisy (batch, channels, frames, rows, columns), and the state's losses.
+        """The output for noisy (batch, channels, frames, rows, columns), and the conditions' own losses.
 
         `noise_levels` is (batch, frames), from 0 for clean to 1.
         """
@@ -91,6 +93,9 @@ class Network(nn.Module):
         video_tokens, (examples, _, frames, rows, columns) = tokens.shape[1], latents.shape
         if self.control_adapter is not None:
             tokens = tokens + self.control_adapter(batch["rays"])
+        sketch, state, losses = self._controls(batch)
+        if sketch is not None:
+            tokens = tokens + sketch
         if self.ref_conv is not None:
             # The Fun checkpoint expects a reference picture as one more frame. An empty one stands for none.
             reference = self.ref_conv(torch.zeros_like(latents[:, :, 0])).flatten(2).mT
@@ -102,11 +107,6 @@ class Network(nn.Module):
             (_TIMESTEPS * noise_levels).flatten(), batch["text"], None, timestep_seq_len=all_frames
         )
         modulation = modulation.unflatten(2, (6, -1)).repeat_interleave(video_tokens // frames, 1)
-        state, losses = None, {}
-        if self.state is not None:
-            state_tokens = self.state.encoder(batch)
-            state = self.state.alignment(batch, state_tokens)
-            losses = self.state.encoder.losses(batch, state_tokens)
         recomputes = self.settings.gradient_checkpointing and torch.is_grad_enabled()
         for layer in range(len(backbone.blocks)):
             run = partial(checkpoint, self._block, use_reentrant=False) if recomputes else self._block
@@ -118,6 +118,25 @@ class Network(nn.Module):
         )
         patches = patches.reshape(examples, frames, rows // PATCH, columns // PATCH, PATCH, PATCH, -1)
         return patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(latents.shape), losses
+
+    def _controls(self, batch: Batch) -> tuple[Tensor | None, Tensor | None, Batch]:
+        """The sketch's tokens, the state's, and their losses. Geometry needs full precision."""
+        first = scenery = batch["thumbnail"][:, None]
+        sketch, state, bodies, losses = None, None, None, {}
+        with torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
+            if self.state is not None:
+                tokens = self.state.encoder(batch)
+                bodies = self.state.alignment.bodies(batch, tokens["entity"])
+                losses = self.state.encoder.losses(batch, tokens)
+            if self.sketch is not None:
+                scenery = self.sketch(batch, bodies and bodies.is_scenery)
+                sketch = as_tokens(self.sketch.to_tokens, 4 * (scenery - first))
+                if "thumbnails" in batch:
+                    whole = scenery.lerp(bodies.colours, bodies.cover) if bodies else scenery
+                    losses["sketch"] = (whole - batch["thumbnails"])[:, 1:].square().mean()
+            if self.state is not None and bodies:
+                state = self.state.alignment(bodies, scenery, tokens["global"])
+        return sketch, state, losses
 
     def _block(self, layer: int, tokens: Tensor, state: Tensor | None, *context: Tensor) -> Tensor:
         if self.state is not None and str(layer) in self.state.injections:

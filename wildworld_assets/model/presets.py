@@ -43,6 +43,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     text_width: PositiveInt = 4096
     text_tokens: PositiveInt = 512
     rays_per_latent: PositiveInt = 16
+    sketch_depths: NonNegativeInt = 0
     state_width: Annotated[int, Field(gt=0, multiple_of=4)] = 512
     state_layers: PositiveInt = 4
 
@@ -131,6 +132,7 @@ _CPU: dict[str, Any] = {
     "text_width": 64,
     "text_tokens": 1,
     "rays_per_latent": 1,
+    "sketch_depths": 3,
     "state_width": 48,
     "state_layers": 1,
     "codec": "cosine",

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.network import Network, StateControl
-from wildworld_assets.model.presets import Method, Settings
+from wildworld_assets.model.presets import CONDITIONS, Method, Settings
+from wildworld_assets.model.sketch import Sketch
 from wildworld_assets.model.state_fields import StateFields
 from wildworld_assets.wording import counted, some_of
 
@@ -102,6 +103,8 @@ def new_network(method: Method, settings: Settings, fields: StateFields | None) 
             inject_adapter_in_model(
                 LoraConfig(r=rank, lora_alpha=rank, target_modules=_ADAPTED), network.backbone
             )
+        if settings.sketch_depths and "camera" in CONDITIONS[method]:
+            network.sketch = Sketch(settings)
         if fields:
             network.state = StateControl(fields, settings)
     return network

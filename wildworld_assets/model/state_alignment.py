@@ -1,36 +1,46 @@
 """Aligns the state's tokens to the video's: in time by latent frame, and in space by where an entity is seen."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wildworld_assets.model.canvas import (
+    CELLS_PER_LATENT,
+    as_tokens,
+    bell,
+    fold_frames,
+    latent_means,
+    latent_middles,
+)
 from wildworld_assets.model.presets import PATCH, Settings
 from wildworld_assets.model.state_encoder import Batch
 from wildworld_assets.model.state_fields import POSE
 
-CELLS_PER_LATENT = 2
-"""Of the canvas that entities are painted on, along a side."""
-
-_BLOBS, _FEATURES = 8, 4
+_BLOBS, _FEATURES = 8, 2
 # In the state's distance unit.
-_NEAREST, _FIRST_RADIUS, _REACH = 0.05, 0.05, 0.15
+_NEAREST, _FIRST_RADIUS, _REACH = 0.03, 0.016, 0.04
+# The first frame's scenery is trusted only well clear of a body.
+_MARGIN = 3.5
 
 
-def fold_frames(video: Tensor, frames_per_latent: int) -> Tensor:
-    """(batch, frames, channels, ...) to (batch, latent frames, channel × frames_per_latent + frame, ...).
+@dataclass(frozen=True)
+class Bodies:
+    """Each is (batch, latent frames, channels, rows, columns)."""
 
-    The first frame has a latent frame of its own, and so is repeated.
-    """
-    padded = torch.cat([video[:, :1]] * (frames_per_latent - 1) + [video], 1)
-    return padded.unflatten(1, (-1, frames_per_latent)).transpose(2, 3).flatten(2, 3)
+    density: Tensor
+    colours: Tensor
+    features: Tensor
 
+    @property
+    def cover(self) -> Tensor:
+        return 1 - (-self.density.clamp(max=20)).exp()
 
-def _bell(centres: Tensor, radii: Tensor, cells: int) -> Tensor:
-    """Along one side of the picture, which runs from 0 to 1. None is narrower than a cell."""
-    places = (torch.arange(cells, device=centres.device) + 0.5) / cells
-    variance = radii[..., None] ** 2 + 0.1 / cells**2
-    # Denormal numbers are very slow on a CPU.
-    return (-0.5 * (places - centres[..., None]) ** 2 / variance).clamp(min=-20).exp()
+    @property
+    def is_scenery(self) -> Tensor:
+        """In the first frame, from 0 to 1."""
+        return (-(_MARGIN * self.density[:, 0]).clamp(max=20)).exp()
 
 
 class StateAlignment(nn.Module):
@@ -43,37 +53,46 @@ class StateAlignment(nn.Module):
         nn.init.normal_(self.blobs.weight, std=0.1 / width**0.5)
         nn.init.normal_(self.blobs.bias, std=0.5)
         side = PATCH * CELLS_PER_LATENT
-        self.from_canvas = nn.Conv2d((4 + _FEATURES) * self.frames_per_latent, 2 * width, side, side)
+        self.from_canvas = nn.Conv2d(4 + _FEATURES, 2 * width, side, side)
         self.from_global = nn.Linear(width * self.frames_per_latent, 2 * width)
 
-    def forward(self, batch: Batch, tokens: Batch) -> Tensor:
+    def forward(self, bodies: Bodies, scenery: Tensor, global_tokens: Tensor) -> Tensor:
         """(batch, the video's tokens, twice the state's width)."""
-        with torch.autocast("cuda", enabled=False):
-            canvas = fold_frames(self._canvas(batch, tokens["entity"].float()), self.frames_per_latent)
-        local = self.from_canvas(canvas.flatten(0, 1)).flatten(2).mT.unflatten(0, canvas.shape[:2])
-        overall = self.from_global(fold_frames(tokens["global"][:, :, 0], self.frames_per_latent))
-        return (local + 0.1 * overall[:, :, None]).flatten(1, 2)
-
-    def _canvas(self, batch: Batch, entities: Tensor) -> Tensor:
-        """(batch, frames, channels, rows, columns)."""
-        offsets, sizes, strengths, features = (
-            self.blobs(entities).unflatten(-1, (_BLOBS, -1)).split([3, 1, 1, _FEATURES], -1)
+        canvas = functional.pad(
+            torch.cat([4 * (bodies.colours - scenery), bodies.features], 2), (0, 0, 0, 0, 1, 0), value=1.0
         )
-        pose, first_frame = batch["entity_values"][..., : len(POSE)], batch["thumbnail"]
+        local = as_tokens(self.from_canvas, canvas * bodies.cover)
+        overall = self.from_global(fold_frames(global_tokens[:, :, 0], self.frames_per_latent))
+        return local + 0.1 * overall.repeat_interleave(local.shape[1] // overall.shape[1], 1)
+
+    def bodies(self, batch: Batch, entities: Tensor) -> Bodies:
+        blobs = self.blobs(latent_means(entities, self.frames_per_latent)).unflatten(-1, (_BLOBS, -1))
+        offsets, sizes, strengths, features = blobs.split([3, 1, 1, _FEATURES], -1)
+        is_placed = batch["present"] & batch["entity_known"][..., 0] & (batch["view"][:, :, None, 0] != 0)
+        pose, lens, is_placed = (
+            latent_middles(values, self.frames_per_latent)
+            for values in (
+                batch["entity_values"][..., : len(POSE)],
+                batch["lenses"][:, :, None, None],
+                is_placed,
+            )
+        )
         centres = pose[..., None, :3] + _REACH * offsets @ pose[..., 3:].unflatten(-1, (3, 3)).mT
-        depths, lens = centres[..., 2:].clamp(min=_NEAREST), batch["view"][:, :, None, None, :4]
+        depths, first = centres[..., 2:].clamp(min=_NEAREST), batch["thumbnail"]
         places = centres[..., :2] / depths * lens[..., :2] + lens[..., 2:]
         radii = _FIRST_RADIUS * sizes.clamp(max=3).exp() / depths * lens[..., :2]
-        is_placed = batch["present"] & batch["entity_known"][..., 0] & (batch["view"][:, :, None, 0] != 0)
-        is_seen = is_placed[..., None, None] & (centres[..., 2:] > _NEAREST)
-        across = _bell(places[..., 0], radii[..., 0], first_frame.shape[3]).flatten(2, 3)
-        down = (_bell(places[..., 1], radii[..., 1], first_frame.shape[2]) * is_seen).flatten(2, 3)
+        weights = functional.softplus(strengths) * (
+            is_placed[..., None, None] & (centres[..., 2:] > _NEAREST)
+        )
+        across = bell(places[..., 0], radii[..., 0], first.shape[3]).flatten(2, 3)
+        down = (bell(places[..., 1], radii[..., 1], first.shape[2]) * weights).flatten(2, 3)
         areas = down[:, 0].sum(-1, keepdim=True) * across[:, 0].sum(-1, keepdim=True)
-        colours = torch.einsum("bny,bcyx,bnx->bnc", down[:, 0], first_frame, across[:, 0]) / (areas + 0.1)
+        # A blob takes in some scenery with its body, so its contrast with its rows is raised.
+        vivid = first + 0.4 * (first - first.mean(3, keepdim=True))
+        colours = torch.einsum("bny,bcyx,bnx->bnc", down[:, 0], vivid, across[:, 0])
+        colours = (colours + 0.1 * first.mean((2, 3))[:, None]) / (areas + 0.1)
         colours = colours[:, None].expand(-1, down.shape[1], -1, -1)
         paint = functional.pad(torch.cat([colours, features.flatten(2, 3)], -1), (1, 0), value=1.0)
-        paint = paint * functional.softplus(strengths).flatten(2, 3)
         layers = (paint[..., None] * down[..., None, :]).flatten(3).mT @ across
-        canvas = layers.unflatten(2, (paint.shape[-1], -1))
-        # Overlapping blobs are averaged, and the first channel becomes how much they cover.
-        return 4 * canvas / (1 + canvas[:, :, :1])
+        density, painted = layers.unflatten(2, (paint.shape[-1], -1)).split([1, 3 + _FEATURES], 2)
+        return Bodies(density, *(painted / (density + 1e-4)).split([3, _FEATURES], 2))
