@@ -1,0 +1,32 @@
+"""Training with no Dagster run around it, and reading what that wrote."""
+
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.model.scenes import settings
+from wildworld_assets.engine.project import reopen_project
+from wildworld_assets.model.presets import settings_for
+from wildworld_assets.model.training import Request, train
+
+# The other core runs other tests.
+torch.set_num_threads(1)
+
+
+def trained(out, method, name=None, *, processes=0, **changes):
+    """The checkpoint's folder."""
+    chosen = settings_for(method, "cpu", settings(**changes))
+    train(reopen_project(out), Request(method, name or method, "cpu", chosen, processes=processes))
+    return out / "checkpoints" / (name or method)
+
+
+def weights(checkpoint):
+    return load_file(checkpoint / "model.safetensors")
+
+
+def logs(checkpoint):
+    return EventAccumulator(str(checkpoint / "logs")).Reload()
+
+
+def curve(checkpoint, tag):
+    return [event.value for event in logs(checkpoint).Scalars(tag)]

@@ -1,0 +1,143 @@
+import dagster as dg
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+from tests.model.running import trained
+from tests.model.scenes import THRESHOLDS, TINY, clip_folders, make_dataset, make_hunt, options
+from tests.support.commands import code_blocks, document, run_commands_of, update, wildworld, write_times
+from wildworld_assets.bench.inputs import mp4
+from wildworld_assets.defs.internals import latest_execution
+from wildworld_assets.model import load_model
+from wildworld_assets.model.presets import METHODS, PRESETS
+
+pytestmark = pytest.mark.slow
+
+
+def videos(folder):
+    return {path.stem: path.read_bytes() for path in folder.glob("*.mp4")}
+
+
+def succeeded(*arguments):
+    finished = wildworld(*arguments)
+    assert finished.status == 0, finished
+    return finished
+
+
+@pytest.fixture
+def few_hunts(tmp_path):
+    return make_dataset(tmp_path, sessions=(0, 8), ticks=100)
+
+
+def test_generation_does_not_read_the_rest_of_the_true_video(few_hunts, tmp_path):
+    succeeded("bench", "freeze", "v1", "--out", few_hunts)
+    for method in METHODS:
+        trained(few_hunts, method, steps=8, learning_rate=0.05)
+
+    def generated(name):
+        for method in METHODS:
+            succeeded(
+                "generate", method, "--out", few_hunts, "--manifest", "v1", "--to", tmp_path / name / method
+            )
+        return [videos(tmp_path / name / method) for method in METHODS]
+
+    before = generated("before")
+    (true_video,) = few_hunts.glob("bench_frozen/v1/*/video.mp4")
+    true_video.write_bytes(mp4(np.zeros((81, 72, 128, 3), np.uint8), (72, 128)))
+    (tmp_path / "captures").rename(tmp_path / "gone")
+    (tmp_path / "captures").mkdir()
+    assert generated("after") == before
+    assert len({made[true_video.parent.name] for made in before}) == len(METHODS)
+
+
+def test_generating_again_does_only_what_is_missing_and_overwrites_nobody(hunts, tmp_path):
+    trained(hunts, "statectrl")
+    result = succeeded("generate", "statectrl", "--out", hunts, "--json").json
+    made, times = videos(folder := hunts / "generated/statectrl"), write_times(folder)
+    assert sorted(made) == sorted(result["clips"]) == [clip.name for clip in clip_folders(hunts)]
+    assert result["warnings"] == []
+
+    (folder / (lost := f"{result['clips'][0]}.mp4")).unlink()
+    succeeded("generate", "statectrl", "--out", hunts)
+    assert videos(folder) == made
+    assert {name for name, time in write_times(folder).items() if time != times[name]} == {
+        lost,
+        "generated.json",
+    }
+
+    (tmp_path / lost).write_text("theirs")
+    for arguments, message in ((["--autoregressive"], "made without"), (["--to", tmp_path], "is in the way")):
+        refused = wildworld("generate", "statectrl", "--out", hunts, *arguments)
+        assert (refused.status, message in " ".join(refused.stderr.split())) == (2, True), refused
+    assert (videos(folder), (tmp_path / lost).read_text()) == (made, "theirs")
+
+
+@pytest.mark.parametrize("session", ["hunt-0", "renamed"])
+def test_a_clip_that_the_model_was_trained_on_is_warned_of(few_hunts, captures, session):
+    trained(few_hunts, "baseline")
+    (captures / "hunt-0").rename(captures / session)
+    update(captures, few_hunts, {"bench": {"test_share": 1}})
+    scoring = ["bench", "score", f"mine={few_hunts / 'generated/baseline'}"]
+    for command in (["generate", "baseline"], scoring):
+        said = " ".join(succeeded(*command, "--out", few_hunts).stderr.split())
+        assert f"holds the footage of 1 clip of the benchmark ({session})" in said
+
+
+def test_dagster_shows_the_lineage_and_what_is_out_of_date(few_hunts, captures, tmp_path, monkeypatch):
+    from wildworld_assets.defs.runner import open_runner
+    from wildworld_assets.engine.project import reopen_project
+
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("DAGSTER_HOME", str(home))
+
+    def checks():
+        """After a run with no config, which is what "Materialize all" starts."""
+        before = write_times(few_hunts / "checkpoints"), write_times(few_hunts / "generated")
+        with open_runner(reopen_project(few_hunts)) as runner:
+            for job in ("train_model", "generate_videos"):
+                runner.execute(runner.job(job), {})
+        assert (write_times(few_hunts / "checkpoints"), write_times(few_hunts / "generated")) == before
+        keys = (
+            dg.AssetCheckKey(dg.AssetKey(name), "are_current") for name in ("checkpoints", "generated_videos")
+        )
+        with dg.DagsterInstance.get() as instance:
+            return [latest_execution(instance, key).evaluation.description for key in keys]
+
+    assert checks() == [None, None]
+    succeeded("train", "baseline", "--out", few_hunts, *options())
+    succeeded("generate", "baseline", "--out", few_hunts)
+    assert checks() == [None, None]
+
+    make_hunt(captures / "hunt-9", 9, 100)
+    succeeded("run", captures, "--out", few_hunts)
+    succeeded("bench", "inputs", "--out", few_hunts)
+    version = document(few_hunts, "checkpoints/baseline/config.json")["dataset"]["name"]
+    assert checks() == [
+        f"baseline: 1 sample added since version {version}.",
+        "baseline: 1 of 2 clips to generate.",
+    ]
+
+
+@pytest.mark.servers
+def test_a_model_is_trained_and_loaded_in_a_bucket(captures, bucket):
+    for seed in (0, 8):
+        make_hunt(captures / f"hunt-{seed}", seed, 100)
+    update(captures, out := f"{bucket}/out", THRESHOLDS)
+    succeeded("bench", "inputs", "--out", out, "--size", "72x128")
+    succeeded("train", "statectrl", "--out", out, *options(save_every=2))
+    assert succeeded("generate", "statectrl", "--out", out, "--json").json["clips"] == ["hunt-8-c0000000"]
+    assert load_model(f"{out}/checkpoints/statectrl").config.step == 4
+
+
+def test_the_page_works_as_written(few_hunts, monkeypatch):
+    monkeypatch.chdir(few_hunts.parent)
+    monkeypatch.setitem(PRESETS, "cpu", {m: PRESETS["cpu"][m] | TINY | {"steps": 30} for m in METHODS})
+    assert run_commands_of("docs/models.md")
+    rows = document(few_hunts, "bench_results/results.json")["models"]
+    assert [row["missing"] for row in rows.values()] == [0, 0]
+
+    names = {}
+    exec(code_blocks("docs/models.md", "python")[0], names)
+    assert names["frames"].shape == (81, 72, 128, 3)
+    assert not np.array_equal(names["frames"], names["changed"])

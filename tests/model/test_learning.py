@@ -1,0 +1,43 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+from tests.model.running import curve, trained
+from tests.model.scenes import clip_folders
+from wildworld_assets.bench.videos import read_pictures, sample_video
+from wildworld_assets.model import Conditions, load_model
+from wildworld_assets.model.presets import METHODS
+
+pytestmark = pytest.mark.slow
+
+
+def true_pictures(folder):
+    return np.stack([*read_pictures(folder / "video.mp4", sample_video(folder / "video.mp4"), (72, 128))])
+
+
+def mean_psnr(videos, truths):
+    return np.mean([cv2.PSNR(video, truth) for video, truth in zip(videos, truths, strict=True)])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_loss_falls_and_the_conditions_matter_on_held_out_sessions(hunts, method):
+    checkpoint = trained(hunts, method, steps=160, save_every=40, learning_rate=0.01)
+    losses = curve(checkpoint, "train/video")
+    assert np.mean(losses[-30:]) < 0.8 * np.mean(losses[:30])
+
+    model, folders = load_model(checkpoint), clip_folders(hunts)
+    own, truths = [*map(Conditions.read, folders)], [*map(true_pictures, folders)]
+    swapped = [replace(own[place - 1], first_frame=c.first_frame) for place, c in enumerate(own)]
+    frozen = mean_psnr([np.stack([c.first_frame] * 81) for c in own], truths)
+    for autoregressive in {False, method == "statectrl"}:
+        right, wrong = (
+            mean_psnr([model.generate(c, autoregressive=autoregressive) for c in given], truths)
+            for given in (own, swapped)
+        )
+        print(method, frozen, right, wrong, losses[:30:5], losses[-30::5])
+        assert right > frozen + 0.3
+        assert method == "baseline" or right > wrong + 0.5
