@@ -120,10 +120,10 @@ def test_dagster_shows_the_lineage_and_what_is_out_of_date(few_hunts, captures, 
 
 
 @pytest.mark.servers
-def test_a_model_is_trained_and_loaded_in_a_bucket(captures, bucket):
+def test_a_model_is_trained_and_loaded_in_a_bucket(captures, minio):
     for seed in (0, 8):
         make_hunt(captures / f"hunt-{seed}", seed, 100)
-    update(captures, out := f"{bucket}/out", THRESHOLDS)
+    update(captures, out := f"s3://{minio.new_bucket()}/out", THRESHOLDS)
     succeeded("bench", "inputs", "--out", out, "--size", "72x128")
     succeeded("train", "statectrl", "--out", out, *options(save_every=2))
     assert succeeded("generate", "statectrl", "--out", out, "--json").json["clips"] == ["hunt-8-c0000000"]

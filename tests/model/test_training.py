@@ -41,7 +41,7 @@ def test_a_run_that_is_killed_resumes_to_the_weights_of_an_unbroken_one(hunts, t
 def test_two_processes_share_the_windows_and_their_gradients(hunts):
     # With no random draw that depends on the process, two of one window each are one of two windows.
     certain = {"prompt_dropout": 0, "id_dropout": 0, "recolouring": 0, "pure_noise_share": 1, "steps": 6}
-    certain |= {"decoder_weight": 0, "predictor_weight": 0, "mirroring": False}
+    certain |= {"decoder_weight": 0, "predictor_weight": 0}
     two = trained(hunts, "statectrl", "two", processes=2, batch=1, **certain)
     one = trained(hunts, "statectrl", "one", batch=2, **certain)
     assert document(two, "config.json")["processes"] == 2

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from wildworld_assets.dataset.camera import CameraTrack, plucker_embedding
 from wildworld_assets.exports.clip_states import LEVELS, Arrays
+from wildworld_assets.model.bodies import bone_tensors
 from wildworld_assets.model.canvas import CELLS_PER_LATENT, latent_means
 from wildworld_assets.model.checkpoint import Config
 from wildworld_assets.model.codecs import Codec, signed
@@ -31,6 +32,10 @@ def target_tensors(codec: Codec, pictures: Pictures) -> Example:
         "latents": codec.encode(pictures),
         "thumbnails": latent_means(thumbnails[None], codec.settings.frames_per_latent)[0],
     }
+
+
+def skeleton_tensors(codec: Codec, skeleton: Pictures, first_frame: Pictures) -> Example:
+    return {"skeleton": codec.encode_skeleton(skeleton)} | bone_tensors(codec.settings, skeleton, first_frame)
 
 
 def _camera_tensors(config: Config, camera: CameraTrack) -> Example:
@@ -94,4 +99,6 @@ def augmented(batch: Batch, settings: Settings, random: torch.Generator) -> Batc
         for name in ("latents", "masked", "thumbnail"):
             changed[name] = (mixing @ batch[name].reshape(examples, 3, -1)).view(batch[name].shape)
         changed["thumbnails"] = torch.einsum("bij,bfjyx->bfiyx", mixing, batch["thumbnails"])
+        if "bone_colours" in batch:
+            changed["bone_colours"] = batch["bone_colours"] @ mixing.mT
     return batch | changed

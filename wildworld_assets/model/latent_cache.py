@@ -17,7 +17,7 @@ from wildworld_assets.engine.project import Observer
 from wildworld_assets.errors import StorageError
 from wildworld_assets.exports.clip_states import Arrays, state_arrays
 from wildworld_assets.hashing import digest
-from wildworld_assets.model.batches import Example, first_frame_tensors, target_tensors
+from wildworld_assets.model.batches import Example, first_frame_tensors, skeleton_tensors, target_tensors
 from wildworld_assets.model.codecs import Codec
 from wildworld_assets.model.conditions import DAMAGED, read_arrays, stretched
 from wildworld_assets.output import tables
@@ -118,7 +118,7 @@ class LatentCache:
                     self._store.writing(f"{folder}/{self._file(part, window)}") as path,
                     path.open("wb") as opened,
                 ):
-                    (np.savez_compressed if part == "state" else np.savez)(opened, **arrays)
+                    (np.savez_compressed if part in ("state", "skeleton") else np.savez)(opened, **arrays)
                 observer.frames_done(f"encoding {part}", CLIP_FRAMES)
         return len(missing)
 
@@ -160,7 +160,9 @@ class LatentCache:
         surfaces = None if self._version.thresholds.clips.all_bones else footage.surfaces(ticks, camera.size)
         drawn = skeleton_pictures(states, camera, footage.capture.spec.skeleton_edges, surfaces)
         pictures = stretched(drawn, (height, width))
-        return (_halves({"skeleton": self.codec.encode_skeleton(pictures[places])}) for places in windows)
+        first_frames = footage.rgb(ticks[windows[:, 0]], (height, width))
+        for places, first_frame in zip(windows, first_frames, strict=True):
+            yield _halves(skeleton_tensors(self.codec, pictures[places], first_frame))
 
     def _camera(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         ticks, windows = self._joined(group)

@@ -11,6 +11,7 @@ from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from wildworld_assets.model.bodies import Flesh
 from wildworld_assets.model.canvas import as_tokens, fold_frames
 from wildworld_assets.model.presets import CONDITIONS, PATCH, Method, Settings
 from wildworld_assets.model.sketch import Sketch
@@ -61,7 +62,7 @@ class StateControl(nn.Module):
 
 
 class Network(nn.Module):
-    """`sketch` and `state` are set apart from the constructor, since no starting weights hold them."""
+    """`sketch`, `flesh` and `state` are set apart from the constructor, since no starting weights hold them."""
 
     def __init__(self, method: Method, settings: Settings) -> None:
         super().__init__()
@@ -81,6 +82,7 @@ class Network(nn.Module):
         has_reference = is_fun and "skeleton" in given
         self.ref_conv = nn.Conv2d(channels, settings.token_width, PATCH, PATCH) if has_reference else None
         self.sketch: Sketch | None = None
+        self.flesh: Flesh | None = None
         self.state: StateControl | None = None
 
     def forward(self, latents: Tensor, noise_levels: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
@@ -122,17 +124,18 @@ class Network(nn.Module):
     def _controls(self, batch: Batch) -> tuple[Tensor | None, Tensor | None, Batch]:
         """The sketch's tokens, the state's, and their losses. Geometry needs full precision."""
         first = scenery = batch["thumbnail"][:, None]
-        sketch, state, bodies, losses = None, None, None, {}
+        sketch, state, losses = None, None, {}
         with torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
+            bodies = self.flesh and self.flesh(batch)
             if self.state is not None:
                 tokens = self.state.encoder(batch)
                 bodies = self.state.alignment.bodies(batch, tokens["entity"])
                 losses = self.state.encoder.losses(batch, tokens)
             if self.sketch is not None:
                 scenery = self.sketch(batch, bodies and bodies.is_scenery)
-                sketch = as_tokens(self.sketch.to_tokens, 4 * (scenery - first))
+                whole = scenery.lerp(bodies.colours, bodies.cover) if bodies else scenery
+                sketch = as_tokens(self.sketch.to_tokens, 4 * (whole - first))
                 if "thumbnails" in batch:
-                    whole = scenery.lerp(bodies.colours, bodies.cover) if bodies else scenery
                     losses["sketch"] = (whole - batch["thumbnails"])[:, 1:].square().mean()
             if self.state is not None and bodies:
                 state = self.state.alignment(bodies, scenery, tokens["global"])

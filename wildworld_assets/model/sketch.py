@@ -63,9 +63,17 @@ class Sketch(nn.Module):
         moved = moved * shares[:, _STILL_PICTURES:].unflatten(1, (-1, 1, depths)).transpose(3, 4)
         return (still.sum(1) + moved.sum((1, 4))).transpose(1, 2)
 
+    def _camera(self, batch: Batch) -> list[Tensor]:
+        """Poses and lenses by latent frame. A method that is given no camera gets a still one."""
+        if "poses" in batch:
+            return [latent_middles(batch[name], self.frames_per_latent) for name in ("poses", "lenses")]
+        examples, _, frames, _, _ = (like := batch["masked"]).shape
+        still = (torch.eye(3, 4), torch.tensor([1, 1, 0.5, 0.5]))
+        return [each.to(like).expand(examples, frames, *each.shape) for each in still]
+
     def _sources(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Where each cell was in the first frame, from -1 to 1, at each depth; and what the blend goes by."""
-        poses, lenses = (latent_middles(batch[name], self.frames_per_latent) for name in ("poses", "lenses"))
+        poses, lenses = self._camera(batch)
         down, across = (cell_centres(cells, poses) for cells in batch["thumbnail"].shape[2:])
         cells, lenses = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1), lenses[:, :, None, None]
         rays = functional.pad((cells - lenses[..., 2:]) / lenses[..., :2], (0, 1), value=1.0)

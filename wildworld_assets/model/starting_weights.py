@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from wildworld_assets.errors import UsageError
+from wildworld_assets.model.bodies import Flesh
 from wildworld_assets.model.network import Network, StateControl
 from wildworld_assets.model.presets import CONDITIONS, Method, Settings
 from wildworld_assets.model.sketch import Sketch
@@ -103,8 +104,9 @@ def new_network(method: Method, settings: Settings, fields: StateFields | None) 
             inject_adapter_in_model(
                 LoraConfig(r=rank, lora_alpha=rank, target_modules=_ADAPTED), network.backbone
             )
-        if settings.sketch_depths and "camera" in CONDITIONS[method]:
+        if settings.sketch_depths:
             network.sketch = Sketch(settings)
+            network.flesh = Flesh() if "skeleton" in CONDITIONS[method] else None
         if fields:
             network.state = StateControl(fields, settings)
     return network

@@ -1,11 +1,10 @@
 """Aligns the state's tokens to the video's: in time by latent frame, and in space by where an entity is seen."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wildworld_assets.model.bodies import Bodies
 from wildworld_assets.model.canvas import (
     CELLS_PER_LATENT,
     as_tokens,
@@ -21,26 +20,6 @@ from wildworld_assets.model.state_fields import POSE
 _BLOBS, _FEATURES = 8, 2
 # In the state's distance unit.
 _NEAREST, _FIRST_RADIUS, _REACH = 0.03, 0.016, 0.04
-# The first frame's scenery is trusted only well clear of a body.
-_MARGIN = 3.5
-
-
-@dataclass(frozen=True)
-class Bodies:
-    """Each is (batch, latent frames, channels, rows, columns)."""
-
-    density: Tensor
-    colours: Tensor
-    features: Tensor
-
-    @property
-    def cover(self) -> Tensor:
-        return 1 - (-self.density.clamp(max=20)).exp()
-
-    @property
-    def is_scenery(self) -> Tensor:
-        """In the first frame, from 0 to 1."""
-        return (-(_MARGIN * self.density[:, 0]).clamp(max=20)).exp()
 
 
 class StateAlignment(nn.Module):

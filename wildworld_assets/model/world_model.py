@@ -8,7 +8,13 @@ import torch
 
 from wildworld_assets.curation.windows import CLIP_FRAMES
 from wildworld_assets.errors import UsageError
-from wildworld_assets.model.batches import Example, collate, control_tensors, first_frame_tensors
+from wildworld_assets.model.batches import (
+    Example,
+    collate,
+    control_tensors,
+    first_frame_tensors,
+    skeleton_tensors,
+)
 from wildworld_assets.model.checkpoint import WEIGHTS_FILE, Checkpoint, Config
 from wildworld_assets.model.codecs import open_codec
 from wildworld_assets.model.conditions import Conditions, Pictures, stretched
@@ -58,10 +64,10 @@ class WorldModel:
 
     def _example(self, conditions: Conditions) -> Example:
         codec, size, given = self._codec, self.config.settings.size, CONDITIONS[self.config.method]
-        example = first_frame_tensors(codec, stretched([conditions.first_frame], size)[0])
+        example = first_frame_tensors(codec, first_frame := stretched([conditions.first_frame], size)[0])
         example["text"] = codec.encode_prompt(conditions.prompt)
         if "skeleton" in given and conditions.skeleton is not None:
-            example["skeleton"] = codec.encode_skeleton(stretched(conditions.skeleton, size))
+            example |= skeleton_tensors(codec, stretched(conditions.skeleton, size), first_frame)
         if "camera" in given and conditions.camera:
             example |= control_tensors(self.config, conditions.camera, conditions.state, conditions.inputs)
         return example
