@@ -66,7 +66,9 @@ def test_the_paper_preset_has_the_real_shapes(hunts, method, channels):
 
 
 def test_our_forward_pass_equals_the_stock_one(hunts):
-    model = random_model(first_conditions(hunts), "baseline", layout="ti2v", sketch_depths=0)
+    model = random_model(
+        first_conditions(hunts), "baseline", layout="ti2v", sketch_depths=0, target="velocity"
+    )
     latents, levels, text = torch.randn(2, 12, 11, 4, 6), torch.rand(2, 11), torch.randn(2, 3, 64)
     ours, _ = model.network(latents, levels, {"text": text, "thumbnail": torch.zeros(2, 3, 8, 12)})
     stock = model.network.backbone(latents, 1000 * levels.repeat_interleave(6, 1), text).sample

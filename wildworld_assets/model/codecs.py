@@ -97,6 +97,12 @@ class CosineCodec(Codec):
         """The first picture is held throughout."""
         return self.encode(first_frame[None]).repeat(1, self.settings.latent_frames, 1, 1)
 
+    def encode_held(self, pictures: Tensor) -> Tensor:
+        """A batch of latents, from (batch, latent frames, 3, height, width) that each stand for their frames."""
+        basis = self._basis.sum(1).to(pictures) * self._scale
+        blocks = pictures.unflatten(4, (-1, basis.shape[1])).unflatten(3, (-1, basis.shape[1]))
+        return torch.einsum("bfcrysx,kyx->bckfrs", blocks, basis).flatten(1, 2)
+
     def encode_skeleton(self, pictures: Pictures) -> Tensor:
         return self._encode((signed(pictures) + 1) / 2) * self._SKELETON_GAIN
 

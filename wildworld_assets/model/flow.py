@@ -25,7 +25,7 @@ def _predict(
         # The best linear guess at the clean latent, so that a narrow network need not learn to ignore noise.
         noisy = noisy * ((1 - level) / ((1 - level) ** 2 + level**2)).view(-1, 1, 1, 1, 1)
     output, losses = network(torch.cat([first, noisy[:, :, 1:]], 2), levels, batch)
-    return (output.float() + first if settings.target == "clean" else output.float()), losses
+    return output, losses
 
 
 def flow_losses(network: nn.Module, settings: Settings, batch: Batch, random: torch.Generator) -> Batch:

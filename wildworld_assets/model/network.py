@@ -96,8 +96,10 @@ class Network(nn.Module):
         if self.control_adapter is not None:
             tokens = tokens + self.control_adapter(batch["rays"])
         sketch, state, losses = self._controls(batch)
-        if sketch is not None:
-            tokens = tokens + sketch
+        guess = latents[:, :, :1]
+        if self.sketch is not None:
+            tokens = tokens + as_tokens(self.sketch.to_tokens, 4 * (sketch - batch["thumbnail"][:, None]))
+            guess = self.sketch.as_latents(sketch)
         if self.ref_conv is not None:
             # The Fun checkpoint expects a reference picture as one more frame. An empty one stands for none.
             reference = self.ref_conv(torch.zeros_like(latents[:, :, 0])).flatten(2).mT
@@ -119,13 +121,15 @@ class Network(nn.Module):
             (backbone.norm_out(by_frame.float()) * (1 + scale) + shift).type_as(tokens)
         )
         patches = patches.reshape(examples, frames, rows // PATCH, columns // PATCH, PATCH, PATCH, -1)
-        return patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(latents.shape), losses
+        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(latents.shape).float()
+        # A clean latent is predicted as a correction: of the sketch, or else of the first frame.
+        return (output + guess if self.settings.target == "clean" else output), losses
 
-    def _controls(self, batch: Batch) -> tuple[Tensor | None, Tensor | None, Batch]:
-        """The sketch's tokens, the state's, and their losses. Geometry needs full precision."""
-        first = scenery = batch["thumbnail"][:, None]
-        sketch, state, losses = None, None, {}
-        with torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
+    def _controls(self, batch: Batch) -> tuple[Tensor, Tensor | None, Batch]:
+        """The sketch, the state's tokens, and their losses. Geometry needs full precision."""
+        sketch = scenery = batch["thumbnail"][:, None]
+        state, losses = None, {}
+        with torch.autocast("cuda" if sketch.is_cuda else "cpu", enabled=False):
             bodies = self.flesh and self.flesh(batch)
             if self.state is not None:
                 tokens = self.state.encoder(batch)
@@ -133,10 +137,9 @@ class Network(nn.Module):
                 losses = self.state.encoder.losses(batch, tokens)
             if self.sketch is not None:
                 scenery = self.sketch(batch, bodies and bodies.is_scenery)
-                whole = scenery.lerp(bodies.colours, bodies.cover) if bodies else scenery
-                sketch = as_tokens(self.sketch.to_tokens, 4 * (whole - first))
+                sketch = scenery.lerp(bodies.colours, bodies.cover) if bodies else scenery
                 if "thumbnails" in batch:
-                    losses["sketch"] = (whole - batch["thumbnails"])[:, 1:].square().mean()
+                    losses["sketch"] = (sketch - batch["thumbnails"])[:, 1:].square().mean()
             if self.state is not None and bodies:
                 state = self.state.alignment(bodies, scenery, tokens["global"])
         return sketch, state, losses

@@ -93,6 +93,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             f"the cosine codec's latent_channels must be a multiple of 3, up to {3 * block}": is_cosine
             and (self.latent_channels % 3 or self.latent_channels > 3 * block),
             "recolouring needs the cosine codec": self.recolouring and not is_cosine,
+            "the sketch needs the cosine codec: set sketch_depths=0": self.sketch_depths and not is_cosine,
             "LoRA adapts starting weights, and none are named": self.lora_rank and not self.weights,
         }
         if fault := next((fault for fault, is_so in faults.items() if is_so), None):
@@ -144,7 +145,8 @@ _CPU: dict[str, Any] = {
     "pure_noise_share": 0.8,
     "sampling_steps": 1,
     "guidance": 1,
-    "steps": 2000,
+    "steps": 500,
+    "recolouring": 0.3,
     "batch": 4,
     "stride": 15,
     "save_every": 250,

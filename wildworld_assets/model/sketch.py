@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wildworld_assets.model.canvas import CELLS_PER_LATENT, bell, cell_centres, latent_middles
+from wildworld_assets.model.codecs import CosineCodec
 from wildworld_assets.model.presets import PATCH, Settings
 from wildworld_assets.model.state_encoder import Batch
 
@@ -41,9 +42,13 @@ class Sketch(nn.Module):
             nn.ReLU(),
             nn.Linear(32, _STILL_PICTURES + _MOVED_PICTURES * depths),
         )
+        self._codec = CosineCodec(settings, torch.device("cpu"))
         self.to_tokens = nn.Conv2d(3, settings.token_width, side, side, bias=False)
-        # So that training starts from what the starting weights generate.
-        nn.init.zeros_(self.to_tokens.weight)
+
+    @torch.no_grad()
+    def as_latents(self, pictures: Tensor) -> Tensor:
+        large = functional.interpolate(pictures.flatten(0, 1), self._codec.settings.size, mode="bilinear")
+        return self._codec.encode_held(large.unflatten(0, pictures.shape[:2]))
 
     def forward(self, batch: Batch, is_scenery: Tensor | None) -> Tensor:
         """(batch, latent frames, 3, rows, columns). What `is_scenery` leaves out of the first frame is filled in."""
