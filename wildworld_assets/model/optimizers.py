@@ -49,13 +49,19 @@ class Optimizers:
             module for module in network.modules() if isinstance(module, nn.Linear | nn.Conv2d | nn.Conv3d)
         )
         matrices = {layer.weight for layer in layers} if settings.optimizer == "muon" else set()
-        trained = [weight for weight in network.parameters() if weight.requires_grad]
-        options = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
+        # The decay holds back the transformer, which could learn its sessions by heart, and not the conditions.
+        decayed, groups = {*network.backbone.parameters()}, defaultdict(list)
+        for weight in network.parameters():
+            if weight.requires_grad:
+                groups["muon" if weight in matrices else "adam", weight in decayed].append(weight)
         self._all = {}
-        if for_adam := [weight for weight in trained if weight not in matrices]:
-            self._all["adam"] = torch.optim.AdamW(for_adam, fused=True, **options)
-        if for_muon := [weight for weight in trained if weight in matrices]:
-            self._all["muon"] = Muon(for_muon, options)
+        for (kind, is_decayed), weights in groups.items():
+            options = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay * is_decayed}
+            self._all[kind + "_decayed" * is_decayed] = (
+                Muon(weights, options)
+                if kind == "muon"
+                else torch.optim.AdamW(weights, fused=True, **options)
+            )
 
     def learning_rate(self, step: int) -> float:
         """Constant, or with a decay: a short rise, a plateau, and a straight line down to nothing."""
