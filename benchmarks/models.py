@@ -27,8 +27,9 @@ from wildworld_assets.model.presets import METHODS
 
 SIZE = (180, 320)
 # Each is the options of the training sessions, those of the held-out ones, and the filters.
+# The preset was tuned on arena sessions from seeds 100 to 105.
 GAMES = {
-    "arena": ("--sessions 10 --seconds 60 --seed 0", "--sessions 6 --seconds 30 --seed 100", {}),
+    "arena": ("--sessions 10 --seconds 60 --seed 0", "--sessions 6 --seconds 30 --seed 200", {}),
     "doom": (
         "--sessions 10 --seconds 60 --seed 0 --size 320x180",
         "--sessions 3 --seconds 60 --seed 10 --size 320x180",

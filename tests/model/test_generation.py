@@ -1,4 +1,3 @@
-import dagster as dg
 import numpy as np
 import pytest
 
@@ -8,8 +7,9 @@ from tests.model.running import trained
 from tests.model.scenes import THRESHOLDS, TINY, clip_folders, make_dataset, make_hunt, options
 from tests.support.commands import code_blocks, document, run_commands_of, update, wildworld, write_times
 from wildworld_assets.bench.inputs import mp4
-from wildworld_assets.defs.internals import latest_execution
+from wildworld_assets.engine.project import reopen_project
 from wildworld_assets.model import load_model
+from wildworld_assets.model.generated import records_in, why_incomplete
 from wildworld_assets.model.presets import METHODS, PRESETS
 
 pytestmark = pytest.mark.slow
@@ -72,6 +72,11 @@ def test_generating_again_does_only_what_is_missing_and_overwrites_nobody(hunts,
         assert (refused.status, message in " ".join(refused.stderr.split())) == (2, True), refused
     assert (videos(folder), (tmp_path / lost).read_text()) == (made, "theirs")
 
+    record = records_in(output := reopen_project(hunts).out)["statectrl"]
+    assert why_incomplete(output, record) is None
+    succeeded("bench", "inputs", "--out", hunts, "--size", "36x64")
+    assert why_incomplete(output, record) == f"{len(made)} of {len(made)} clips to generate"
+
 
 @pytest.mark.parametrize("session", ["hunt-0", "renamed"])
 def test_a_clip_that_the_model_was_trained_on_is_warned_of(few_hunts, captures, session):
@@ -82,41 +87,6 @@ def test_a_clip_that_the_model_was_trained_on_is_warned_of(few_hunts, captures, 
     for command in (["generate", "baseline"], scoring):
         said = " ".join(succeeded(*command, "--out", few_hunts).stderr.split())
         assert f"holds the footage of 1 clip of the benchmark ({session})" in said
-
-
-def test_dagster_shows_the_lineage_and_what_is_out_of_date(few_hunts, captures, tmp_path, monkeypatch):
-    from wildworld_assets.defs.runner import open_runner
-    from wildworld_assets.engine.project import reopen_project
-
-    (home := tmp_path / "home").mkdir()
-    monkeypatch.setenv("DAGSTER_HOME", str(home))
-
-    def checks():
-        """After a run with no config, which is what "Materialize all" starts."""
-        before = write_times(few_hunts / "checkpoints"), write_times(few_hunts / "generated")
-        with open_runner(reopen_project(few_hunts)) as runner:
-            for job in ("train_model", "generate_videos"):
-                runner.execute(runner.job(job), {})
-        assert (write_times(few_hunts / "checkpoints"), write_times(few_hunts / "generated")) == before
-        keys = (
-            dg.AssetCheckKey(dg.AssetKey(name), "are_current") for name in ("checkpoints", "generated_videos")
-        )
-        with dg.DagsterInstance.get() as instance:
-            return [latest_execution(instance, key).evaluation.description for key in keys]
-
-    assert checks() == [None, None]
-    succeeded("train", "baseline", "--out", few_hunts, *options())
-    succeeded("generate", "baseline", "--out", few_hunts)
-    assert checks() == [None, None]
-
-    make_hunt(captures / "hunt-9", 9, 100)
-    succeeded("run", captures, "--out", few_hunts)
-    succeeded("bench", "inputs", "--out", few_hunts)
-    version = document(few_hunts, "checkpoints/baseline/config.json")["dataset"]["name"]
-    assert checks() == [
-        f"baseline: 1 sample added since version {version}.",
-        "baseline: 1 of 2 clips to generate.",
-    ]
 
 
 @pytest.mark.servers

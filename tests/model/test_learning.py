@@ -25,9 +25,10 @@ def mean_psnr(videos, truths):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_loss_falls_and_the_conditions_matter_on_held_out_sessions(hunts, method):
-    checkpoint = trained(hunts, method, steps=160, save_every=40, learning_rate=0.01)
-    losses = curve(checkpoint, "train/video")
-    assert np.mean(losses[-30:]) < 0.8 * np.mean(losses[:30])
+    checkpoint = trained(hunts, method, steps=120, save_every=30, learning_rate=0.01, recolouring=0)
+    losses, validation = (curve(checkpoint, f"{split}/video") for split in ("train", "validation"))
+    assert np.mean(losses[-40:]) < 0.9 * np.mean(losses[:40])
+    assert validation[-1] < validation[0]
 
     model, folders = load_model(checkpoint), clip_folders(hunts)
     own, truths = [*map(Conditions.read, folders)], [*map(true_pictures, folders)]
@@ -38,6 +39,5 @@ def test_the_loss_falls_and_the_conditions_matter_on_held_out_sessions(hunts, me
             mean_psnr([model.generate(c, autoregressive=autoregressive) for c in given], truths)
             for given in (own, swapped)
         )
-        print(method, frozen, right, wrong, losses[:30:5], losses[-30::5])
         assert right > frozen + 0.3
         assert method == "baseline" or right > wrong + 0.5

@@ -43,7 +43,7 @@ def output_of(model, conditions, network=None):
     return (network or model.network)(batch["masked"], levels, batch)[0]
 
 
-@pytest.mark.parametrize(("method", "channels"), zip(METHODS, (48, 100, 148, 100), strict=True))
+@pytest.mark.parametrize(("method", "channels"), [*zip(METHODS, (48, 100, 148, 100), strict=True)])
 def test_the_paper_preset_has_the_real_shapes(hunts, method, channels):
     conditions, chosen = first_conditions(hunts), settings_for(method, "paper")
     config = config_for(conditions, chosen.model_copy(update={"rays_per_latent": 1}), method)

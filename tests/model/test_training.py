@@ -107,7 +107,7 @@ def test_a_checkpoint_names_its_version_and_knows_only_the_train_split(captures,
 )
 def test_what_cannot_work_is_refused_before_any_encoding(captures, out, ticks, without, arguments, message):
     make_hunt(captures / "hunt-0", 0, ticks, without)
-    update(captures, out, THRESHOLDS)
+    update(captures, out, THRESHOLDS | {"filters": {"min_frames": 30}})
     finished = wildworld("train", *arguments, "--out", out)
     assert (finished.status, message in " ".join(finished.stderr.split())) == (2, True), finished
     assert not (out / "latents").exists()

@@ -6,7 +6,7 @@ from typing import Any
 from wildworld_assets.dataset.loader import Dataset
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.export_folder import ForeignFileError
-from wildworld_assets.output.folder import OWN_FOLDERS, Output
+from wildworld_assets.output.folder import MODEL_FOLDERS, OWN_FOLDERS, Output
 from wildworld_assets.plugins import Exporter
 from wildworld_assets.storage import remove
 from wildworld_assets.storage.scratch import scratch_folder, scratch_home
@@ -17,7 +17,7 @@ _INDEX_FILE = "index.json"
 def publish(out: Output, exporter: Exporter, dataset: Dataset) -> dict[str, Any]:
     """Gives the index. The last export stays as it is until the exporter has finished."""
     store, name = out.store, exporter.name
-    if name in OWN_FOLDERS or name.startswith("bench_"):
+    if name in {*OWN_FOLDERS, *MODEL_FOLDERS} or name.startswith("bench_"):
         raise UsageError(f"{exporter} in {exporter.file} has the name of a folder of ours. Rename it.")
     store.check_writable(index_key := f"{name}/{_INDEX_FILE}")
     with scratch_folder(scratch_home()) as folder:

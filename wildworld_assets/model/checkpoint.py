@@ -10,12 +10,11 @@ from pydantic import BaseModel, ValidationError
 from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.model.presets import Method, Settings
 from wildworld_assets.model.state_fields import StateFields
-from wildworld_assets.output.folder import Output
+from wildworld_assets.output.folder import CHECKPOINTS, Output
 from wildworld_assets.slips import did_you_mean
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import invalid_keys, some_of
 
-CHECKPOINTS = "checkpoints"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 
 

@@ -11,11 +11,11 @@ from wildworld_assets.errors import WildWorldError
 from wildworld_assets.hashing import digest
 from wildworld_assets.model.checkpoint import Checkpoint, TrainedOn
 from wildworld_assets.model.provenance import leak_warning
-from wildworld_assets.output.folder import Output
+from wildworld_assets.output.folder import GENERATED, Output
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import counted
 
-GENERATED, RECORD_FILE = "generated", "generated.json"
+RECORD_FILE = "generated.json"
 
 
 class Record(BaseModel, frozen=True):

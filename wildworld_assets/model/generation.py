@@ -10,9 +10,10 @@ from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.checkpoint import Checkpoint
 from wildworld_assets.model.conditions import Conditions
-from wildworld_assets.model.generated import GENERATED, RECORD_FILE, Record, recipe_of
+from wildworld_assets.model.generated import RECORD_FILE, Record, recipe_of
 from wildworld_assets.model.presets import CONDITIONS
 from wildworld_assets.model.provenance import leak_warning
+from wildworld_assets.output.folder import GENERATED
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import counted, some_of
 

@@ -21,9 +21,8 @@ from wildworld_assets.model.batches import Example, first_frame_tensors, skeleto
 from wildworld_assets.model.codecs import Codec
 from wildworld_assets.model.conditions import DAMAGED, read_arrays, stretched
 from wildworld_assets.output import tables
+from wildworld_assets.output.folder import LATENTS
 from wildworld_assets.storage import Store
-
-LATENTS = "latents"
 
 _CODE_VERSION = 1
 _PICTURE_SETTINGS = {"height", "width", "codec", "codec_weights"}

@@ -53,7 +53,7 @@ def _pose_in_view(values: dict[str, Floats], camera: CameraTrack) -> dict[str, F
     poses = _poses(camera)
     axes = poses[:, :3, :3]
     in_view = [(places - poses[:, None, :3, 3]) @ axes, axes.swapaxes(1, 2)[:, None] @ matrices]
-    columns = np.concatenate([part.reshape(*is_known.shape, -1) for part in in_view], axis=-1)
+    columns = np.concatenate([in_view[0], in_view[1].reshape(*is_known.shape, 9)], axis=-1)
     return dict(zip(POSE, np.moveaxis(columns, -1, 0), strict=True))
 
 

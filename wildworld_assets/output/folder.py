@@ -28,6 +28,7 @@ FAILURES, RETIRED = "failures", "retired"
 OWN_FOLDERS = {table.name for table in (*MEASUREMENTS, *JUDGEMENTS)}
 OWN_FOLDERS |= {FAILURES, RETIRED, "statistics", "bench_manifest", "model_cache", "versions", ".wildworld"}
 """What every run may write to."""
+MODEL_FOLDERS = CHECKPOINTS, GENERATED, LATENTS = "checkpoints", "generated", "latents"
 _GROUPS_PER_PIECE = 4
 _MAX_OWN_DOCUMENT_BYTES = 2**30
 
