@@ -26,15 +26,11 @@ from wildworld_assets.model import Conditions, load_model
 from wildworld_assets.model.presets import METHODS
 
 SIZE = (180, 320)
-# Each is the options of the training sessions, those of the held-out ones, and the filters.
+# Each is the seeds and seconds of the training sessions, those of the held-out ones, and the filters.
 # The preset was tuned on arena sessions from seeds 100 to 105.
 GAMES = {
-    "arena": ("--sessions 10 --seconds 60 --seed 0", "--sessions 6 --seconds 30 --seed 200", {}),
-    "doom": (
-        "--sessions 10 --seconds 60 --seed 0 --size 320x180",
-        "--sessions 3 --seconds 60 --seed 10 --size 320x180",
-        {"on_defect": "trim", "min_luma": 8},
-    ),
+    "arena": ((range(10), 60), (range(200, 206), 30), {}),
+    "doom": ((range(10), 60), (range(10, 13), 60), {"on_defect": "trim", "min_luma": 8}),
 }
 ROWS = {**{method: (method, False) for method in METHODS}, "statectrl-ar": ("statectrl", True)}
 COLUMNS = {"psnr": 2, "ssim": 3, "perceptual_distance": 2, "ate_degrees": 0, "state_alignment": 1}
@@ -47,10 +43,12 @@ def _run(*arguments):
 
 def _dataset(game, work):
     (training, held_out, filters), captures, out = GAMES[game], work / "captures", work / "out"
+    if not captures.exists():
+        for seeds, seconds in (training, held_out):
+            played = "--seed", seeds[0], "--sessions", len(seeds), "--seconds", seconds
+            _run("record", game, "--to", captures, *played, "--size", "{1}x{0}".format(*SIZE))
     if not (out / "bench_inputs").exists():
-        _run("record", game, "--to", captures, *held_out.split())
-        pins = {path.name: "test" for path in captures.glob(f"{game}-*")}
-        _run("record", game, "--to", captures, *training.split())
+        pins = {f"{game}-{seed:04}": "test" for seed in held_out[0]}
         thresholds = {"filters": filters, "bench": {"test_share": 0, "pinned_splits": pins}}
         (work / "thresholds.yaml").write_text(json.dumps(thresholds))
         _run("run", captures, "--out", out, "--thresholds", work / "thresholds.yaml")

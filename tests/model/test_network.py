@@ -55,7 +55,7 @@ def test_the_paper_preset_has_the_real_shapes(hunts, method, channels):
             "masked": latents,
             "rays": torch.empty(1, 81, 6, 544, 960),
             "text": torch.empty(1, 512, 4096),
-            "thumbnail": torch.empty(1, 3, 68, 120),
+            "thumbnail": torch.empty(1, 3, 136, 240),
             **({"skeleton": latents} if method == "skelctrl" else {}),
         }
         output, losses = network(latents, torch.empty(1, 21), batch)
@@ -70,7 +70,7 @@ def test_our_forward_pass_equals_the_stock_one(hunts):
         first_conditions(hunts), "baseline", layout="ti2v", sketch_depths=0, target="velocity"
     )
     latents, levels, text = torch.randn(2, 12, 11, 4, 6), torch.rand(2, 11), torch.randn(2, 3, 64)
-    ours, _ = model.network(latents, levels, {"text": text, "thumbnail": torch.zeros(2, 3, 8, 12)})
+    ours, _ = model.network(latents, levels, {"text": text, "thumbnail": torch.zeros(2, 3, 16, 24)})
     stock = model.network.backbone(latents, 1000 * levels.repeat_interleave(6, 1), text).sample
     torch.testing.assert_close(ours, stock)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wildworld_assets.model.canvas import CELLS_PER_LATENT, latent_means
+from wildworld_assets.model.canvas import CELLS_PER_LATENT, bell, cell_centres, latent_means
 from wildworld_assets.model.codecs import signed
 from wildworld_assets.model.conditions import Pictures
 from wildworld_assets.model.presets import Settings
@@ -16,7 +16,7 @@ from wildworld_assets.model.state_encoder import Batch
 
 # The first frame's scenery is trusted only well clear of a body.
 _MARGIN = 3.5
-_HUES, _FLESH_CELLS = 24, 5
+_HUES = 24
 # So that these few weights learn as fast as the transformer's many.
 _GAIN = 5
 
@@ -66,19 +66,18 @@ class Flesh(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        steps = torch.arange(_FLESH_CELLS) - _FLESH_CELLS // 2
-        self.spread = nn.Parameter(
-            (0.5 - 2 * steps.float().hypot(steps[:, None].float())).repeat(_HUES, 1, 1, 1) / _GAIN
-        )
+        # Logarithms of the radius, as a share of the picture's height, and of the density.
+        self.sizes = nn.Parameter(torch.tensor([0.025, 4]).log().repeat(_HUES, 1) / _GAIN)
 
     def forward(self, batch: Batch) -> Bodies:
-        bones = batch["bones"]
-        layers = functional.conv2d(
-            bones.flatten(0, 1), (_GAIN * self.spread).exp(), padding="same", groups=_HUES
+        bones, (radii, densities) = batch["bones"], (_GAIN * self.sizes).exp().split(1, 1)
+        rows = bones.shape[3]
+        down, across = (
+            functional.normalize(bell(cell_centres(cells, bones), radii * rows / cells, cells), 1, 2)
+            for cells in bones.shape[3:]
         )
-        layers = layers.view(bones.shape)
-        density, painted = (
-            layers.sum(2, keepdim=True),
-            torch.einsum("bfhyx,bhc->bfcyx", layers, batch["bone_colours"]),
-        )
+        layers = torch.einsum("bfhyx,hwx->bfhyw", bones, across)
+        layers = torch.einsum("bfhyw,hvy->bfhvw", layers, densities[..., None] * down)
+        paint = functional.pad(batch["bone_colours"], (1, 0), value=1.0)
+        density, painted = torch.einsum("bfhyx,bhc->bfcyx", layers, paint).split([1, 3], 2)
         return Bodies(density, painted / (density + 1e-4), density[:, :, :0])

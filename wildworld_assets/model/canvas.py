@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-CELLS_PER_LATENT = 2
+CELLS_PER_LATENT = 4
 """Along a side."""
 
 
