@@ -72,7 +72,7 @@ def test_links_between_pages_lead_somewhere():
 
 def test_the_reference_names_all_that_is_public():
     page = (REPOSITORY / "docs/api.md").read_text()
-    for module in ("wildworld_assets", "wildworld_assets.definitions", "wildworld_assets.recorder"):
+    for module in (f"wildworld_assets{part}" for part in ("", ".definitions", ".model", ".recorder")):
         assert [name for name in import_module(module).__all__ if f"`{name}`" not in page] == []
 
 
