@@ -30,7 +30,7 @@ class Codec(ABC):
         self.settings, self.device = settings, device
 
     @abstractmethod
-    def _encode(self, video: Tensor) -> Tensor: ...
+    def encode(self, pictures: Pictures) -> Tensor: ...
 
     @abstractmethod
     def _decode(self, latents: Tensor) -> Tensor: ...
@@ -47,9 +47,6 @@ class Codec(ABC):
         """Frees the memory of the codec's own models, until they are needed again."""
         for name in vars(self).keys() - {"settings", "device"}:
             delattr(self, name)
-
-    def encode(self, pictures: Pictures) -> Tensor:
-        return self._encode(signed(pictures))
 
     def encode_skeleton(self, pictures: Pictures) -> Tensor:
         return self.encode(pictures)
@@ -83,11 +80,19 @@ class CosineCodec(Codec):
     def _scale(self) -> float:
         return float(self._GAIN / self._basis[0].numel() ** 0.5)
 
-    def _encode(self, video: Tensor) -> Tensor:
+    def _frequencies(self, pictures: Pictures, black: float, white: float) -> Tensor:
         _, frames, side, _ = self._basis.shape
-        padded = torch.cat([video[:, :1]] * (frames - 1) + [video], 1)
-        blocks = padded.unflatten(3, (-1, side)).unflatten(2, (-1, side)).unflatten(1, (-1, frames))
-        return torch.einsum("cftrysx,ktyx->ckfrs", blocks, self._basis).flatten(0, 1) * self._scale
+        padded, basis = np.concatenate([pictures[:1]] * (frames - 1) + [pictures]), self._basis.flatten(1).T
+        blocks = torch.from_numpy(padded).unflatten(2, (-1, side)).unflatten(1, (-1, side))
+        # A latent frame at a time fits the processor's cache.
+        parts = [
+            part.permute(5, 1, 3, 0, 2, 4).flatten(3).float().mul_((white - black) / 255).add_(black) @ basis
+            for part in blocks.split(frames)
+        ]
+        return torch.stack(parts).permute(1, 4, 0, 2, 3).flatten(0, 1) * self._scale
+
+    def encode(self, pictures: Pictures) -> Tensor:
+        return self._frequencies(pictures, -1, 1)
 
     def _decode(self, latents: Tensor) -> Tensor:
         blocks = torch.einsum("ckfrs,ktyx->cftrysx", latents.cpu().unflatten(0, (3, -1)), self._basis)
@@ -104,7 +109,7 @@ class CosineCodec(Codec):
         return torch.einsum("bfcrysx,kyx->bckfrs", blocks, basis).flatten(1, 2)
 
     def encode_skeleton(self, pictures: Pictures) -> Tensor:
-        return self._encode((signed(pictures) + 1) / 2) * self._SKELETON_GAIN
+        return self._frequencies(pictures, 0, self._SKELETON_GAIN)
 
     def encode_prompt(self, prompt: str) -> Tensor:
         """One token: the sum of a fixed random vector for each word."""
@@ -158,6 +163,9 @@ class WanCodec(Codec):
     def _encode(self, video: Tensor) -> Tensor:
         mean, spread = self._mean_and_spread
         return ((self._vae.encode(video[None].to(self.device)).latent_dist.mode()[0] - mean) / spread).cpu()
+
+    def encode(self, pictures: Pictures) -> Tensor:
+        return self._encode(signed(pictures))
 
     @torch.no_grad()
     def _decode(self, latents: Tensor) -> Tensor:
