@@ -120,8 +120,8 @@ def _write_strip(out, clip, target):
         for path in rows.values()
     ]
     for name, strip in zip(rows, strips, strict=True):
-        for colour, thickness in (((0, 0, 0), 3), ((255, 255, 255), 1)):
-            cv2.putText(strip, name, (4, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, thickness, cv2.LINE_AA)
+        strip[:16, :84] = 0
+        cv2.putText(strip, name, (3, 12), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (255, 255, 255), 1, cv2.LINE_AA)
     cv2.imwrite(str(target), np.vstack(strips)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])
 
 
