@@ -74,7 +74,7 @@ def test_generating_again_does_only_what_is_missing_and_overwrites_nobody(hunts,
 
     record = records_in(output := reopen_project(hunts).out)["statectrl"]
     assert why_incomplete(output, record) is None
-    succeeded("bench", "inputs", "--out", hunts, "--size", "36x64")
+    succeeded("bench", "inputs", "--out", hunts, "--size", "64x112")
     assert why_incomplete(output, record) == f"{len(made)} of {len(made)} clips to generate"
 
 
