@@ -35,7 +35,8 @@ def target_tensors(codec: Codec, pictures: Pictures) -> Example:
 
 
 def skeleton_tensors(codec: Codec, skeleton: Pictures, first_frame: Pictures) -> Example:
-    return {"skeleton": codec.encode_skeleton(skeleton)} | bone_tensors(codec.settings, skeleton, first_frame)
+    for_sketch = bone_tensors(codec.settings, skeleton, first_frame) if codec.settings.sketch_depths else {}
+    return {"skeleton": codec.encode_skeleton(skeleton)} | for_sketch
 
 
 def _camera_tensors(config: Config, camera: CameraTrack) -> Example:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wildworld_assets.model.canvas import CELLS_PER_LATENT, bell, cell_centres, latent_means
+from wildworld_assets.model.canvas import CELLS_PER_LATENT, LEARNING_GAIN, bell, cell_centres, latent_means
 from wildworld_assets.model.codecs import signed
 from wildworld_assets.model.conditions import Pictures
 from wildworld_assets.model.presets import Settings
@@ -17,8 +17,6 @@ from wildworld_assets.model.state_encoder import Batch
 # The first frame's scenery is trusted only well clear of a body.
 _MARGIN = 3.5
 _HUES = 24
-# So that these few weights learn as fast as the transformer's many.
-_GAIN = 5
 
 
 @dataclass(frozen=True)
@@ -67,10 +65,10 @@ class Flesh(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # Logarithms of the radius, as a share of the picture's height, and of the density.
-        self.sizes = nn.Parameter(torch.tensor([0.025, 4]).log().repeat(_HUES, 1) / _GAIN)
+        self.sizes = nn.Parameter(torch.tensor([0.025, 4]).log().repeat(_HUES, 1) / LEARNING_GAIN)
 
     def forward(self, batch: Batch) -> Bodies:
-        bones, (radii, densities) = batch["bones"], (_GAIN * self.sizes).exp().split(1, 1)
+        bones, (radii, densities) = batch["bones"], (LEARNING_GAIN * self.sizes).exp().split(1, 1)
         rows = bones.shape[3]
         down, across = (
             functional.normalize(bell(cell_centres(cells, bones), radii * rows / cells, cells), 1, 2)

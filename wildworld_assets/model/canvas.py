@@ -5,6 +5,8 @@ from torch import Tensor
 
 CELLS_PER_LATENT = 4
 """Along a side."""
+LEARNING_GAIN = 5
+"""Multiplies the few weights that draw these pictures, so that they learn as fast as the transformer's many."""
 
 
 def fold_frames(video: Tensor, frames_per_latent: int) -> Tensor:

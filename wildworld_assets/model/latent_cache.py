@@ -61,7 +61,7 @@ class LatentCache:
             part: [_CODE_VERSION, codec.settings.model_dump(include=names)]
             for part, names in _SETTINGS_OF.items()
         }
-        self._recipes["skeleton"].append(version.thresholds.clips.all_bones)
+        self._recipes["skeleton"] += [version.thresholds.clips.all_bones, bool(codec.settings.sketch_depths)]
 
     def _folder(self, part: str) -> str:
         return f"{LATENTS}/{part}-{digest(self._recipes[part])}"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wildworld_assets.model.canvas import CELLS_PER_LATENT, bell, cell_centres, latent_middles
+from wildworld_assets.model.canvas import CELLS_PER_LATENT, LEARNING_GAIN, bell, cell_centres, latent_middles
 from wildworld_assets.model.codecs import CosineCodec
 from wildworld_assets.model.presets import PATCH, Settings
 from wildworld_assets.model.state_encoder import Batch
@@ -16,8 +16,6 @@ from wildworld_assets.model.state_encoder import Batch
 # Each is a radius down and across, as shares of the picture. The last leaves each row's mean colour.
 _SOFT, _WIDE, _ROWS = (0.025, 0.04), (0.015, 0.15), (0.0, 10.0)
 _STILL_PICTURES, _MOVED_PICTURES = 4, 2
-# So that these few weights learn as fast as the transformer's many.
-_GAIN = 5
 
 
 def _blurred(pictures: Tensor, radii: tuple[float, float], weights: Tensor) -> Tensor:
@@ -36,7 +34,7 @@ class Sketch(nn.Module):
         self.frames_per_latent, depths = settings.frames_per_latent, settings.sketch_depths
         rows, side = settings.grid(CELLS_PER_LATENT)[0], PATCH * CELLS_PER_LATENT
         # The logarithm of inverse depth, by row, in the unit of the camera's moves.
-        self.nearness = nn.Parameter(torch.linspace(-2.6, 0, depths)[:, None].repeat(1, rows) / _GAIN)
+        self.nearness = nn.Parameter(torch.linspace(-2.6, 0, depths)[:, None].repeat(1, rows) / LEARNING_GAIN)
         self.blend = nn.Sequential(
             nn.Linear(8 + 3 * depths, 32),
             nn.ReLU(),
@@ -63,7 +61,7 @@ class Sketch(nn.Module):
         moved = functional.grid_sample(
             torch.cat([sharp, soft], 1), sources.flatten(1, 3), padding_mode="border", align_corners=False
         ).view(examples, _MOVED_PICTURES, 3, frames, depths, rows, columns)
-        shares = (_GAIN * self.blend(geometry).movedim(-1, 1)).softmax(1)
+        shares = (LEARNING_GAIN * self.blend(geometry).movedim(-1, 1)).softmax(1)
         still = torch.stack([sharp, soft, wide, by_row], 1)[:, :, :, None] * shares[:, :_STILL_PICTURES, None]
         moved = moved * shares[:, _STILL_PICTURES:].unflatten(1, (-1, 1, depths)).transpose(3, 4)
         return (still.sum(1) + moved.sum((1, 4))).transpose(1, 2)
@@ -83,7 +81,9 @@ class Sketch(nn.Module):
         cells, lenses = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1), lenses[:, :, None, None]
         rays = functional.pad((cells - lenses[..., 2:]) / lenses[..., :2], (0, 1), value=1.0)
         rays, places = rays @ poses[:, :, None, :, :3].mT, poses[:, :, None, None, :, 3]
-        points = rays[:, :, None] + (_GAIN * self.nearness).exp()[..., None, None] * places[:, :, None]
+        points = (
+            rays[:, :, None] + (LEARNING_GAIN * self.nearness).exp()[..., None, None] * places[:, :, None]
+        )
         first_lens = lenses[:, :1, None]
         sources = (
             2
