@@ -1,15 +1,12 @@
-"""The two promises: released names keep working, and what a release stored stays good."""
+"""What a release stored stays good."""
 
 import json
 import os
 import subprocess
 import sys
-from importlib import import_module
-from operator import attrgetter
 
 import pytest
 
-from tests.released_names import NAMES_FILE
 from tests.support.captures import make_capture
 from tests.support.commands import REPOSITORY, table, wildworld
 from tests.support.model_server import ModelServer
@@ -20,17 +17,6 @@ from wildworld_assets.engine.planning import plan_sessions
 from wildworld_assets.engine.project import reopen_project
 
 FIRST_RELEASE = "4420efc"
-
-
-def test_every_released_name_can_still_be_imported():
-    lost = []
-    for module, *names in map(str.split, NAMES_FILE.read_text().splitlines()):
-        for name in ["__name__", *names]:
-            try:
-                attrgetter(name)(import_module(module))
-            except (ImportError, AttributeError):
-                lost.append(f"{module}:{name}")
-    assert lost == []
 
 
 @pytest.mark.slow

@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wildworld_assets.moved import keep_old_paths
-
 if TYPE_CHECKING:
     from wildworld_assets.capture.root import Capture
     from wildworld_assets.curation.defects import Defects
@@ -45,8 +43,6 @@ _HOMES = {
     **dict.fromkeys(("CaptureError", "WildWorldError"), "errors"),
     **dict.fromkeys(("captioner", "exporter", "metric", "rule", "source"), "plugins"),
 }
-
-keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

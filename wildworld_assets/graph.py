@@ -12,7 +12,8 @@ from wildworld_assets.dataset.stages import FIT_DEPTH
 from wildworld_assets.engine.graph import Graph
 from wildworld_assets.engine.stage import CheckStage, Stage, Step
 from wildworld_assets.exports.stages import STEPS as EXPORT
-from wildworld_assets.sources.stages import LIST_STREAMS, READ_LOG, SCAN_VIDEOS
+from wildworld_assets.sources.log_stage import READ_LOG
+from wildworld_assets.sources.stages import LIST_STREAMS, SCAN_VIDEOS
 from wildworld_assets.stats.stages import STATISTICS, SUMMARISE
 
 STEPS: tuple[Step, ...] = (

@@ -29,7 +29,8 @@ from wildworld_assets.output.exclusions import Exclusion
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import ENGINE_STATES, QR_TIMESTAMPS
-from wildworld_assets.sources.stages import READ_LOG, SCAN_VIDEOS
+from wildworld_assets.sources.log_stage import READ_LOG
+from wildworld_assets.sources.stages import SCAN_VIDEOS
 from wildworld_assets.storage import LocalStore
 
 _CHARACTERS_PER_TOKEN = 4

@@ -63,9 +63,6 @@ class Observer:
         self.selection: dict[str, set[int]] | None = None
         """In an export with `--where`: by session, the first ticks of the samples or clips that it writes."""
 
-    def abandon_early_scans(self, *sessions: str) -> None:
-        """No scan starts early. Released programs may still call this."""
-
     def note(self, message: str) -> None:
         for listener in self.listeners:
             listener(message)

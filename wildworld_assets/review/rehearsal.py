@@ -23,7 +23,7 @@ from wildworld_assets.output.folder import Output
 from wildworld_assets.output.tables import ENGINE_STATES
 from wildworld_assets.review.camera_fit import Pair, camera_finding, follow
 from wildworld_assets.review.finding import Finding, judged
-from wildworld_assets.sources.stages import READ_LOG
+from wildworld_assets.sources.log_stage import READ_LOG
 from wildworld_assets.sources.streams import depth_columns, nearest_partners, seek_columns, stamps_by_time
 from wildworld_assets.storage import LocalStore
 from wildworld_assets.thresholds import Thresholds
