@@ -1,12 +1,14 @@
 # The defaults. Your own file, passed with --thresholds, needs only the keys that it changes.
 
+preset: default             # paper: the paper's rules to the letter, with no correction of a lag
+
 alignment:
   max_lag_ms: 45            # how much older than its tick a picture may be (the paper's value)
   max_lead_ms: 15           # how much newer (the paper's value)
-  match_reward_ms: null     # null: the most pairs, as in the paper; 100 cuts at a drop and does not shift
+  match_reward_ms: 100      # a sample is cut at a dropped frame; the paper's null takes the most pairs, and shifts pictures
 
 filters:
-  on_defect: discard        # discard: a defect rejects its whole sample, as in the paper; trim: cut it out
+  on_defect: trim           # cut a defect out; the paper's discard rejects its whole sample
   min_frames: 81            # the paper's value
   max_gap_periods: 1.5      # the paper's value
   max_extreme_frames: 15    # the paper's value

@@ -17,6 +17,8 @@ from wildworld_assets.wording import invalid_keys, sentence
 Split = Literal["train", "test"]
 
 _NULLS = ("", "~", "null", "Null", "NULL", None)
+_PAPER_VALUES = {"alignment": {"match_reward_ms": None}, "filters": {"on_defect": "discard"}}
+_SPLIT_KEYS = {"test_share", "pinned_splits"}
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Luma = Annotated[float, Field(ge=0, le=255)]
 _Milliseconds = Annotated[float, Field(ge=0, le=1e6)]
@@ -108,6 +110,10 @@ class ClipSettings(_Section):
 
 
 class Thresholds(_Section):
+    preset: Annotated[
+        Literal["default", "paper"], ANY_CASE, Field(exclude_if=lambda preset: preset == "default")
+    ]
+    """`paper` is the paper's rules to the letter: it has other defaults, and corrects no lag."""
     alignment: AlignmentThresholds
     filters: FilterThresholds
     checks: CheckThresholds
@@ -180,30 +186,46 @@ def _read_yaml(path: Path) -> Any:
 
 
 @cache
-def _defaults() -> dict[str, dict[str, Any]]:
+def _defaults() -> dict[str, Any]:
     return dict(_read_yaml(DEFAULT_THRESHOLDS))
 
 
-def resolve_thresholds(changes: Any = None, *, source: str = "thresholds") -> Thresholds:
-    """The defaults with `changes`, a mapping of sections, laid over them."""
-    changes = {} if changes in _NULLS else changes
-    if not isinstance(changes, dict):
-        raise UsageError(f"{source} must hold sections, such as `filters:`, with their keys indented.")
-    merged: dict[str, Any] = dict(_defaults())
+def _overlaid(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(values)
     for name, section in changes.items():
-        if name in merged and isinstance(section, dict):
+        if isinstance(merged.get(name), dict) and isinstance(section, dict):
             merged[name] = merged[name] | section
         elif name not in merged or section not in _NULLS:
             merged[name] = section
+    return merged
+
+
+def resolve_thresholds(
+    changes: Any = None, *, source: str = "thresholds", splits_of: Thresholds | None = None
+) -> Thresholds:
+    """The preset's values with `changes`, a mapping of sections, laid over them.
+
+    With `splits_of`, the keys that decide the splits keep those values unless `changes` names them.
+    """
+    changes = {} if changes in _NULLS else changes
+    if not isinstance(changes, dict):
+        raise UsageError(f"{source} must hold sections, such as `filters:`, with their keys indented.")
+    values = _defaults()
+    if str(changes.get("preset")).strip().lower() == "paper":
+        values = _overlaid(values, _PAPER_VALUES)
+    if splits_of:
+        values = _overlaid(values, {"bench": splits_of.bench.model_dump(include=_SPLIT_KEYS)})
     try:
-        return Thresholds.model_validate(merged)
+        return Thresholds.model_validate(_overlaid(values, changes))
     except ValidationError as error:
-        known = [*_defaults(), *(f"{name}.{key}" for name, keys in _defaults().items() for key in keys)]
+        known = [*_defaults(), *(key for key, _ in _by_dotted_key(_defaults())), "bench.pinned_splits"]
         raise UsageError(f"{source}: {sentence(invalid_keys(error, known))}") from error
 
 
-def load_thresholds(path: Path | None = None) -> Thresholds:
-    return resolve_thresholds(_read_yaml(path), source=str(path)) if path else resolve_thresholds()
+def load_thresholds(path: Path | None = None, *, splits_of: Thresholds | None = None) -> Thresholds:
+    """A thresholds file, or with no `path` the defaults. `splits_of` is as for `resolve_thresholds`."""
+    changes = _read_yaml(path) if path else None
+    return resolve_thresholds(changes, source=str(path or "thresholds"), splits_of=splits_of)
 
 
 def _by_dotted_key(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

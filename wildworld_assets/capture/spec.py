@@ -221,6 +221,11 @@ class SessionSpec(_Part):
         return False
 
     @property
+    def declared_split(self) -> Literal["train", "test"] | None:
+        """The split that the dataset which it comes from gave it."""
+        return None
+
+    @property
     def videos(self) -> dict[str, StreamSpec]:
         streams = {
             "rgb": self.rgb,

@@ -1,5 +1,6 @@
 """`open_dataset`: the kept samples of a run, read straight from the captures."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
@@ -65,7 +66,7 @@ class Dataset:
         frames: int = CLIP_FRAMES,
         fps: float | None = CLIP_FPS,
         size: Size | None = CLIP_SIZE,
-        split: Split | None = None,
+        split: Split | None = "train",
         stride: int | None = None,
         depth: bool | Literal["world", "codes"] = True,
         skeleton: bool | Literal["all"] = False,
@@ -75,17 +76,23 @@ class Dataset:
     ) -> Windows:
         """Every window of the samples, as a sequence that a torch DataLoader takes.
 
-        `size` is height and width; for it and `fps`, None keeps the capture's own. `stride` counts a sample's
-        frames between the starts of two windows, which by default do not overlap. `threads` decode one
-        window: by default all cores, or one in a worker process. `depth="world"` gives float32 world units
-        in place of codes, and `depth="codes"` saves the memory of `depth_units`. `cache` is a folder that
-        keeps up to `cache_gb` of decoded windows. `skeleton=True` draws the bones that scaled depth does not
-        hide, and `"all"` every bone.
+        `split` is "train", "test" or None for both. `size` is height and width; for it and `fps`, None keeps
+        the capture's own. `stride` counts a sample's frames between the starts of two windows, which by
+        default do not overlap. `threads` decode one window: by default all cores, or one in a worker process.
+        `depth="world"` gives float32 world units in place of codes, and `depth="codes"` saves the memory of
+        `depth_units`. `cache` is a folder that keeps up to `cache_gb` of decoded windows. `skeleton=True`
+        draws the bones that scaled depth does not hide, and `"all"` every bone.
         """
         if split not in (None, "train", "test"):
             raise UsageError(f"split is {split!r} but must be 'train', 'test' or None for both.")
         shape = window_shape(frames=frames, fps=fps, size=size, stride=stride)
         samples = self.samples.filter(split=split) if split else self.samples
+        if split == "train" and samples.is_empty() and len(self):
+            warnings.warn(
+                "every sample is held out, so there is no training window. "
+                'Ask for split="test", or pin sessions to train.',
+                stacklevel=2,
+            )
         return Windows(
             self._library,
             samples,
