@@ -54,7 +54,7 @@ def test_presses_and_counts_are_conserved_at_any_two_rates(taps, moves, rates, d
         log.up(start_us + length_us, f"k{place}")
     for time_us, counts in moves:
         log.mouse(time_us, [counts, 1])
-    rows = pl.concat(collecting.input_pieces(log.table(0, 3_000_000))).to_arrow()
+    rows = pl.concat(collecting.input_pieces(log.stored(0, 3_000_000).rows)).to_arrow()
     frames_us = np.array(
         [us for k, us in enumerate(np.arange(0, 3e6, 1e6 / rates[0]).astype(int)) if k not in dropped]
     )
@@ -73,7 +73,7 @@ def test_a_window_loses_no_tap_and_no_count(captures, out, fps, frames):
     session(captures / "s")
     update(captures, out)
     dataset = open_dataset(out)
-    inputs = dataset.windows(frames=frames, fps=fps, size=(8, 8))[0]["inputs"]
+    inputs = dataset.windows(split=None, frames=frames, fps=fps, size=(8, 8))[0]["inputs"]
     assert totals(inputs, dataset.keys) == EXPECTED
     assert (inputs["known"].all(), inputs["wheel"].sum(), dataset.axes) == (True, -2, ["left_x"])
     if fps == 16:
@@ -89,7 +89,9 @@ def test_the_inputs_of_ticks_without_a_frame_count_and_other_sessions_are_unknow
     make_capture(captures / "fast", states=ticks)
     make_capture(captures / "none")
     update(captures, out)
-    fast, none = (window["inputs"] for window in open_dataset(out).windows(frames=90, fps=None, size=(8, 8)))
+    fast, none = (
+        window["inputs"] for window in open_dataset(out).windows(split=None, frames=90, fps=None, size=(8, 8))
+    )
     assert totals(fast, ["e"]) == ({"e": 45}, [360, 0])
     assert (none["known"].any(), none["held"].shape) == (False, (90, 1))
 
@@ -106,7 +108,10 @@ def test_columns_of_keys(captures, out):
         describe(captures / "s/session.json", log="log.csv", fields=fields | {"input.mouse": ["dx", "dy"]})
         update(captures, out)
         dataset = open_dataset(out)
-        assert totals(dataset.windows(frames=100, fps=None)[0]["inputs"], dataset.keys) == (presses, [100, 0])
+        assert totals(dataset.windows(split=None, frames=100, fps=None)[0]["inputs"], dataset.keys) == (
+            presses,
+            [100, 0],
+        )
 
 
 def test_segments_captions_and_statistics_come_from_the_keys(captures, out):
@@ -136,7 +141,7 @@ def test_exports_the_benchmark_and_previews_carry_them(captures, out, tmp_path):
 
     update(out / "release", tmp_path / "again")
     again = open_dataset(tmp_path / "again")
-    assert totals(again.windows(size=(8, 8))[0]["inputs"], again.keys) == EXPECTED
+    assert totals(again.windows(split=None, size=(8, 8))[0]["inputs"], again.keys) == EXPECTED
 
     assert wildworld("preview", "a-0000000", "--out", out, "--to", tmp_path / "p.mp4").status == 0
     with av.open(tmp_path / "p.mp4") as video:

@@ -19,17 +19,18 @@ ANY_LENGTH = {"filters": {"min_frames": 1, "max_luma": 255, "min_luma": 0}}
 
 def window(out, frames, fps=None):
     dataset = open_dataset(out)
-    item = dataset.windows(frames=frames, fps=fps, size=None)[0]
+    item = dataset.windows(split=None, frames=frames, fps=fps, size=None)[0]
     presses = dict(zip(dataset.keys, item["inputs"]["presses"].sum(axis=0).tolist(), strict=True))
     return item, presses
 
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("name", "frames", "presses", "clicks", "moved"),
-    [("0.4.2", 34, 13, 2, [1262, 557]), ("0.5.1", 18, 11, 1, [-197, 412])],
+    ("name", "frames", "presses", "clicks"),
+    [("0.4.2", 34, 11, 1), ("0.5.1", 18, 9, 0)],
 )
-def test_real_owamcap(captures, out, name, frames, presses, clicks, moved):
+def test_real_owamcap(captures, out, name, frames, presses, clicks):
+    """Both end with a click on another window, and Ctrl+C there."""
     shutil.copytree(SHARED / "real/owamcap", captures)
     assert update(captures, out, ANY_LENGTH)[name].status == "ok"
     assert table(out, "qr_timestamps", name).height == frames
@@ -37,7 +38,7 @@ def test_real_owamcap(captures, out, name, frames, presses, clicks, moved):
     rows = table(out, "player_inputs", name)
     is_click = rows.filter(kind="key", x=1)["name"].str.starts_with("mouse_")
     assert ((~is_click).sum(), is_click.sum()) == (presses, clicks)
-    assert list(rows.filter(kind="mouse").select("x", "y").sum().row(0)) == moved
+    assert "c" not in rows["name"]
     assert wildworld("inspect", captures / f"{name}.mkv").status == 0
 
 
@@ -140,6 +141,6 @@ def test_vpt(captures, out):
     assert presses == {"mouse_left": 1, "w": 1}
     assert np.flatnonzero(item["inputs"]["held"][:, 0]).tolist() == list(range(15, 20))
     assert item["inputs"]["mouse"][[0, 95], 0].tolist() == [2, 4]
-    assert np.flatnonzero(item["inputs"]["wheel"]).tolist() == [50]
+    assert np.flatnonzero(item["inputs"]["wheel"]).tolist() == [49]
     turn = Rotation.from_quat(table(out, "engine_states")["camera_rot"][0].to_numpy(writable=True))
     assert turn.apply([0, 0, -1]) == pytest.approx([0, 0, 1], abs=1e-6)

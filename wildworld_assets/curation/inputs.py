@@ -96,13 +96,14 @@ def inputs_between(rows: pa.Table, edges_us: Times, keys: Sequence[str], axes: S
 
     pressed, moved, tilted = map(of_kind, ("key", "mouse", "axis"))
     spans = [arrays(pressed, key) for key in keys]
+    known, withheld = (_covered(edges_us, *arrays(of_kind(kind))[:2]) for kind in ("known", "withheld"))
     return {
         "held": columns([_covered(edges_us, start, end) for start, end, _ in spans], np.bool_),
         "presses": columns([_summed(edges_us, start, is_press) for start, _, is_press in spans], np.int32),
         "mouse": columns([_summed(edges_us, *arrays(moved, value=axis)[::2]) for axis in "xy"], np.float32),
         "wheel": _summed(edges_us, *arrays(of_kind("wheel"))[::2]).astype(np.float32),
         "axes": columns([_mean(edges_us, *arrays(tilted, axis)) for axis in axes], np.float32),
-        "known": _covered(edges_us, *arrays(of_kind("known"))[:2]),
+        "known": known & ~withheld,
     }
 
 

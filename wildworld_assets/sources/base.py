@@ -62,7 +62,7 @@ class Source(ABC):
         if (name := capture.spec.inputs) is None:
             return None
         with capture.open(name) as file:
-            return read_events(file, name, capture.spec.time_unit)
+            return read_events(file, name, capture.spec.time_unit, is_exact=capture.spec.is_released)
 
     def states(self, capture: Capture) -> Iterable[dict[str, Any] | None] | None:
         """Each tick as a line of state.jsonl would have it. None means that the log is in a form that we read."""

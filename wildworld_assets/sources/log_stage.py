@@ -1,12 +1,13 @@
 """The stage that reads a capture's log and the player's inputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
-import polars as pl
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.engine.session import Session
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
@@ -15,33 +16,68 @@ from wildworld_assets.output.tables import (
     PLAYER_INPUTS,
     RAW_STREAMS,
 )
-from wildworld_assets.output.writer import TableWriter
 from wildworld_assets.slips import meant_by
-from wildworld_assets.sources.inputs.collecting import InputLog, input_pieces
+from wildworld_assets.sources.inputs.collecting import InputLog, StoredInputs, input_pieces
+from wildworld_assets.sources.inputs.typed_extras import TypedExtras
 from wildworld_assets.sources.logs.log_values import unit_mismatch
 from wildworld_assets.sources.logs.state_columns import most_joints
+from wildworld_assets.wording import counted, listed
+
+WITHHELD_FACT = "withheld_input_s"
+FIRST_WITHHOLDING_VERSION = 3
+"""Tables of an earlier code version hold every key that was recorded."""
 
 _MOST_MODES = 100
+_COARSEST_STEP_PERIODS = 3
 
 
-def _append_states(session: Session, writer: TableWriter, batches: Iterable[pa.Table]) -> dict[str, int]:
-    """Gives the sizes of the largest skeletons."""
-    largest: dict[str, int] = {}
-    modes: set[str | None] = set()
-    for batch in batches:
-        session.check_not_stopped()
-        writer.append(batch)
-        largest = {name: max(count, largest.get(name, 0)) for name, count in most_joints(batch).items()}
-        modes.update(batch["mode"].unique().to_pylist() if len(modes) < _MOST_MODES else ())
-    for mode in sorted(filter(None, modes)):
-        if meant := meant_by(mode, ("combat", "travel")):
-            writer.warnings.append(
-                f"The mode {mode!r} in {session.spec.log} counts as one of its own. Did you mean {meant}?"
-            )
-    return largest
+class _HasTypedExtrasError(Exception):
+    """Abandons a table whose extras prove to hold what was typed, before it is stored."""
+
+    def __init__(self, typed: TypedExtras) -> None:
+        self.typed = typed
 
 
-def _inputs_table(inputs: InputLog, first_us: int, end_us: int) -> pl.DataFrame:
+class _Tally:
+    """What is noted of the states as they are written."""
+
+    def __init__(self) -> None:
+        self.largest_skeletons: dict[str, int] = {}
+        self.modes: set[str | None] = set()
+        self.has_action_ids = False
+        self._times_us: list[NDArray[np.int64]] = []
+
+    def add(self, batch: pa.Table) -> None:
+        for name, count in most_joints(batch).items():
+            self.largest_skeletons[name] = max(count, self.largest_skeletons.get(name, 0))
+        self.modes.update(batch["mode"].unique().to_pylist() if len(self.modes) < _MOST_MODES else ())
+        self.has_action_ids |= batch["motion_id"].null_count < len(batch)
+        self._times_us.append(np.array(batch["tick_us"]))
+
+    @property
+    def times_us(self) -> NDArray[np.int64]:
+        return np.concatenate(self._times_us)
+
+    def warnings(self, log: str | None) -> Iterator[str]:
+        for mode in sorted(filter(None, self.modes)):
+            if meant := meant_by(mode, ("combat", "travel")):
+                yield f"The mode {mode!r} in {log} counts as one of its own. Did you mean {meant}?"
+
+
+def _check_times_advance(spec: SessionSpec, times_us: NDArray[np.int64]) -> None:
+    """Beside a clock, the alignment has more to say of it."""
+    distinct_us = np.unique(times_us)
+    is_coarse = (np.diff(distinct_us) > _COARSEST_STEP_PERIODS * 1e6 / spec.fps).all()
+    if spec.sync != "clock" and is_coarse and 2 * len(distinct_us) < len(times_us):
+        by_index = " Or leave the times out, and row k is at k / fps." if spec.sync == "index" else ""
+        raise CaptureError(
+            f"the times in {spec.log} do not advance from row to row: its {len(times_us):,} rows have "
+            f"{counted(len(distinct_us), 'different time')}, as when float32 or a spreadsheet has rounded them. "
+            f"Write them in full, as float64 or whole numbers.{by_index}"
+        )
+
+
+def _stored_inputs(inputs: InputLog, first_us: int, end_us: int) -> StoredInputs:
     earliest_us, latest_us = inputs.span_us
     if earliest_us > end_us or latest_us < first_us:
         unit = unit_mismatch(earliest_us, first_us)
@@ -50,50 +86,75 @@ def _inputs_table(inputs: InputLog, first_us: int, end_us: int) -> pl.DataFrame:
             f"its ticks from {first_us / 1000:,.0f} ms to {end_us / 1000:,.0f} ms. "
             + (f"They seem to be in {unit}. Write milliseconds." if unit else "Put both on one clock.")
         )
-    return inputs.table(first_us, end_us)
+    return inputs.stored(first_us, end_us)
 
 
-def _write_inputs(
-    session: Session, write: Writes, inputs: InputLog, span_us: tuple[int, int]
-) -> dict[str, Any]:
+def _write_inputs(session: Session, write: Writes, inputs: StoredInputs | None) -> dict[str, Any]:
     """Gives facts for `engine_states`, so that whatever depends on the log follows its inputs too."""
-    if not inputs:
+    if inputs is None:
         write.table(PLAYER_INPUTS, PLAYER_INPUTS.empty())
         return {}
-    rows = _inputs_table(inputs, span_us[0], span_us[1] + round(1e6 / session.spec.fps))
     names = {
-        f: sorted(rows.filter(kind=kind)["name"].unique()) for f, kind in (("keys", "key"), ("axes", "axis"))
+        fact: sorted(inputs.rows.filter(kind=kind)["name"].unique())
+        for fact, kind in (("keys", "key"), ("axes", "axis"))
     }
     with write.pieces(PLAYER_INPUTS) as writer:
-        for piece in input_pieces(rows):
+        for piece in input_pieces(inputs.rows):
             writer.append(piece)
         writer.facts = names
-    return {**names, "inputs_version": session.required_receipt(PLAYER_INPUTS).data_version}
+    facts: dict[str, Any] = {**names, "inputs_version": session.required_receipt(PLAYER_INPUTS).data_version}
+    if inputs.withheld:
+        facts[WITHHELD_FACT] = sum(end_us - start_us for start_us, end_us in inputs.withheld) / 1e6
+    return facts
 
 
-def _read_log(session: Session, write: Writes) -> None:
-    capture, ends_us, actions = session.capture, [], 0
-
-    def noted(batch: pa.Table) -> pa.Table:
-        nonlocal actions
-        ends_us.extend(pc.min_max(batch["tick_us"]).as_py().values())
-        actions += len(batch) - batch["motion_id"].null_count
-        return batch
-
+def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) -> None:
+    capture, tally, found = session.capture, _Tally(), TypedExtras()
     with (
         capture.kind.blamed(),
         capture.source.open_log(session) as log,
         write.pieces(ENGINE_STATES) as writer,
     ):
-        joints = _append_states(session, writer, map(noted, log.batches()))
+        for batch in log.batches():
+            session.check_not_stopped()
+            tally.add(batch)
+            found.note(batch)
+            writer.append(typed.removed_from(batch) if typed else batch)
+        times_us = tally.times_us
+        _check_times_advance(session.spec, times_us)
         events = capture.source.events(capture)
+        given, end_us = events or log.inputs, int(times_us.max()) + round(1e6 / session.spec.fps)
+        inputs = _stored_inputs(given, int(times_us.min()), end_us) if given else None
+        found.withheld = inputs.withheld if inputs else []
+        if typed is None and found.are_there:
+            raise _HasTypedExtrasError(found)
+
+        writer.facts = log.facts | tally.largest_skeletons | _write_inputs(session, write, inputs)
+        writer.warnings += tally.warnings(session.spec.log)
         if events and log.inputs:
             writer.warnings.append(
                 f"{log.inputs.file} has inputs too, but only those of {events.file} are used."
             )
-        inputs = _write_inputs(session, write, events or log.inputs, (min(ends_us), max(ends_us)))
-        writer.facts = log.facts | joints | inputs | ({"has_action_ids": bool(actions)} if inputs else {})
+        if inputs:
+            writer.facts["has_action_ids"] = tally.has_action_ids
+        if inputs and inputs.lost_releases:
+            writer.warnings.append(
+                f"{given.file} lacks the release of {counted(inputs.lost_releases, 'key')}. The input is unknown "
+                "while such a key may have been down."
+            )
+        if found.text_fields:
+            writer.warnings.append(
+                f"{session.spec.log} holds typed text in {listed(sorted(found.text_fields))}, which is not stored."
+            )
         writer.warnings += log.warnings
+
+
+def _read_log(session: Session, write: Writes) -> None:
+    """What is withheld is known only at the log's end, so a log whose extras tell of it is read twice."""
+    try:
+        _write_tables(session, write, None)
+    except _HasTypedExtrasError as abandoned:
+        _write_tables(session, write, abandoned.typed)
 
 
 READ_LOG = Stage(
@@ -103,6 +164,6 @@ READ_LOG = Stage(
         session.capture.source.log_ingredients(session) | session.capture.kind.ingredients
     ),
     compute=_read_log,
-    code_version=2,
+    code_version=FIRST_WITHHOLDING_VERSION,
     group="measure",
 )

@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 import orjson
 from mcap.reader import McapReader, make_reader
+from numpy.typing import NDArray
 
-from wildworld_assets.capture.root import Capture
+from wildworld_assets.capture.root import Capture, is_video
 from wildworld_assets.errors import CaptureError, WildWorldError
 from wildworld_assets.plugins import source
 from wildworld_assets.sources.base import Source, only_stem
 from wildworld_assets.sources.inputs.collecting import InputLog
-from wildworld_assets.sources.inputs.names import virtual_key
+from wildworld_assets.sources.logs.engine_log import SPARE_FRAME
+from wildworld_assets.sources.owamcap_inputs import TOPICS, OwaInputs
 from wildworld_assets.sources.streams import frame_times_us, nearest_partners
 from wildworld_assets.video.rate import first_time_us
+from wildworld_assets.video.spacing import converted_fps, is_even
 
 # An event's time for its frame was within 0.34 ms of the video's, which keeps whole milliseconds.
 _MATCH_RATE_HZ = 250
-# The flags of Windows' raw input for a button going down. The next bit up is for its release.
-_RAW_BUTTONS = {1: "mouse_left", 4: "mouse_right", 16: "mouse_middle", 64: "mouse_x1", 256: "mouse_x2"}
-_RAW_WHEEL, _WHEEL_NOTCH = 0x400, 120
+_VIDEO_SUFFIXES = (".mkv", ".mp4", ".mov", ".webm", ".avi")
+_OTHER_RATE_SHARE = 0.05
+# How far a converted video's end may be from its events', and its first frame from the start of its file.
+_END_SLACK_US, _START_SLACK_US = 2_000_000, 100_000
 
 
 @contextmanager
@@ -44,26 +48,37 @@ def _messages(reader: McapReader, *topics: str) -> Iterator[tuple[str, int, dict
         yield channel.topic, message.log_time // 1000, orjson.loads(message.data)
 
 
-def _counts(reader: McapReader) -> tuple[dict[str, int], float]:
-    """Messages by topic, and the seconds that they span."""
+def _counts(reader: McapReader) -> tuple[dict[str, int], int, int]:
+    """Messages by topic, and the times of the first and the last."""
     if (summary := reader.get_summary()) is None or (totals := summary.statistics) is None:
         raise ValueError("it has no summary")
     counts = {
         summary.channels[channel].topic: count for channel, count in totals.channel_message_counts.items()
     }
-    return counts, (totals.message_end_time - totals.message_start_time) / 1e9
+    return counts, totals.message_start_time // 1000, totals.message_end_time // 1000
 
 
-def _raw_mouse(inputs: InputLog, time_us: int, event: dict[str, Any], *, with_buttons: bool) -> None:
-    inputs.mouse(time_us, [event.get("last_x", event.get("dx")), event.get("last_y", event.get("dy"))])
-    flags = event.get("button_flags", 0) if with_buttons else 0
-    for bit, button in _RAW_BUTTONS.items():
-        if flags & bit:
-            inputs.down(time_us, button)
-        if flags & bit << 1:
-            inputs.up(time_us, button)
-    if flags & _RAW_WHEEL:
-        inputs.wheel(time_us, ((event.get("button_data", 0) + 2**15) % 2**16 - 2**15) / _WHEEL_NOTCH)
+def _video(capture: Capture) -> str | None:
+    """The one of the same name, or else the folder's only one: `owl video transcode` writes any name."""
+    stem = only_stem(capture, ".mcap")
+    named = [stem + suffix for suffix in _VIDEO_SUFFIXES if capture.has(stem + suffix)] if stem else []
+    videos = [file for file in capture.listing if is_video(file) and "/" not in file and file[0] != "."]
+    return named[0] if named else videos[0] if len(videos) == 1 else None
+
+
+def _converted_times_us(
+    frames_us: NDArray[np.int64], pts_us: NDArray[np.int64], shown_us: NDArray[np.int64], last_event_us: int
+) -> NDArray[np.int64] | None:
+    """A video made constant repeats and drops frames, but keeps their times. None if it is another video."""
+    # FFmpeg moves the start of a file to 0, unless another stream, such as the sound, starts there.
+    if frames_us[0] < _START_SLACK_US < pts_us[0] and frames_us[-1] < pts_us[-1] - _START_SLACK_US:
+        frames_us = frames_us + pts_us[0]
+    latest = (np.searchsorted(pts_us, frames_us, side="right") - 1).clip(0)
+    times_us = frames_us + (shown_us - pts_us)[latest]
+    is_as_long = (
+        shown_us[-1] - _END_SLACK_US <= times_us[-1] <= max(last_event_us, shown_us[-1]) + _END_SLACK_US
+    )
+    return times_us if is_as_long else None
 
 
 @source(version=1, name="owamcap")
@@ -73,30 +88,35 @@ class OwaMcap(Source):
 
     def missing_files(self, capture: Capture) -> list[str]:
         stem = only_stem(capture, ".mcap")
-        return [] if stem is None or capture.has(f"{stem}.mkv") else [f"{stem}.mkv"]
+        return [] if stem is None or _video(capture) else [f"{stem}.mkv"]
 
     def describe(self, capture: Capture) -> dict[str, Any]:
-        stem = only_stem(capture, ".mcap")
+        stem, video = only_stem(capture, ".mcap"), str(_video(capture))
         with _reader(capture) as reader:
-            counts, seconds = _counts(reader)
+            counts, first_us, last_us = _counts(reader)
         if not counts.get("screen"):
             raise CaptureError(
                 f"{stem}.mcap has no `screen` events, so no frame has a time. Record it again."
             )
         # The mean rate, by which frames add up to the right number of hours.
-        fps = round(counts["screen"] / max(seconds, 0.1), 3)
+        fps = round(counts["screen"] / max((last_us - first_us) / 1e6, 0.1), 3)
+        with capture.open(video) as file:
+            constant_fps = converted_fps(file, name=video)
+        if constant_fps and abs(constant_fps / fps - 1) > _OTHER_RATE_SHARE:
+            fps = constant_fps
         return {
             "fps": fps,
             "sync": "index",
             "frame_rate": "variable",
             "view": "first_person",
-            "rgb": {"file": f"{stem}.mkv"},
+            "rgb": {"file": video},
             "log": f"{stem}.mcap",
         }
 
     def states(self, capture: Capture) -> Iterator[dict[str, Any] | None]:
         """A tick for each frame, at the time of the `screen` event that names it."""
         with _reader(capture) as reader:
+            last_event_us = _counts(reader)[2]
             shown = sorted(
                 (
                     (event["media_ref"]["pts_ns"] if "media_ref" in event else event["pts"]) // 1000,
@@ -106,38 +126,26 @@ class OwaMcap(Source):
             )
         with capture.open(video := capture.spec.rgb.file) as file:
             times_us = frame_times_us(capture) + first_time_us(file, name=video)
-        places = nearest_partners(times_us, np.array([pts_us for pts_us, _ in shown]), _MATCH_RATE_HZ)
+        pts_us, shown_us = np.array(shown).T
+        places = nearest_partners(times_us, pts_us, _MATCH_RATE_HZ)
+        # The recorder often stops before it has logged its last frame.
+        if places[:-1].null_count() and is_even(times_us):
+            converted_us = _converted_times_us(times_us, pts_us, shown_us, last_event_us)
+            if converted_us is not None:
+                return ({"timestamp_ms": us / 1000} for us in converted_us.tolist())
         if places.count() < min(len(shown), len(places)) / 2:
             raise CaptureError(
                 f"the frames that {capture.spec.log} names are not those of {video}. Copy both again."
             )
-        return (None if place is None else {"timestamp_ms": shown[place][1] / 1000} for place in places)
+        ticks = [None if place is None else {"timestamp_ms": shown[place][1] / 1000} for place in places]
+        return iter([*ticks[:-1], ticks[-1] or SPARE_FRAME])
 
     def events(self, capture: Capture) -> InputLog:
-        inputs, cursor, has_seen_keys = InputLog(str(capture.spec.log)), None, False
         with _reader(capture) as reader:
-            counts, _ = _counts(reader)
-            for topic, time_us, event in _messages(
-                reader, "keyboard", "keyboard/state", "mouse", "mouse/raw"
-            ):
-                if topic == "keyboard":
-                    (inputs.down if event["event_type"] == "press" else inputs.up)(
-                        time_us, virtual_key(event["vk"])
-                    )
-                elif topic == "keyboard/state" and not has_seen_keys:
-                    for code in event["buttons"]:
-                        inputs.down(time_us, virtual_key(code), is_press=False)
-                elif topic == "mouse/raw":
-                    _raw_mouse(inputs, time_us, event, with_buttons=not counts.get("mouse"))
-                elif topic == "mouse":
-                    # Games lock the cursor, so its place counts only where there is no raw motion.
-                    if cursor and not counts.get("mouse/raw"):
-                        inputs.mouse(time_us, [event["x"] - cursor[0], event["y"] - cursor[1]])
-                    cursor = event["x"], event["y"]
-                    if event["event_type"] == "click":
-                        (inputs.down if event["pressed"] else inputs.up)(time_us, f"mouse_{event['button']}")
-                    elif event["event_type"] == "scroll":
-                        inputs.wheel(time_us, event.get("dy") or 0)
-                has_seen_keys |= topic.startswith("keyboard")
-                inputs.check_length()
-        return inputs
+            inputs = OwaInputs(str(capture.spec.log), _counts(reader)[0])
+            for topic, time_us, event in _messages(reader, *TOPICS):
+                inputs.add(topic, time_us, event)
+            screen = next(_messages(reader, "screen"))[2]
+            return inputs.finish(
+                screen.get("source_shape") or screen.get("original_shape") or screen.get("shape")
+            )

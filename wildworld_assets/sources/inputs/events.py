@@ -8,11 +8,23 @@ from wildworld_assets.capture.json_text import parse_json
 from wildworld_assets.capture.spec import TimeUnit
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.slips import bare, did_you_mean
-from wildworld_assets.sources.inputs.collecting import InputLog, key_list
+from wildworld_assets.sources.inputs.collecting import InputLog, is_true, key_list
 from wildworld_assets.sources.logs.engine_log import MAX_TIME_US, text_lines
 from wildworld_assets.sources.logs.fields import time_ms
 
-_KEYS = ("timestamp_ms", "timestamp", "down", "up", "held", "mouse", "wheel", "axes", "known")
+_KEYS = (
+    "timestamp_ms",
+    "timestamp",
+    "down",
+    "up",
+    "held",
+    "mouse",
+    "wheel",
+    "axes",
+    "known",
+    "typing",
+    "focused",
+)
 _SPELLINGS = {bare(key): key for key in _KEYS}
 _CHECKED_EVERY_LINES = 100_000
 _SHORT_LINE_CHARACTERS = 64
@@ -44,12 +56,16 @@ def _add(inputs: InputLog, event: Any, unit: TimeUnit) -> None:
     for name, value in axes.items():
         inputs.axis(time_us, name, value)
     if "known" in event:
-        inputs.known(time_us, bool(event["known"]))
+        inputs.known(time_us, is_true(event["known"], "known"))
+    if "typing" in event:
+        inputs.typing(time_us, is_true(event["typing"], "typing"))
+    if "focused" in event:
+        inputs.focus(time_us, is_true(event["focused"], "focused"))
 
 
-def read_events(file: BinaryIO, name: str, unit: TimeUnit = "ms") -> InputLog:
+def read_events(file: BinaryIO, name: str, unit: TimeUnit = "ms", *, is_exact: bool = False) -> InputLog:
     """A line that cannot be read fails the session: it may have been the one that let a key go."""
-    inputs = InputLog(name)
+    inputs = InputLog(name, is_exact=is_exact)
     for number, line in text_lines(file, strict_as=name):
         try:
             try:

@@ -30,11 +30,22 @@ _VIRTUAL_KEYS = {
     **{111 + number: f"f{number}" for number in range(1, 25)},
 }  # fmt: skip
 
+_PUNCTUATION = {
+    "semicolon", "equal", "comma", "minus", "period", "slash", "grave", "left_bracket", "right_bracket",
+    "backslash", "apostrophe", "quote", "backquote", "bracketleft", "bracketright", "space", "vk_226",
+}  # fmt: skip
+# On a US keyboard.
+_SHIFTED = dict(zip("`1234567890-=[]\\;',./", '~!@#$%^&*()_+{}|:"<>?', strict=True))
+_SHIFT_PARTNERS = _SHIFTED | {shifted: plain for plain, shifted in _SHIFTED.items()}
+
 
 @lru_cache(maxsize=4096)
 def key_name(given: str) -> str:
     """Left and right modifiers are one key."""
     name = given.strip().lower() or "space"
+    if "\x01" <= name <= "\x1a" and len(name) == 1:
+        # pynput names a letter so while Ctrl is down.
+        name = chr(ord(name) + 96)
     if len(name) > 1:
         name = _MODIFIER.sub(r"\1", _PREFIX.sub("", re.sub(r"[\s.-]+", "_", name)) or name)
     return _SPELLINGS.get(name, name).encode(errors="replace").decode()
@@ -42,3 +53,26 @@ def key_name(given: str) -> str:
 
 def virtual_key(code: int) -> str:
     return _VIRTUAL_KEYS.get(code, f"vk_{code}")
+
+
+@lru_cache(maxsize=4096)
+def modifier_side(given: str) -> str:
+    """`left` or `right`. Empty for any other key, and for a modifier that is named without a side."""
+    name = _PREFIX.sub("", re.sub(r"[\s.-]+", "_", given.strip().lower()))
+    if not (modifier := _MODIFIER.match(name)):
+        return ""
+    return {"l": "left", "r": "right"}.get(name.replace(modifier[1], "").strip("_")[:1], "")
+
+
+def shift_partner(name: str) -> str:
+    """A logger of characters may press `!` and release `1`, if Shift went up first."""
+    return _SHIFT_PARTNERS.get(name, name)
+
+
+def is_button(name: str) -> bool:
+    return name.startswith(("mouse_", "gamepad_"))
+
+
+def is_character(name: str) -> bool:
+    """Whether the key writes something."""
+    return len(name) == 1 or name in _PUNCTUATION or re.fullmatch(r"(keypad|numpad)_?\d", name) is not None

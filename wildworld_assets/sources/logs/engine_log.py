@@ -27,6 +27,9 @@ MAX_TICKS = 2_000_000
 # Differences between two such times still fit 64 bits.
 MAX_TIME_US = 2**61
 
+SPARE_FRAME: dict[str, Any] = {"wildworld.spare_frame": True}
+"""A source's tick for a frame that its recorder always leaves without one. It is left out with no warning."""
+
 BATCH_TICKS = 1024
 _BATCH_BYTES = 8 * 2**20
 # Few enough that their Python objects stay in the CPU's cache, and that no one call keeps a decoder waiting.
@@ -97,7 +100,7 @@ class EngineLog:
         self._as_ours, self.inputs = as_ours, InputLog(name)
         self._file, self._name, self._encoding = file, name, encoding
         self.ticks = 0
-        self.torn_lines = 0
+        self.torn_lines = self.spare_frames = 0
         self._first_torn_lines: list[int] = []
         self._why_torn: str | None = None
         self._booleans: Counter[str] = Counter()
@@ -106,7 +109,11 @@ class EngineLog:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"ticks": self.ticks - self.torn_lines, "torn_lines": self.torn_lines}
+        return {"ticks": self.ticks - self._unused, "torn_lines": self._unused}
+
+    @property
+    def _unused(self) -> int:
+        return self.torn_lines + self.spare_frames
 
     @property
     def slips(self) -> list[str]:
@@ -148,9 +155,9 @@ class EngineLog:
                 pieces, size_bytes = [], 0
         if pieces:
             yield pa.concat_tables(pieces).combine_chunks()
-        if self.torn_lines == self.ticks and self._why_torn:
+        if self._unused == self.ticks and self._why_torn:
             raise CaptureError(f"{self._name} has no usable line: {self._why_torn}")
-        if self.torn_lines == self.ticks:
+        if self._unused == self.ticks:
             cause = f"none of its {self.ticks:,} lines is a JSON object with a timestamp_ms"
             raise CaptureError(
                 f"{self._name} has no usable line: {cause if self.ticks else 'it is empty'}. "
@@ -213,6 +220,9 @@ class EngineLog:
             state = parse_json(line.replace(_UNDECODABLE, "?"), where)
         except ValueError:
             state = None
+        if state == SPARE_FRAME:
+            self.spare_frames += 1
+            return None
         if isinstance(state, dict):
             # Noise from a crash is no JSON. A line that is, but for such bytes, was saved in another encoding.
             if _UNDECODABLE in line:

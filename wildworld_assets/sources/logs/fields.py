@@ -47,6 +47,8 @@ _OF_TICK = {
     "input.presses": _KEYS,
     "input.mouse": 2,
     "input.wheel": 1,
+    "input.typing": _TEXT,
+    "input.focused": _TEXT,
 }
 _SPELLINGS = {bare(name): name for name in (*_OF_TICK, *_OF_ENTITY)}
 _ENTITY = re.compile(r"(npc|monster)\.list\.([1-9]\d?|1\d\d)\.(.+)", re.IGNORECASE)

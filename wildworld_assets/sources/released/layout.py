@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from wildworld_assets.capture.json_text import decode_text, parse_json
 from wildworld_assets.capture.root import RGB_FILE, STATE_FILE
@@ -39,6 +39,11 @@ class ReleasedSpec(SessionSpec):
     """What a session.json would say of a released sample. Its `clock` is never read."""
 
     skeleton_file: str | None = None
+    split: Literal["train", "test"] | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def declared_split(self) -> Literal["train", "test"] | None:
+        return self.split
 
     @property
     def is_released(self) -> bool:
@@ -107,7 +112,7 @@ def shared_version(root: Store) -> str:
 
 
 def _exported_fields(sample: dict[str, Any]) -> dict[str, Any]:
-    kept = ("format", "game", "view", "fps", "frame_rate", "names", "skeleton_edges")
+    kept = ("format", "game", "view", "fps", "frame_rate", "names", "skeleton_edges", "split")
     return {key: sample[key] for key in kept if sample.get(key) is not None}
 
 
