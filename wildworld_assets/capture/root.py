@@ -4,9 +4,10 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -14,6 +15,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, BinaryIO
 from weakref import WeakKeyDictionary
 
+from wildworld_assets.capture.contents import Contents, true_version
 from wildworld_assets.capture.shared import PLACEHOLDER, named_files, share_description, shared_description
 from wildworld_assets.capture.spec import (
     CAPTURE_FORMAT,
@@ -60,6 +62,8 @@ class Capture:
     listing: Listing
     folder: str | None = None
     """Where the listed files are, if not in a folder of the session's name. Empty for the root."""
+    contents: Callable[[], Contents] = field(default=dict, kw_only=True, compare=False, repr=False)
+    """What an output knows of these files."""
 
     @classmethod
     def at(cls, store: Store, name: str) -> "Capture":
@@ -133,6 +137,11 @@ class Capture:
         return self.listed_name(file) is not None
 
     def info(self, file: str) -> FileInfo:
+        """Its version also tells of a replacement that kept the file's size and time."""
+        listed = self.listed_info(file)
+        return replace(listed, version=true_version(listed, self.contents().get(file)))
+
+    def listed_info(self, file: str) -> FileInfo:
         if (name := self.listed_name(file)) is None:
             raise MissingFileError(
                 f"{file} is missing. Copy it into the session's folder, or correct {SESSION_FILE}."
@@ -146,8 +155,12 @@ class Capture:
         return self.listing[name]
 
     def _key(self, file: str) -> str:
-        self.info(file)
+        self.listed_info(file)
         return posixpath.join(self.name if self.folder is None else self.folder, str(self.listed_name(file)))
+
+    def fresh_info(self, file: str) -> FileInfo | None:
+        """As it is now, and not when it was listed."""
+        return self.store.info(self._key(file))
 
     def uri(self, file: str) -> str:
         return self.store.uri(self._key(file))

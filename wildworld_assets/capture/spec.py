@@ -26,6 +26,7 @@ from wildworld_assets.wording import invalid_keys
 
 SESSION_FILE, SHARED_FILE = "session.json", "captures.json"
 CAPTURE_FORMAT = 1
+_MOST_SLIPS_TRIED = 50
 
 Category = Literal["movement", "fast_displacement", "attack"]
 Axes = Literal["opengl", "opencv", "unity", "unreal", "ned"]
@@ -93,21 +94,32 @@ def _holds_a_boolean(value: Any) -> bool:
     return any(map(_holds_a_boolean, value)) if isinstance(value, list) else isinstance(value, bool)
 
 
-def _slips(given: Any, part: type[BaseModel], prefix: str = "") -> Iterator[str]:
+_Slip = tuple[tuple[str, ...], str]
+"""The path of an unknown key, and the known key that it is close to."""
+
+
+def _slips(given: Any, part: type[BaseModel], path: tuple[str, ...] = ()) -> Iterator[_Slip]:
     """Unknown keys are allowed, but one that is close to a known key was probably meant to be that."""
     known = {bare(name): name for name in part.model_fields}
     for key, value in given.items() if isinstance(given, dict) else ():
         if (name := known.get(bare(key))) is None:
             if meant := meant_by(key, set(known.values()) - given.keys()):
-                yield f"The key {prefix}{key} in {SESSION_FILE} is ignored. Did you mean {prefix}{meant}?"
+                yield (*path, key), meant
         elif name == "action":
             for action, entry in value.items() if isinstance(value, dict) else ():
-                yield from _slips(entry, ActionName, f"{prefix}{name}.{action}.")
+                yield from _slips(entry, ActionName, (*path, key, action))
         else:
             annotation = part.model_fields[name].annotation
             for inner in (annotation, *get_args(annotation)):
                 if isinstance(inner, type) and issubclass(inner, _Part):
-                    yield from _slips(value, inner, f"{prefix}{name}.")
+                    yield from _slips(value, inner, (*path, key))
+
+
+def _respelt(document: dict[str, Any], path: tuple[str, ...], meant: str) -> dict[str, Any]:
+    key, *below = path
+    if below:
+        return document | {key: _respelt(document[key], tuple(below), meant)}
+    return {meant if name == key else name: value for name, value in document.items()}
 
 
 class StreamSpec(_Part):
@@ -172,7 +184,8 @@ class SessionSpec(_Part):
     names: Names = Names()
     lag_frames: Annotated[int, Field(ge=-1000, le=1000)] = 0
     """With `sync: index`: frame k shows row k - lag_frames."""
-    frame_rate: Annotated[Literal["constant", "variable"], ANY_CASE] = "constant"
+    frame_rate: Annotated[Literal["constant", "variable", "declared"], ANY_CASE] = "constant"
+    """`declared` is constant, at `fps` whatever the video's own times say."""
     fields: dict[_Text, Any] = {}
     time_unit: Annotated[TimeUnit, ANY_CASE] = "ms"
     axes: Annotated[Axes, ANY_CASE] = "opengl"
@@ -254,12 +267,31 @@ def parse_session_spec(content: bytes) -> SessionSpec:
     return session_spec(read_description(content, SESSION_FILE))
 
 
+def _would_matter(document: Any, slip: _Slip, spec: SessionSpec) -> bool:
+    """Whether the key's value fits the key that it is close to, and would describe another capture there."""
+    try:
+        return SessionSpec.model_validate(_respelt(document, *slip)) != spec
+    except ValidationError:
+        return False
+
+
+def _in_words(slip: _Slip, source: str, fate: str) -> str:
+    path, meant = slip
+    return f"The key {'.'.join(path)} in {source} is {fate}. Did you mean {'.'.join([*path[:-1], meant])}?"
+
+
 def session_spec(document: Any, source: str = SESSION_FILE) -> SessionSpec:
-    slips = tuple(slip.replace(SESSION_FILE, source) for slip in _slips(document, SessionSpec))
+    slips = list(_slips(document, SessionSpec))
+    warnings = tuple(_in_words(slip, source, "ignored") for slip in slips)
     try:
         spec = SessionSpec.model_validate(document)
     except ValidationError as error:
-        hints = "".join(f" {slip}" for slip in slips)
+        hints = "".join(f" {warning}" for warning in warnings)
         raise CaptureError(f"{source}: {invalid_keys(error)}.{hints} Correct it and run again.") from error
-    spec._slips = slips
+    for slip in slips[:_MOST_SLIPS_TRIED]:
+        if _would_matter(document, slip, spec):
+            raise CaptureError(
+                f"{_in_words(slip, source, 'unknown')} Correct it or, if it is your own, give it another name."
+            )
+    spec._slips = warnings
     return spec

@@ -40,7 +40,7 @@ alignment:
   max_lead_ms: {alignment.max_lead_ms:g}  # how much newer
 
 filters:
-  on_defect: {on_defect}  # discard rejects a whole sample for one defect; trim cuts the defect out
+  on_defect: {filters.on_defect}  # trim cuts a defect out; discard rejects its whole sample, as the paper does
   min_frames: {filters.min_frames}
   max_gap_periods: {filters.max_gap_periods:g}  # a longer pause between two ticks is a hitch
   min_luma: {filters.min_luma:g}  # a darker frame, on a scale of 0 to 255, is too dark
@@ -128,20 +128,19 @@ def _thresholds_text(game: DemoGame) -> str:
     from wildworld_assets.thresholds import resolve_thresholds
 
     defaults = resolve_thresholds()
-    on_defect = defaults.filters.on_defect if game is DemoGame.DOOM else "trim"
-    return _THRESHOLDS.format(**dict(defaults), on_defect=on_defect, pins=_pins(game))
+    return _THRESHOLDS.format(**dict(defaults), pins=_pins(game))
 
 
 def _print_next_steps(game: DemoGame, folder: Path, captures: Path, thresholds_file: Path) -> None:
     def command(*words: str | Path) -> str:
         return shlex.join(["uv", "run", "wildworld", *map(str, words)])
 
-    keep_more = f"set on_defect: trim in {thresholds_file}, then {command('demo', '--out', folder)}"
+    keep_more = f"lower min_frames in {thresholds_file}, then {command('demo', '--out', folder)}"
     benchmark = command("bench", "score", "--out", folder)
     steps = {
         "Watch a capture": str(captures / session_name(game, max(game.splits)) / "rgb.mp4"),
         **({"Keep more": keep_more} if game is DemoGame.DOOM else {"Benchmark": benchmark}),
-        "See the graph": command("ui", captures, "--out", folder, "--thresholds", thresholds_file),
+        "See the graph": command("ui", "--out", folder, "--thresholds", thresholds_file),
         "Record more": command("record", game, "--to", captures, "--seed", "100"),
     }
     stdout.print("\n What to try next", style="bold")

@@ -6,7 +6,11 @@ from typing import Annotated
 import typer
 
 Captures = Annotated[
-    str, typer.Argument(metavar="CAPTURES", help="A folder or s3://bucket/prefix with a folder per session.")
+    str | None,
+    typer.Argument(
+        metavar="[CAPTURES]",
+        help="A folder or s3://bucket/prefix with a folder per session. Default: that of OUT's last run.",
+    ),
 ]
 Out = Annotated[
     str, typer.Option("--out", metavar="OUT", help="The dataset: a folder or s3://bucket/prefix.")
@@ -16,7 +20,7 @@ ThresholdsOrLast = Annotated[
     typer.Option(
         "--thresholds",
         metavar="FILE",
-        help="A YAML file of the thresholds to change, or `last` for the last run's.",
+        help="A YAML file of the thresholds to change, or `defaults`. Default: those of OUT's last run.",
     ),
 ]
 ThresholdsFile = Annotated[

@@ -1,7 +1,7 @@
 """`wildworld run`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +23,7 @@ app = typer.Typer()
 
 
 def run_and_report(
-    captures: str | Path,
+    captures: str | Path | None,
     out: str | Path,
     *,
     thresholds_file: Path | None = None,
@@ -32,11 +32,12 @@ def run_and_report(
     as_json: bool = False,
     dropped_plugins: Sequence[str] = (),
     describe: Path | None = None,
+    allow_removal: bool = False,
 ) -> int:
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.summary import print_problems, print_summary
-    from wildworld_assets.cli.thresholds import given_thresholds, tell_changes
+    from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
     from wildworld_assets.defs.runner import run_graph
     from wildworld_assets.engine.project import open_project
     from wildworld_assets.llm import Clients
@@ -44,7 +45,7 @@ def run_and_report(
     with ProgressBars() as bars:
         bars.clients = Clients(max_calls)
         project = open_project(
-            captures,
+            given_captures(captures, out),
             out,
             given_thresholds(thresholds_file, out),
             jobs=jobs,
@@ -52,7 +53,8 @@ def run_and_report(
             dropped_plugins=dropped_plugins,
             describe=describe,
         )
-        changes = tell_changes(project, bars, are_defaults=thresholds_file is None)
+        project = replace(project, allows_removal=allow_removal)
+        changes = tell_changes(project, bars)
         outcomes = run_graph(project)
     print_problems(outcomes)
     if as_json:
@@ -73,8 +75,8 @@ def run_and_report(
 
 @app.command()
 def run(
-    captures: Captures,
     out: Out,
+    captures: Captures = None,
     thresholds: ThresholdsOrLast = None,
     jobs: Jobs = None,
     dry_run: Annotated[
@@ -88,6 +90,13 @@ def run(
         list[str] | None,
         typer.Option(metavar="NAME", help="Make the dataset again without a plug-in that it was made with."),
     ] = None,
+    allow_removal: Annotated[
+        bool,
+        typer.Option(
+            "--allow-removal",
+            help="Go on, though other CAPTURES or a new captures.json lose sessions and exports.",
+        ),
+    ] = False,
 ) -> None:
     """Bring every session up to date, then the statistics and the benchmark's manifest."""
     if not dry_run:
@@ -101,21 +110,24 @@ def run(
                 as_json=as_json,
                 dropped_plugins=drop_plugin or (),
                 describe=describe,
+                allow_removal=allow_removal,
             )
         )
 
     from wildworld_assets.cli import dry_run as planning
     from wildworld_assets.cli.progress import ProgressBars
-    from wildworld_assets.cli.thresholds import given_thresholds, tell_changes
+    from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
+    from wildworld_assets.engine.guard import refuse_losing_sessions
     from wildworld_assets.engine.project import open_project
 
     project = open_project(
-        captures,
+        given_captures(captures, out),
         out,
         given_thresholds(thresholds, out),
         jobs=jobs,
         dropped_plugins=drop_plugin or (),
         describe=describe,
     )
-    changes = tell_changes(project, ProgressBars(), are_defaults=thresholds is None)
+    refuse_losing_sessions(replace(project, allows_removal=allow_removal), remember=False)
+    changes = tell_changes(project, ProgressBars())
     (print_json if as_json else planning.print_dry_run)(planning.dry_run(project) | changes)

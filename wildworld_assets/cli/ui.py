@@ -28,8 +28,8 @@ def _check_port_is_free(port: int) -> None:
 
 @app.command()
 def ui(
-    captures: Captures,
     out: Out,
+    captures: Captures = None,
     thresholds: ThresholdsOrLast = None,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 3000,
     describe: DescribeFile = None,
@@ -38,18 +38,21 @@ def ui(
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
     from wildworld_assets.capture.root import list_captures
     from wildworld_assets.capture.shared import remember_description
-    from wildworld_assets.cli.thresholds import means_the_last_run
+    from wildworld_assets.cli.thresholds import given_captures, given_thresholds, thresholds_file
     from wildworld_assets.defs.instance import database_errors, open_instance
     from wildworld_assets.defs.internals import home_of
     from wildworld_assets.defs.partitions import sync_partitions
+    from wildworld_assets.engine.guard import refuse_losing_sessions
     from wildworld_assets.engine.project import open_project
     from wildworld_assets.shipped import WORKSPACE
-    from wildworld_assets.thresholds import load_thresholds
 
-    thresholds = None if means_the_last_run(thresholds) else thresholds
-    project = open_project(captures, out, load_thresholds(thresholds), describe=describe)
+    project = open_project(
+        given_captures(captures, out), out, given_thresholds(thresholds, out), describe=describe
+    )
+    thresholds = thresholds_file(thresholds)
     sessions = list_captures(project.captures, allow_empty=True)
     _check_port_is_free(port)
+    refuse_losing_sessions(project)
     remember_description(project.captures, project.out)
     with database_errors(project.out.store), open_instance(project.out.store) as instance:
         if sessions:

@@ -9,8 +9,9 @@ import polars as pl
 
 from wildworld_assets.capture.spec import SessionSpec, TimeUnit
 from wildworld_assets.curation.matching import MAX_MEAN_CANDIDATES, TooManyCandidatesError, match
-from wildworld_assets.curation.periods import is_fast_log, longest_within_us
+from wildworld_assets.curation.periods import is_fast_log, is_near_rate, longest_within_us, rate_hz
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.slips import bare
 from wildworld_assets.sources.logs.log_values import unit_mismatch
 from wildworld_assets.thresholds import AlignmentThresholds
 from wildworld_assets.wording import duration
@@ -136,6 +137,37 @@ def check_time_unit(spec: SessionSpec, ticks_us: pl.Series, frames_us: pl.Series
         )
 
 
+def _is_timed_by_fps(spec: SessionSpec, ticks: pl.DataFrame) -> bool:
+    """Whether the log has no times, so that row k was put at k / fps."""
+    if (
+        spec.sync != "index"
+        or not spec.log
+        or any(bare(name).startswith("timestamp") for name in spec.fields)
+    ):
+        return False
+    return bool(np.abs(ticks["tick_us"].to_numpy() - ticks["tick"].to_numpy() * 1e6 / spec.fps).max() <= 1)
+
+
+def check_rate(spec: SessionSpec, ticks: pl.DataFrame, frames: pl.DataFrame) -> None:
+    """Refuses an `fps` that the video's own times speak against, unless its stamps or the log's times bear it out."""
+    frames_us = frames["time_us"].to_numpy()
+    if spec.frame_rate != "constant" or spec.is_released or not (video_hz := rate_hz(frames_us)):
+        return
+    stamps_hz = rate_hz(frames["stamp_us"].drop_nulls().to_numpy())
+    log_hz = rate_hz(ticks["tick_us"].to_numpy()) if spec.log and not _is_timed_by_fps(spec, ticks) else None
+    if any(is_near_rate(hz, spec.fps) for hz in (video_hz, stamps_hz, log_hz) if hz):
+        return
+    # A video alone is read by its own times, and one whose rate varies has no rate to give.
+    if not spec.log and np.quantile(np.abs(np.diff(frames_us) * video_hz / 1e6 - 1), 0.9) > 0.25:
+        return
+    log = f" and {spec.log} {log_hz:.4g} ticks" if log_hz else ""
+    raise CaptureError(
+        f"fps is {spec.fps:g} in the description, but {spec.rgb.file} has {video_hz:.4g} frames a second{log}, so "
+        f'windows and gaps would have the wrong length. Set "fps" to the recording rate. If that is {spec.fps:g}, and '
+        'the file\'s own times are wrong, add "frame_rate": "declared".'
+    )
+
+
 def pair_by_index(ticks: pl.DataFrame, frames: pl.DataFrame, spec: SessionSpec, *, rows: int) -> Alignment:
     """Row k is frame k, but for `lag_frames`. `rows` counts the log's torn lines too, which keep their numbers."""
     if rows != frames.height and spec.log:
@@ -169,6 +201,7 @@ def pair_up(
     """As the session's `sync` says."""
     if spec.sync != "clock":
         check_time_unit(spec, ticks["tick_us"], frames["time_us"])
+    check_rate(spec, ticks, frames)
     if spec.sync == "index":
         return pair_by_index(ticks, frames, spec, rows=rows)
     depth_file, clock = spec.depth.file if spec.depth else None, spec.videos.get("clock")

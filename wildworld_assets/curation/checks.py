@@ -6,11 +6,11 @@ from collections.abc import Callable
 import polars as pl
 
 from wildworld_assets.curation.kept_frames import kept_pairs
-from wildworld_assets.curation.lag import lag_remedy, picture_lag, with_mouse
-from wildworld_assets.curation.periods import longest_within_us, period_us
+from wildworld_assets.curation.lag import lag_remedy, picture_lag
+from wildworld_assets.curation.periods import longest_within_us, period_us, tick_steps_us
 from wildworld_assets.curation.runs import longest_run
 from wildworld_assets.curation.session import Session
-from wildworld_assets.curation.stages import aligned_with_luma, sync_ingredients
+from wildworld_assets.curation.stages import aligned_with_luma, sync_ingredients, with_motions
 from wildworld_assets.engine.stage import CheckStage
 from wildworld_assets.output.tables import (
     ALIGNED_SAMPLES,
@@ -26,10 +26,10 @@ from wildworld_assets.thresholds import FilterThresholds
 
 
 def _measure_capture(session: Session) -> Figures:
-    ticks = session.read(ENGINE_STATES, ["tick", "tick_us", "camera_pos", "camera_rot"])
+    ticks = session.read(ENGINE_STATES, ["tick", "tick_us"])
     luma, aligned = session.read(FRAME_LUMA, ["luma"]), session.facts(ALIGNED_SAMPLES)
-    frames = aligned_with_luma(session).join(ticks, on="tick", maintain_order="left")
-    lag = picture_lag(with_mouse(frames, session.inputs(frames["tick_us"])) if session.has_inputs else frames)
+    pairs = session.read(ALIGNED_SAMPLES)
+    lag = picture_lag(with_motions(session, pairs).filter(~pl.col("lag_varies")))
     return {
         "code_read_rate": session.facts(QR_TIMESTAMPS)["code_read_rate"],
         "match_rate": aligned["match_rate"],
@@ -40,9 +40,7 @@ def _measure_capture(session: Session) -> Figures:
         "lag_correlation": lag.correlation,
         **capture_figures(ticks, luma, session.thresholds.filters, session.spec.fps),
         **({"tick_gap_share": None} if session.spec.frames_stand else {}),
-        "lag_remedy": lag_remedy(
-            session.spec, lag.frames or 0, session.read(ALIGNED_SAMPLES, ["offset_us"])["offset_us"]
-        ),
+        "lag_remedy": lag_remedy(session.spec, lag.frames or 0, pairs["offset_us"]),
     }
 
 
@@ -78,7 +76,7 @@ CHECK_CAPTURE = CheckStage(
     ingredients=_ingredients(_CAPTURE_SUITE),
     checks=_CAPTURE_SUITE,
     measure=_measure_capture,
-    code_version=2,
+    code_version=3,
     blocking=False,
 )
 CHECK_KEPT_SAMPLES = CheckStage(
@@ -99,12 +97,18 @@ def is_tick_gap(step_us: pl.Expr, filters: FilterThresholds, fps: float) -> pl.E
     return ~step_us.is_between(1, longest_within_us(filters.max_gap_periods, fps))
 
 
+def _with_steps(ticks: pl.DataFrame, fps: float) -> pl.DataFrame:
+    """`step_us` is the time since the tick before."""
+    steps_us = pl.Series(tick_steps_us(ticks["tick_us"].to_numpy(), fps))
+    return ticks.with_columns(step_us=pl.Series([None], dtype=pl.Int64).append(steps_us))
+
+
 def capture_figures(
     ticks: pl.DataFrame, luma: pl.DataFrame, filters: FilterThresholds, fps: float
 ) -> Figures:
-    is_gap = is_tick_gap(pl.col("tick_us").diff(), filters, fps)
+    is_gap = is_tick_gap(pl.col("step_us"), filters, fps)
     return {
-        "tick_gap_share": ticks.select(is_gap.mean()).item(),
+        "tick_gap_share": _with_steps(ticks, fps).select(is_gap.mean()).item(),
         "extreme_luma_share": luma.select(is_extreme(filters).mean()).item(),
     }
 
@@ -113,10 +117,8 @@ def kept_sample_figures(
     frames: pl.DataFrame, samples: pl.DataFrame, filters: FilterThresholds, *, fps: float, fast_log: bool
 ) -> Figures:
     """Measured afresh from the aligned frames and their luma, so that a fault in the filters shows."""
-    kept = kept_pairs(frames, samples).group_by("sample_id")
-    per_sample = kept.agg(
-        is_extreme(filters).alias("extreme"), steps_us=pl.col("tick_us").diff().drop_nulls()
-    )
+    kept = kept_pairs(_with_steps(frames, fps), samples).group_by("sample_id")
+    per_sample = kept.agg(is_extreme(filters).alias("extreme"), steps_us=pl.col("step_us").slice(1))
     steps_us = per_sample["steps_us"].explode().drop_nulls().to_numpy()
     longest_gap = None
     if len(steps_us) and not fast_log:

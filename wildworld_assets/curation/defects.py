@@ -31,6 +31,7 @@ class Footage:
     """The same rows, with these or all columns of `aligned_samples`, `engine_states` and `frame_luma`."""
     has_input: Callable[[], Flags] | None = None
     """Whether the player does anything from each frame to the next. None if the session has no inputs."""
+    lag_varies: Flags | None = None
 
 
 class Evidence(NamedTuple):

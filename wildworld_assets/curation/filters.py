@@ -15,7 +15,9 @@ from wildworld_assets.plugins import Rule, plugins_of
 from wildworld_assets.slips import did_you_mean
 from wildworld_assets.thresholds import FilterThresholds, Thresholds
 
-REASONS = ("excluded", *(rule.name for rule in (*FIRST_RULES, *LAST_RULES)))
+_EXACT = ("excluded", "picture_lag")
+"""These cost only their own ticks, also when other defects discard whole samples."""
+REASONS = (*_EXACT, *(rule.name for rule in (*FIRST_RULES, *LAST_RULES)))
 
 _RESERVED = {*REASONS, "kept", "not_aligned", "unmatched", "damaged_video", "unreadable_code", "no_depth"}
 
@@ -50,7 +52,7 @@ def added_rules(thresholds: Thresholds) -> dict[Rule, dict[str, Any]]:
 
 
 def reasons_with(added: Iterable[Rule]) -> tuple[str, ...]:
-    return ("excluded", *(rule.name for rule in (*FIRST_RULES, *added, *LAST_RULES)))
+    return (*_EXACT, *(rule.name for rule in (*FIRST_RULES, *added, *LAST_RULES)))
 
 
 def _defects(rule: Rule, settings: dict[str, Any], footage: Footage, limits: FilterThresholds) -> Defects:
@@ -83,21 +85,24 @@ def filter_samples(
 ) -> list[dict[str, Any]]:
     """The rows of `filtered_samples`, each with its `defects`. Every aligned frame is in exactly one."""
     excluded_by, added = _exclusion_of_each_frame(footage), added or {}
+    lag_varies = np.zeros(len(excluded_by), bool) if footage.lag_varies is None else footage.lag_varies
     found = {
         "excluded": Defects(
             frames=excluded_by >= 0, explain=lambda _: Evidence(None, None, "in exclusions.yaml")
+        ),
+        "picture_lag": Defects(
+            frames=lag_varies,
+            explain=lambda _: Evidence(None, None, "the picture's lag behind the log varies"),
         ),
         **{
             rule.name: _defects(rule, added.get(rule, {}), footage, thresholds)
             for rule in (*FIRST_RULES, *added, *LAST_RULES)
         },
     }
-    # An exclusion costs only its own ticks, also when defects discard whole samples.
-    samples = split_at(
-        (np.diff(footage.frames["sample_first_tick"].to_numpy()) != 0) | (np.diff(excluded_by) != 0)
-    )
+    runs = footage.frames["sample_first_tick"].to_numpy()
+    samples = split_at((np.diff(runs) != 0) | (np.diff(excluded_by) != 0) | np.diff(lag_varies))
     if thresholds.on_defect == "trim":
-        rules = [defects for name, defects in found.items() if name != "excluded"]
+        rules = [defects for name, defects in found.items() if name not in _EXACT]
         samples = [piece for sample in samples for piece in _trim(sample, rules)]
     return [
         _judge(footage, sample, found) | {"note": footage.exclusions[place].note if place >= 0 else None}

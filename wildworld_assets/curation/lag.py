@@ -1,6 +1,7 @@
 """The lag between two recordings, from what they show and not from their clocks."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from wildworld_assets.curation.inputs import Inputs
 from wildworld_assets.geometry import Floats
 from wildworld_assets.thresholds import AlignmentThresholds
 
-MAX_LAG_FRAMES = 12
+USUAL_REACH_FRAMES, FARTHEST_REACH_FRAMES = 12, 60
 
 _MIN_FRAMES = 40
 _BLOCKS = 24
@@ -33,7 +34,7 @@ class Lag:
     correlation: float = 0.0
 
 
-def _jolts(values: Floats) -> Floats:
+def jolts(values: Floats) -> Floats:
     """Changes of a speed, standardised. Speeds are smooth, so only their changes point to one frame."""
     # Over two frames on either side, which evens out a game's uneven steps.
     pairs, changes = values[1:] + values[:-1], np.full_like(values, np.nan)
@@ -47,14 +48,19 @@ def _jolts(values: Floats) -> Floats:
     return standardised
 
 
-def estimate_lag(effect: Floats, causes: list[Floats], min_correlation: float = _MIN_CORRELATION) -> Lag:
+def estimate_lag(
+    effect: Floats,
+    causes: list[Floats],
+    min_correlation: float = _MIN_CORRELATION,
+    reach: int = USUAL_REACH_FRAMES,
+) -> Lag:
     """Each series is a speed per frame, NaN where unknown. The effect is expected to rise with each cause."""
-    frames = len(effect) - 2 * MAX_LAG_FRAMES
+    frames = len(effect) - 2 * reach
     if frames < _MIN_FRAMES:
         return Lag(None)
-    seen, starts = _jolts(effect)[MAX_LAG_FRAMES:-MAX_LAG_FRAMES], np.arange(_BLOCKS) * frames // _BLOCKS
-    lags = range(-MAX_LAG_FRAMES, MAX_LAG_FRAMES + 1)
-    shifted = [[jolts[MAX_LAG_FRAMES - lag :][:frames] for lag in lags] for jolts in map(_jolts, causes)]
+    seen, starts = jolts(effect)[reach:-reach], np.arange(_BLOCKS) * frames // _BLOCKS
+    lags = range(-reach, reach + 1)
+    shifted = [[cause[reach - lag :][:frames] for lag in lags] for cause in map(jolts, causes)]
     products = np.array([[np.add.reduceat(seen * one, starts) for one in cause] for cause in shifted])
     energies = np.array([[np.add.reduceat(one**2, starts) for one in cause] for cause in shifted])
 
@@ -71,11 +77,34 @@ def estimate_lag(effect: Floats, causes: list[Floats], min_correlation: float = 
     return Lag(lags[best[0]] if is_clear else None, confidence, correlation)
 
 
-def picture_lag(frames: pl.DataFrame) -> Lag:
-    """How much later than the logged camera the picture moves.
+class Motions(NamedTuple):
+    """Speeds at each aligned frame, NaN where unknown."""
 
-    `frames` are rows of `aligned_samples` with `motion`, `camera_pos` and `camera_rot`. Where the camera cannot
-    tell, a column `mouse` may: its motion since the frame before.
+    picture: Floats
+    causes: list[Floats]
+    min_correlation: float
+
+    def reach(self) -> int:
+        """The farthest lag that a series this long can show."""
+        return min(max(USUAL_REACH_FRAMES, len(self.picture) // 6), FARTHEST_REACH_FRAMES)
+
+    def lag(self) -> Lag:
+        near = estimate_lag(*self)
+        if near.frames == 0 or self.reach() == USUAL_REACH_FRAMES:
+            return near
+        far = estimate_lag(*self, reach=self.reach())
+        return (
+            far
+            if far.frames is not None and (near.frames is None or far.correlation > near.correlation)
+            else near
+        )
+
+
+def motions_of(frames: pl.DataFrame) -> list[Motions]:
+    """The picture against the camera, and then against the mouse.
+
+    `frames` are rows of `aligned_samples` with `motion`, `camera_pos` and `camera_rot`, and perhaps `mouse`: its
+    motion since the frame before.
     """
     follows = frames.select((pl.col("frame").diff() == 1) & (pl.col("sample_first_tick").diff() == 0))
     unbroken = np.where(follows.to_series().fill_null(False).to_numpy(), 1, np.nan)
@@ -85,9 +114,18 @@ def picture_lag(frames: pl.DataFrame) -> Lag:
         # q and -q are one rotation.
         turn = np.minimum(_distances(rotation, 1), _distances(rotation, -1))
         seen = frames["motion"].to_numpy() * unbroken
-        lag = estimate_lag(seen, [turn * unbroken, _distances(position, 1) * unbroken])
-    if lag.frames is None and "mouse" in frames.columns:
-        return estimate_lag(seen, [frames["mouse"].to_numpy() * unbroken], _MIN_MOUSE_CORRELATION)
+        motions = [Motions(seen, [turn * unbroken, _distances(position, 1) * unbroken], _MIN_CORRELATION)]
+    if "mouse" in frames.columns:
+        motions.append(Motions(seen, [frames["mouse"].to_numpy() * unbroken], _MIN_MOUSE_CORRELATION))
+    return motions
+
+
+def picture_lag(frames: pl.DataFrame) -> Lag:
+    """How much later than the logged camera the picture moves or, where that cannot tell, than the mouse."""
+    lag = Lag(None)
+    for motions in motions_of(frames):
+        if (lag := motions.lag()).frames is not None:
+            break
     return lag
 
 

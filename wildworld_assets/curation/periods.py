@@ -6,10 +6,11 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from wildworld_assets.sources.logs.log_values import unit_mismatch as unit_mismatch
-
 _FAST_LOG_PERIODS = Fraction(3, 4)
 _RATE_TOLERANCE = 0.02
+# A coarse timer's reading may itself be rounded to the millisecond.
+_ROUNDING_US = 1100
+_NEIGHBOUR_TICKS = 16
 
 
 def period_us(fps: float) -> Fraction:
@@ -36,21 +37,36 @@ def rate_hz(times_us: NDArray[np.int64]) -> float | None:
     return float(1e6 / steps_us[steps_us <= 1.5 * np.median(steps_us)].mean())
 
 
-def contradicted_rate(
-    fps: float,
-    frames_us: NDArray[np.int64],
-    stamps_us: NDArray[np.int64],
-    ticks_us: NDArray[np.int64],
-    *,
-    has_log: bool = True,
-) -> str | None:
-    """A warning, if the video's own times, its stamps and the log all speak against the declared rate."""
-    video_hz, stamps_hz, log_hz = rate_hz(frames_us), rate_hz(stamps_us), rate_hz(ticks_us)
-    rates = [hz for hz in (video_hz, stamps_hz, log_hz) if hz]
-    if not (video_hz and log_hz) or any(abs(hz / fps - 1) < _RATE_TOLERANCE for hz in rates):
-        return None
-    log = f" and the log {log_hz:.4g} ticks" if has_log else ""
-    return (
-        f"fps is {fps:g} in session.json, but the video has {video_hz:.4g} frames a second{log}. "
-        "Gaps and hours are judged by fps: set it to the recording rate."
-    )
+def is_near_rate(hz: float, fps: float) -> bool:
+    return abs(hz / fps - 1) < _RATE_TOLERANCE
+
+
+def _has_coarse_timer(steps_us: NDArray[np.int64], period_us: float) -> bool:
+    """Whether ticks that come at the recording rate were timed in steps of over half a period, such as 1/64 s."""
+    usual_us = steps_us[(steps_us > 0) & (steps_us < 2.5 * period_us)]
+    if len(usual_us) < _NEIGHBOUR_TICKS or abs(usual_us.mean() / period_us - 1) > _RATE_TOLERANCE:
+        return False
+    single_us = usual_us[usual_us < period_us]
+    if not len(single_us) or not period_us / 2 < (quantum_us := single_us.mean()) < 0.97 * period_us:
+        return False
+    errors_us = np.abs(usual_us - np.rint(usual_us / quantum_us) * quantum_us)
+    return bool((errors_us < _ROUNDING_US).mean() > 0.99)
+
+
+def tick_steps_us(ticks_us: NDArray[np.int64], fps: float) -> NDArray[np.int64]:
+    """The time from each tick to the next.
+
+    A coarse timer takes a double step now and then though no tick is missing. Such a step counts as one period,
+    plus however much later the ticks after it are than those before.
+    """
+    steps_us, usual_us = np.diff(ticks_us), 1e6 / fps
+    if not _has_coarse_timer(steps_us, usual_us):
+        return steps_us
+    lateness_sums = np.append(0, np.cumsum(ticks_us - ticks_us[0] - np.arange(len(ticks_us)) * usual_us))
+    after = np.flatnonzero((steps_us > usual_us) & (steps_us < 2 * usual_us)) + 1
+    first, end = (after - _NEIGHBOUR_TICKS).clip(0), (after + _NEIGHBOUR_TICKS).clip(max=len(ticks_us))
+    late_before_us = (lateness_sums[after] - lateness_sums[first]) / (after - first)
+    late_after_us = (lateness_sums[end] - lateness_sums[after]) / (end - after)
+    true_us = np.rint(usual_us + (late_after_us - late_before_us).clip(0))
+    steps_us[after - 1] = np.minimum(steps_us[after - 1], true_us)
+    return steps_us

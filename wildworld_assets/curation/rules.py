@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from wildworld_assets.curation.defects import Defects, Evidence, Footage
-from wildworld_assets.curation.periods import longest_within_us
+from wildworld_assets.curation.periods import longest_within_us, tick_steps_us
 from wildworld_assets.curation.runs import Span, longest_run, true_runs
 from wildworld_assets.plugins import rule
 from wildworld_assets.thresholds import FilterThresholds
@@ -33,7 +33,7 @@ def _explain_run(what: str, limit: int) -> Callable[[Span], Evidence]:
 
 @rule(version=1)
 def gap(footage: Footage, limits: FilterThresholds) -> Defects:
-    steps_us = np.diff(footage.frames["tick_us"].to_numpy())
+    steps_us = tick_steps_us(footage.frames["tick_us"].to_numpy(), footage.fps)
     longest_us = longest_within_us(limits.max_gap_periods, footage.fps)
 
     def measure(sample: Span) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from wildworld_assets.curation.overlap import OVERLAP_COLUMNS, character_overlap
 from wildworld_assets.curation.windows import Timeline
 from wildworld_assets.engine import session
 from wildworld_assets.geometry import lenses_as_shown
+from wildworld_assets.output.exclusions import Exclusion
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
 
 KEPT_FRAME_TABLES = (FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS)
@@ -44,6 +45,13 @@ class Session(session.Session):
             "tick", movement=pl.Series(movements(inputs["held"], inputs["known"]), dtype=pl.String)
         )
         return (piece.join(moves, on="tick", how="left", maintain_order="left") for piece in pieces)
+
+    @property
+    def exclusions(self) -> list[Exclusion]:
+        """Those of its own name, and of the names that its capture had before."""
+        scan = self.receipt(QR_TIMESTAMPS)
+        names = [*(scan.facts.get("former_names", []) if scan else []), self.name]
+        return list(dict.fromkeys(entry for name in names for entry in self.project.exclusions.get(name, [])))
 
     @property
     def has_inputs(self) -> bool:

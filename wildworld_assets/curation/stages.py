@@ -1,6 +1,7 @@
 """The stages that judge: alignment and the filters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,14 @@ from pydantic_core import to_jsonable_python
 from wildworld_assets.curation.alignment import Alignment, pair_up
 from wildworld_assets.curation.defects import Footage
 from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
-from wildworld_assets.curation.lag import neighbour_frames
-from wildworld_assets.curation.periods import contradicted_rate
+from wildworld_assets.curation.lag import neighbour_frames, picture_lag, with_mouse
+from wildworld_assets.curation.lag_correction import Stretch, corrected_pairs, steady_stretches
 from wildworld_assets.curation.runs import Flags
 from wildworld_assets.curation.session import Session
+from wildworld_assets.engine.exclusions import EXCLUDED_SAMPLES
 from wildworld_assets.engine.stage import Stage, Writes
+from wildworld_assets.errors import CaptureError
+from wildworld_assets.output.exclusions import EXCLUSIONS_KEY, LAST_TICK, Exclusion
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import (
     ALIGNED_SAMPLES,
@@ -27,6 +31,7 @@ from wildworld_assets.output.tables import (
 )
 from wildworld_assets.plugins.kinds import Rule
 from wildworld_assets.thresholds import resolve_thresholds
+from wildworld_assets.wording import counted
 
 _STICK_DRIFT = 0.15
 
@@ -46,15 +51,38 @@ def _unjudged(sample: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def with_motions(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
+    """With all that a lag is measured from."""
+    cameras = session.read(ENGINE_STATES, ["tick", "camera_pos", "camera_rot"])
+    frames = aligned_with_luma(session, pairs).join(cameras, on="tick", maintain_order="left")
+    return with_mouse(frames, session.inputs(frames["tick_us"])) if session.has_inputs else frames
+
+
+def _without_lag(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
+    if session.thresholds.preset == "paper" or session.is_kept_whole:
+        return corrected_pairs(pairs, [Stretch(0, pairs.height, 0)])
+    corrected = corrected_pairs(pairs, steady_stretches(with_motions(session, pairs)))
+    if (corrected["lag_frames"] == 0).all() and corrected.height == pairs.height:
+        return corrected
+    # A correction counts only if it leaves no lag.
+    if (
+        corrected.is_empty()
+        or picture_lag(with_motions(session, corrected).filter(~pl.col("lag_varies"))).frames
+    ):
+        return corrected_pairs(pairs, [])
+    return corrected
+
+
 def alignment_of(session: Session) -> Alignment:
     log = session.facts(ENGINE_STATES)
-    return pair_up(
+    alignment = pair_up(
         session.read(ENGINE_STATES, ["tick", "tick_us"]),
         session.read(QR_TIMESTAMPS, ["frame", "stamp_us", "time_us", "intact", "depth_frame"]),
         session.spec,
         session.thresholds.alignment,
         rows=log["ticks"] + log["torn_lines"],
     )
+    return replace(alignment, pairs=_without_lag(session, alignment.pairs))
 
 
 def sync_ingredients(session: Session) -> dict[str, object]:
@@ -76,18 +104,25 @@ def _align(session: Session, write: Writes) -> None:
         "min_offset_ms": offsets_ms.min(),
         "median_offset_ms": offsets_ms.median(),
         "max_offset_ms": offsets_ms.max(),
-        "neighbour_frames": neighbour_frames(pairs, ticks_us, session.thresholds.alignment),
+        "neighbour_frames": neighbour_frames(
+            pairs.filter(lag_frames=0), ticks_us, session.thresholds.alignment
+        ),
         "fast_log": alignment.fast_log,
     }
-    frames = session.read(QR_TIMESTAMPS, ["time_us", "stamp_us"])
-    times_us = (frames["time_us"].to_numpy(), frames["stamp_us"].drop_nulls().to_numpy(), ticks_us)
-    is_timed_by_fps = session.spec.sync == "index" and not session.spec.is_released
-    warning = (
-        None if session.spec.frame_rate == "variable" else contradicted_rate(session.spec.fps, *times_us)
-    )
-    if is_timed_by_fps and not warning and not session.spec.frames_stand:
-        warning = contradicted_rate(session.spec.fps, times_us[0], times_us[0], times_us[0], has_log=False)
-    write.table(ALIGNED_SAMPLES, pairs, facts, [warning] if warning else [])
+    warnings = []
+    if lag := int(max(pairs["lag_frames"].unique(), key=abs)):
+        facts["lag_frames"] = lag
+        warnings.append(
+            f"the picture was {counted(abs(lag), 'frame')} {'late' if lag > 0 else 'early'}, and has been moved onto "
+            "the ticks that it shows."
+        )
+    if varying := pairs["lag_varies"].sum():
+        facts["lag_varies_frames"] = varying
+        warnings.append(
+            f"the picture's lag behind the log varies, so {counted(int(varying), 'frame')} will be rejected as "
+            "picture_lag. Look for frames or rows that the recorder dropped."
+        )
+    write.table(ALIGNED_SAMPLES, pairs, facts, warnings)
 
 
 def aligned_with_luma(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -97,7 +132,7 @@ def aligned_with_luma(session: Session, pairs: pl.DataFrame | None = None) -> pl
 
 def judge_samples(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
     """The rows of `filtered_samples` under the session's thresholds, for the stored pairs or for others."""
-    return FILTERED_SAMPLES.from_rows(_judged(session, pairs))
+    return FILTERED_SAMPLES.from_rows(_judged(session, pairs)[0])
 
 
 def _ticks(session: Session, pairs: pl.DataFrame, columns: Sequence[str] | None) -> pl.DataFrame:
@@ -120,7 +155,34 @@ def _has_input(session: Session, times_us: pl.Series) -> Flags:
     return np.asarray(np.column_stack(doings).any(axis=1))
 
 
-def _judged(session: Session, pairs: pl.DataFrame | None = None) -> list[dict[str, Any]]:
+def _exclusions(
+    session: Session, judge: Callable[[list[Exclusion]], list[dict[str, Any]]]
+) -> list[Exclusion]:
+    """Each with its last tick. That of a sample is not known until the session has been judged once."""
+    entries, log = session.exclusions, session.facts(ENGINE_STATES)
+    ticks = log["ticks"] + log["torn_lines"]
+    if beyond := [entry for entry in entries if entry.first_tick >= ticks]:
+        raise CaptureError(
+            f"an entry of {EXCLUSIONS_KEY} starts at tick {beyond[0].first_tick:,}, but the log ends at tick "
+            f"{ticks - 1:,}. A tick is a row's number, from 0: correct the entry."
+        )
+    open_ended = [entry for entry in entries if entry.sample_id and entry.last_tick == LAST_TICK]
+    closed = [entry for entry in entries if entry not in open_ended]
+    last_ticks = {row["first_tick"]: row["last_tick"] for row in judge(closed)} if open_ended else {}
+    for entry in open_ended:
+        if entry.first_tick not in last_ticks:
+            raise CaptureError(
+                f"{EXCLUSIONS_KEY} names {entry.sample_id}, but no sample starts at tick {entry.first_tick:,}. "
+                "Correct it, or give the session with first_tick and last_tick."
+            )
+        closed.append(entry.model_copy(update={"last_tick": last_ticks[entry.first_tick]}))
+    return closed
+
+
+def _judged(
+    session: Session, pairs: pl.DataFrame | None = None
+) -> tuple[list[dict[str, Any]], list[Exclusion]]:
+    """The samples, and the exclusions that were applied."""
     positions = session.read(ENGINE_STATES, ["tick", "camera_pos", "player_pos"])
     pairs = aligned_with_luma(session, pairs)
     with session.overlaps() as overlap_at:
@@ -131,31 +193,27 @@ def _judged(session: Session, pairs: pl.DataFrame | None = None) -> list[dict[st
             session.spec.fps,
             fast_log=session.facts(ALIGNED_SAMPLES)["fast_log"],
             first_person=session.spec.view == "first_person",
-            exclusions=session.project.exclusions.get(session.name, []),
             frames_stand=session.spec.frames_stand,
             has_bodies=session.facts(ENGINE_STATES).get("max_joints", 1) > 0,
             ticks=partial(_ticks, session, pairs),
             has_input=partial(_has_input, session, pairs["tick_us"]) if session.has_inputs else None,
+            lag_varies=pairs["lag_varies"].fill_null(False).to_numpy(),
         )
-        if not session.is_kept_whole:
-            return filter_samples(footage, session.thresholds.filters, _added(session))
-        measured = filter_samples(footage, resolve_thresholds().filters)
-        return list(map(_unjudged, measured))
 
-
-def _idle_exclusions(session: Session) -> Iterator[str]:
-    if entries := session.project.exclusions.get(session.name):
-        ticks = session.read(ALIGNED_SAMPLES, ["tick"])["tick"]
-        for entry in entries:
-            if not ticks.is_between(entry.first_tick, entry.last_tick).any():
-                yield (
-                    f"the entry of exclusions.yaml from tick {entry.first_tick:,} covers no aligned tick. "
-                    f"Those run from {ticks[0]:,} to {ticks[-1]:,}."
+        def judge(exclusions: list[Exclusion]) -> list[dict[str, Any]]:
+            shown = replace(footage, exclusions=exclusions)
+            if session.is_kept_whole:
+                return list(
+                    map(_unjudged, filter_samples(shown, resolve_thresholds({"preset": "paper"}).filters))
                 )
+            return filter_samples(shown, session.thresholds.filters, _added(session))
+
+        exclusions = _exclusions(session, judge)
+        return judge(exclusions), exclusions
 
 
 def _filter(session: Session, write: Writes) -> None:
-    judged = _judged(session)
+    judged, exclusions = _judged(session)
     samples, defects = (
         FILTERED_SAMPLES.from_rows(judged),
         [defect for row in judged for defect in row["defects"]],
@@ -164,7 +222,7 @@ def _filter(session: Session, write: Writes) -> None:
     frames = dict.fromkeys(("kept", *known), 0)
     for reasons, count in samples.select("reasons", "frames").iter_rows():
         frames[reasons[0] if reasons else "kept"] += count
-    facts = {
+    facts: dict[str, Any] = {
         "samples": samples.height,
         "kept_samples": samples["kept"].sum(),
         "kept_frames": frames["kept"],
@@ -173,20 +231,24 @@ def _filter(session: Session, write: Writes) -> None:
     }
     if unapplied := judged[0]["not_applied"] * (not session.is_kept_whole):
         facts["rules_not_applied"] = unapplied
-    write.table(FILTERED_SAMPLES, samples, facts, list(_idle_exclusions(session)))
+    if by_id := [[entry.first_tick, entry.last_tick] for entry in exclusions if entry.sample_id]:
+        facts[EXCLUDED_SAMPLES] = by_id
+    write.table(FILTERED_SAMPLES, samples, facts)
     write.table(SAMPLE_DEFECTS, SAMPLE_DEFECTS.from_rows(defects))
 
 
 ALIGN = Stage(
     tables=(ALIGNED_SAMPLES,),
-    needs=(QR_TIMESTAMPS, ENGINE_STATES),
+    needs=(QR_TIMESTAMPS, ENGINE_STATES, FRAME_LUMA),
     ingredients=lambda session: {
         "thresholds.alignment": session.thresholds.alignment.model_dump(),
+        "thresholds.preset": session.thresholds.preset,
         "spec.fps_depth": [session.spec.fps, session.spec.depth is not None],
+        "spec.frame_rate": session.spec.frame_rate,
         **sync_ingredients(session),
     },
     compute=_align,
-    code_version=2,
+    code_version=3,
     group="curate",
 )
 FILTER = Stage(
@@ -194,7 +256,10 @@ FILTER = Stage(
     needs=(ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS),
     ingredients=lambda session: {
         "thresholds.filters": None if session.is_kept_whole else session.thresholds.filters.model_dump(),
-        "exclusions": [entry.model_dump() for entry in session.project.exclusions.get(session.name, [])],
+        "exclusions": [
+            entry.model_dump(exclude={"last_tick"} if entry.sample_id else None)
+            for entry in session.exclusions
+        ],
         "spec.fps_view": [session.spec.fps, session.spec.view],
         **sync_ingredients(session),
         **{
@@ -203,5 +268,6 @@ FILTER = Stage(
         },
     },
     compute=_filter,
+    code_version=2,
     group="curate",
 )

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wildworld_assets.capture.contents import Contents, is_untouched, true_version
 from wildworld_assets.capture.depth_curve import depth_of_each_code
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import StreamSpec
@@ -19,10 +20,13 @@ from wildworld_assets.curation.windows import Timeline
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.framing import Framing
 from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Room, States, as_numpy, places_of, read_ticks
+from wildworld_assets.dataset.versions import FrozenCapture
+from wildworld_assets.dataset.video_checks import has_pictures
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.geometry import lenses_as_shown
+from wildworld_assets.hashing import digest
 from wildworld_assets.output.folder import Output
-from wildworld_assets.output.receipts import FORMAT
+from wildworld_assets.output.receipts import FORMAT, Receipt
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import (
     ALIGNED_SAMPLES,
@@ -32,6 +36,7 @@ from wildworld_assets.output.tables import (
     QR_TIMESTAMPS,
     RAW_STREAMS,
 )
+from wildworld_assets.sources.streams import changes_size, stored_hash
 from wildworld_assets.video.encoding import Size
 from wildworld_assets.video.pictures import Selection
 from wildworld_assets.video.reader import FrameAddress
@@ -66,13 +71,22 @@ class SessionFootage:
             row["stream"]: row["bytes"] for row in self._read(RAW_STREAMS, ["stream", "bytes"]).to_pylist()
         }
 
+    def _receipt(self, table: Table) -> Receipt:
+        if (receipt := self._out.receipt(table, self.capture.name)) is None:
+            raise StorageError(f"{self._out.store.uri(table.key(self.capture.name))} has gone. Run again.")
+        return receipt
+
     @cached_property
+    def _scan(self) -> Receipt:
+        return self._receipt(QR_TIMESTAMPS)
+
+    @cached_property
+    def _contents(self) -> Contents:
+        return dict(self._receipt(RAW_STREAMS).facts.get("contents", {}))
+
+    @property
     def _picture(self) -> dict[str, Any]:
-        if (receipt := self._out.receipt(QR_TIMESTAMPS, self.capture.name)) is None:
-            raise StorageError(
-                f"{self._out.store.uri(QR_TIMESTAMPS.key(self.capture.name))} has gone. Run again."
-            )
-        return receipt.facts
+        return self._scan.facts
 
     @property
     def source_size(self) -> Size:
@@ -117,12 +131,33 @@ class SessionFootage:
             self.times_us(ticks), self.capture.spec.fps, frames_stand=self.capture.spec.frames_stand
         )
 
+    def _is_as_scanned(self, stream_name: str, file: str) -> bool:
+        capture, known = self.capture, self._contents.get(file)
+        if (info := capture.fresh_info(file)) is None or info.size_bytes != self._measured_bytes.get(
+            stream_name
+        ):
+            return False
+        has_its_version = self._scan.fingerprint.get(file) == digest(true_version(info, known))
+        if has_its_version and (not info.touched_ns or is_untouched(info, known)):
+            return True
+        # A copy on a training machine has other times. The first release stored no hash of depth.
+        wanted_hash = stored_hash(self._picture, stream_name)
+        return wanted_hash is None or has_pictures(
+            capture.uri(file),
+            info,
+            partial(capture.local_file, file),
+            wanted_hash=wanted_hash,
+            changes_size=changes_size(self._picture, stream_name),
+        )
+
     def _stream(self, name: str) -> StreamSpec:
         capture = self.capture
         if (stream := capture.spec.videos.get(name)) is None:
             raise UsageError(f"{capture.name} has no {name} stream.")
-        # The size alone, since a copy of the captures on a training machine has other times.
-        if capture.info(stream.file).size_bytes != self._measured_bytes.get(name):
+        if isinstance(capture, FrozenCapture):
+            # It checks the file against its version's record.
+            capture.info(stream.file)
+        elif not self._is_as_scanned(name, stream.file):
             raise CaptureError(
                 f"{capture.uri(stream.file)} has changed since it was scanned. Run `wildworld run`."
             )
@@ -133,19 +168,21 @@ class SessionFootage:
         stream = self._stream(stream_name)
         rows = self._addresses.select(_ADDRESS_COLUMNS[stream_name]).take(self.frames(ticks))
         addresses = list(map(FrameAddress, *(column.to_pylist() for column in rows.columns)))
+        traits = self._picture.get("traits", {}).get(stream_name, ())
         return Selection(
             partial(self.capture.open, stream.file),
             stream.file,
             addresses,
             stream.crop,
             self.threads,
-            self._picture.get("traits", {}).get(stream_name, ()),
+            traits,
+            stretches="stretched" in traits,
         )
 
     def identity(self, stream_name: str, ticks: Ticks, size: Size | None) -> list[Any]:
         """All that `rgb` or `depth` of these ticks depends on."""
         stream = self._stream(stream_name)
-        content = self._picture.get("content_hash" if stream_name == "rgb" else "depth_hash")
+        content = stored_hash(self._picture, stream_name)
         frames = [address.frame for address in self.selection(stream_name, ticks).addresses]
         return [
             stream_name,

@@ -3,9 +3,9 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version as package_version
 from typing import Any
 
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SessionSpec
+from wildworld_assets.dataset.video_checks import has_pictures, stamp_of
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.output import tables
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
@@ -29,7 +30,6 @@ from wildworld_assets.slips import did_you_mean
 from wildworld_assets.sources.released.layout import ReleasedSpec
 from wildworld_assets.storage import FileInfo, Listing, Store, open_store
 from wildworld_assets.thresholds import Thresholds, resolve_thresholds
-from wildworld_assets.video.scan import scan_frames, scan_packets
 from wildworld_assets.wording import some_of
 
 Json = dict[str, Any]
@@ -74,27 +74,12 @@ def settings_of(out: Output, thresholds: Thresholds) -> Json:
     }
 
 
-def stamp_of(info: FileInfo) -> str:
-    """While this stays the same, so does the file."""
-    return f"{info.version}-{info.touched_ns}"
-
-
-def pictures_hash(store: Store, key: str, *, changes_size: bool = False) -> str:
-    """As the scan gave it. Only decoding tells of a change of size, which is part of the hash."""
-    with store.local_file(key) as path:
-        index = (
-            scan_frames(path, None, name=key, fps=1) if changes_size else scan_packets(path, name=key, fps=1)
-        )
-    return index.content_hash
-
-
 @dataclass
 class FrozenCapture(Capture):
     """Has the version's description, and refuses a video with other pictures."""
 
     version: str = ""
     files: dict[str, Json] = field(default_factory=dict)
-    _checked: dict[str, str] = field(default_factory=dict)
 
     def _key(self, file: str) -> str:
         known = self.files[file]
@@ -104,19 +89,21 @@ class FrozenCapture(Capture):
                 f"{self.store.uri(key)} has gone, and version {self.version} needs it for {self.name}. Put it back, or "
                 "say where the captures are: open_dataset(out, captures=...)."
             )
-        if stamp_of(found) not in (known["stamp"], self._checked.get(file)):
-            if found.size_bytes != known["bytes"] or not self._has_its_pictures(key, known):
-                raise CaptureError(
-                    f"{self.store.uri(key)} has changed since version {self.version} took it for {self.name}. "
-                    "Put the original back."
-                )
-            self._checked[file] = stamp_of(found)
+        if stamp_of(found) != known["stamp"] and not self._has_its_pictures(key, found, known):
+            raise CaptureError(
+                f"{self.store.uri(key)} has changed since version {self.version} took it for {self.name}. "
+                "Put the original back."
+            )
         return key
 
-    def _has_its_pictures(self, key: str, known: Json) -> bool:
-        with suppress(CaptureError):
-            return bool(known["hash"] == pictures_hash(self.store, key, changes_size=known["changes_size"]))
-        return False
+    def _has_its_pictures(self, key: str, found: FileInfo, known: Json) -> bool:
+        return found.size_bytes == known["bytes"] and has_pictures(
+            self.store.uri(key),
+            found,
+            partial(self.store.local_file, key),
+            wanted_hash=known["hash"],
+            changes_size=known["changes_size"],
+        )
 
     def info(self, file: str) -> FileInfo:
         # A file with no hash, such as the clock, is never read again.

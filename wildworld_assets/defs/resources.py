@@ -9,6 +9,7 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field
 
+from wildworld_assets.engine.guard import refuse_losing_sessions
 from wildworld_assets.engine.project import Observer, Project, open_project
 from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.graph import GRAPH
@@ -58,16 +59,18 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
         out = Output(open_store(self.out))
         check_needs(out)
         last_run = read_last_run(out)
-        thresholds, problem = last_run.thresholds if last_run else load_thresholds(), None
+        remembered = last_run.thresholds if last_run else None
+        thresholds, problem = remembered or load_thresholds(), None
         if self.thresholds_file and not _is_being_saved(Path(self.thresholds_file)):
             try:
-                from_file = load_thresholds(Path(self.thresholds_file))
+                from_file = load_thresholds(Path(self.thresholds_file), splits_of=remembered)
                 GRAPH.check_settings(from_file)
                 thresholds = from_file
             except UsageError as error:
                 if last_run is None:
                     raise
                 problem = f"{error} The last good values stay in force."
+        refuse_losing_sessions(open_project(self.captures, self.out, thresholds))
         record_last_run(out, LastRun(open_store(self.captures).uri(), thresholds))
         return thresholds, problem
 

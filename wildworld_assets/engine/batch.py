@@ -29,6 +29,7 @@ from wildworld_assets.errors import (
     UsageError,
     WildWorldError,
 )
+from wildworld_assets.output.ingredients import changed_keys
 from wildworld_assets.output.receipts import Failure
 from wildworld_assets.quality.suites import Figures
 from wildworld_assets.quality.validation import validate, warm_up
@@ -134,7 +135,10 @@ class Batch:
             return
         # If the store is what failed, the next run finds the session out of date anyway.
         with suppress(StorageError, FileNotFoundError):
-            out.retire(session.name, keep_exports=isinstance(error, MissingFileError))
+            out.retire(
+                session.name,
+                keep_exports=isinstance(error, MissingFileError) or _may_be_a_slip(session, step),
+            )
             fingerprint = failure_fingerprint(session, step) if isinstance(error, CaptureError) else None
             out.record_failure(session.name, Failure(step.name, fingerprint, message))
 
@@ -191,6 +195,17 @@ class Batch:
             with self._attempt(progress, stage):
                 _record_verdicts(progress, stage, verdicts.get(progress.session.name))
             yield progress
+
+
+def _may_be_a_slip(session: Session, step: Step) -> bool:
+    """Whether the step has the files and the code that it last succeeded with, so that a setting must be at fault."""
+    try:
+        now = step.own_fingerprint(session)
+    except CaptureError:
+        return True
+    made = session.receipt(step.tables[0])
+    changed = now.keys() & changed_keys(made.fingerprint, now) if made else set()
+    return all(key.startswith(("spec.", "thresholds.", "exclusions")) for key in changed)
 
 
 def _record_verdicts(progress: Progress, stage: CheckStage, verdicts: list[dict[str, Any]] | None) -> None:

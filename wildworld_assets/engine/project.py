@@ -12,13 +12,15 @@ import loky
 
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.shared import describe_from, recall_description
+from wildworld_assets.engine.exclusions import resolve_exclusions
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.llm import Clients
 from wildworld_assets.llm.prompt import Recipes
 from wildworld_assets.output.exclusions import Exclusion
 from wildworld_assets.output.folder import OWN_FOLDERS, Output
 from wildworld_assets.output.last_run import require_last_run
-from wildworld_assets.output.splits import Splits
+from wildworld_assets.output.snapshot import OutputSnapshot
+from wildworld_assets.output.splits import Identity, Splits, identities_by_pictures
 from wildworld_assets.plugins.needs import check_needs
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.storage.base import Guard
@@ -107,13 +109,20 @@ class Project:
     recipes: Recipes = field(default_factory=Recipes.from_environment)
 
     graph: "Graph" = field(default_factory=lambda: resolve_name("wildworld_assets.graph:GRAPH"))
+    allows_removal: bool = False
+    """Whether another capture root or description may take sessions out of the dataset."""
 
     def session(self, capture: Capture) -> "Session":
         return self.graph.session_type(self, capture)
 
     @cached_property
     def exclusions(self) -> dict[str, list[Exclusion]]:
-        return self.out.exclusions()
+        return resolve_exclusions(self.out, self.captures)
+
+    @cached_property
+    def scanned_before(self) -> dict[str | None, list[Identity]]:
+        """Every capture that was scanned before this run's first, by its pictures."""
+        return identities_by_pictures(OutputSnapshot(self.out.store))
 
     @cached_property
     def splits(self) -> Splits:

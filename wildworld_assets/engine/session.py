@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import polars as pl
 
+from wildworld_assets.capture.contents import Contents
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.capture.spec import SessionSpec
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import StorageError
 from wildworld_assets.output.receipts import Fingerprint, Receipt
 from wildworld_assets.output.schema import Table
+from wildworld_assets.output.tables import RAW_STREAMS
 from wildworld_assets.output.writer import TableWriter
 from wildworld_assets.plugins.needs import note_needs
 
@@ -22,7 +25,8 @@ class StoppedError(Exception):
 
 class Session:
     def __init__(self, project: Project, capture: Capture) -> None:
-        self.project, self.capture = project, capture
+        self.project, self.capture = project, copy(capture)
+        self.capture.contents = self._contents
         self.name = capture.name
         self.thresholds = project.thresholds
         self.threads = 1
@@ -38,6 +42,10 @@ class Session:
         if table not in self._receipts:
             self._receipts[table] = self.project.out.receipt(table, self.name)
         return self._receipts[table]
+
+    def _contents(self) -> Contents:
+        streams = self.receipt(RAW_STREAMS)
+        return streams.facts.get("contents", {}) if streams else {}
 
     def required_receipt(self, table: Table) -> Receipt:
         if (receipt := self.receipt(table)) is None:

@@ -1,7 +1,6 @@
 """`wildworld freeze`: naming the dataset as it is now."""
 
 import hashlib
-import posixpath
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any
@@ -17,12 +16,11 @@ from wildworld_assets.dataset.versions import (
     Json,
     manifest_key,
     open_version,
-    pictures_hash,
     settings_of,
     shared_key,
-    stamp_of,
     version_names,
 )
+from wildworld_assets.dataset.video_checks import stamp_of
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.session import Session
@@ -35,7 +33,9 @@ from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.ingredients import with_current_keys
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, DEPTH_SCALES, QR_TIMESTAMPS, RAW_STREAMS
+from wildworld_assets.sources.streams import changes_size, stored_hash
 from wildworld_assets.storage import Listing, LocalStore, remove
+from wildworld_assets.video import scan as scanning
 from wildworld_assets.wording import counted, some_of
 
 _COPIES_IN_FLIGHT = 16
@@ -58,19 +58,21 @@ def _check_current(session: Session) -> None:
             raise _not_current(session.name, why)
 
 
+def _pictures_hash(capture: Capture, file: str) -> str:
+    with capture.local_file(file) as path:
+        return scanning.content_hash(path, name=file)
+
+
 def _files(session: Session) -> dict[str, Json]:
     """A video is known by its pictures. The other files are in the tables, and need not be there again."""
     capture, spec, scan = session.capture, session.spec, session.facts(QR_TIMESTAMPS)
     files: dict[str, Json] = {}
     for stream, file in spec.files.items():
-        info, name = capture.info(file), capture.listed_name(file)
+        info, name = capture.listed_info(file), capture.listed_name(file)
         known = files.setdefault(file, {"name": name, "bytes": info.size_bytes, "stamp": stamp_of(info)})
         if stream in ("rgb", "depth") and "hash" not in known:
-            stored = scan.get("content_hash" if stream == "rgb" else "depth_hash")
-            known["hash"] = stored or pictures_hash(
-                capture.store, posixpath.join(_folder(capture), str(name))
-            )
-            known["changes_size"] = "resized" in scan.get("traits", {}).get(stream, ())
+            known["hash"] = stored_hash(scan, stream) or _pictures_hash(capture, file)
+            known["changes_size"] = changes_size(scan, stream)
     return files
 
 

@@ -115,7 +115,7 @@ class Output:
     def write_document(self, key: str, content: dict[str, Any], *, indent: bool = True) -> None:
         self.store.write(key, encode_document(content, indent=indent))
 
-    def exclusions(self) -> dict[str, list[Exclusion]]:
+    def exclusions(self) -> list[Exclusion]:
         return read_exclusions(self.store)
 
     def failed_sessions(self) -> list[str]:

@@ -17,6 +17,7 @@ WORDS = {
     "capture.touched": "the time of a file's last change",
     "spec.split": "the split that its dataset declares",
     "thresholds.preset": "the preset",
+    "spec.frame_rate": "frame_rate in session.json",
     "spec.fps": "fps in session.json",
     "spec.log": "how the description says to read the log",
     "spec.first_frame": "rgb.first_frame_ms",

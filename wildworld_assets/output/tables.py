@@ -130,8 +130,16 @@ ALIGNED_SAMPLES = Table(
     {
         **_TICK,
         **_FRAME,
-        "offset_us": (pl.Int64, "The frame's stamp less the tick's time."),
+        "offset_us": (pl.Int64, "The frame's stamp, once any lag is corrected, less the tick's time."),
         "sample_first_tick": (pl.Int64, "First tick of the unbroken run that this tick is in."),
+        "lag_frames": (
+            pl.Int64,
+            "How many frames late the picture was, and has been moved back. Negative if early.",
+        ),
+        "lag_varies": (
+            pl.Boolean,
+            "True where the lag could not be corrected. The filters reject these ticks.",
+        ),
     },
 )
 

@@ -2,18 +2,25 @@
 
 from contextlib import suppress
 
+from wildworld_assets.capture.contents import Contents, is_untouched, read_content
+from wildworld_assets.capture.root import Capture
+from wildworld_assets.engine.planning import is_current
+from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.session import Session
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.hashing import digest
 from wildworld_assets.output.ingredients import changed_keys
 from wildworld_assets.output.receipts import Fingerprint
+from wildworld_assets.output.splits import Identity, identity_of, pictures_id, remember_replaced
 from wildworld_assets.output.tables import (
     FRAME_LUMA,
     QR_TIMESTAMPS,
     RAW_STREAMS,
 )
 from wildworld_assets.sources.base import FIRST_FRAME_KEY
-from wildworld_assets.sources.streams import stamps_by_time
+from wildworld_assets.sources.streams import changes_size, stamps_by_time, stored_hash
+from wildworld_assets.video.scan import content_hash
 from wildworld_assets.video.stretches import read_header
 
 
@@ -22,15 +29,60 @@ def _streams(session: Session) -> list[dict[str, object]]:
     return [
         {"stream": stream, "uri": capture.uri(file), "bytes": info.size_bytes, "version": info.version}
         for stream, file in session.spec.files.items()
-        for info in [capture.info(file)]
+        for info in [capture.listed_info(file)]
     ]
+
+
+def _stream_ingredients(session: Session) -> dict[str, object]:
+    spec = session.spec
+    touched_ns = [session.capture.listed_info(file).touched_ns for file in spec.files.values()]
+    return {
+        "capture.files": [_streams(session), spec.slips],
+        **({"capture.touched": touched_ns} if any(touched_ns) else {}),
+        **({"spec.split": spec.declared_split} if spec.declared_split else {}),
+    }
+
+
+def _was_replaced_unseen(session: Session, file: str) -> bool:
+    """For a video that an earlier release scanned, which kept a hash of its pictures but not of the file."""
+    scan, capture = session.receipt(QR_TIMESTAMPS), session.capture
+    table = session.project.out.store.info(QR_TIMESTAMPS.key(session.name))
+    info = capture.listed_info(file)
+    if not (scan and table) or scan.fingerprint.get(file) != digest(info.version):
+        return False
+    if info.touched_ns / 1e9 < table.modified_s:
+        return False
+    for name, stream in session.spec.videos.items():
+        if stream.file == file and (stored := stored_hash(scan.facts, name)):
+            with suppress(CaptureError), capture.local_file(file) as path:
+                return stored != content_hash(path, name=file, changes_size=changes_size(scan.facts, name))
+            return True
+    return False
+
+
+def _contents(session: Session) -> Contents:
+    capture, contents = session.capture, {}
+    for file in dict.fromkeys(session.spec.files.values()):
+        info, known = capture.listed_info(file), capture.contents().get(file)
+        if known and is_untouched(info, known):
+            contents[file] = known
+        elif info.touched_ns:
+            with capture.open(file) as opened:
+                contents[file] = read_content(opened, info, known, session.check_not_stopped)
+            if known is None and _was_replaced_unseen(session, file):
+                contents[file]["first_hash"] = ""
+    return contents
 
 
 def _list_streams(session: Session, write: Writes) -> None:
     rows = RAW_STREAMS.from_rows(_streams(session))
     facts: dict[str, object] = {"streams": rows.height, "bytes": rows.unique("uri")["bytes"].sum()}
-    if misread := _why_misread(session):
-        facts["misread_before"] = misread
+    where_any = {
+        "contents": _contents(session),
+        "declared_split": session.spec.declared_split,
+        "misread_before": _why_misread(session),
+    }
+    facts |= {name: value for name, value in where_any.items() if value}
     write.table(RAW_STREAMS, rows, facts, session.spec.slips)
 
 
@@ -59,12 +111,20 @@ def _why_misread(session: Session) -> str | None:
     return None
 
 
+def _was_left_squeezed(session: Session) -> bool:
+    """Earlier releases only warned of pixels that are not square."""
+    scan = session.receipt(QR_TIMESTAMPS)
+    return scan is not None and any("times as wide as high" in warning for warning in scan.warnings)
+
+
 class _ScanStage(Stage):
     def why_stale(self, session: Session, fingerprint: Fingerprint) -> str | None:
+        if reason := super().why_stale(session, fingerprint):
+            return reason
+        if _was_left_squeezed(session):
+            return "its pixels are not square, and were used as stored"
         listed = session.receipt(RAW_STREAMS) if _is_from_release_1(session) else None
-        return super().why_stale(session, fingerprint) or (
-            listed.facts.get("misread_before") if listed else None
-        )
+        return listed.facts.get("misread_before") if listed else None
 
 
 def video_ingredients(session: Session) -> dict[str, object]:
@@ -93,12 +153,38 @@ def _restamped(session: Session, write: Writes) -> bool:
     return True
 
 
+def _is_still_there(project: Project, identity: Identity) -> bool:
+    other = project.session(Capture.at(project.captures, identity.name))
+    return (
+        not other.capture.is_waiting
+        and is_current(other, SCAN_VIDEOS)
+        and identity_of(project.out, identity.name).pictures == identity.pictures
+    )
+
+
+def _former_names(session: Session, pictures: str) -> list[str]:
+    """Those under which this capture was scanned before, and no longer is. Its split and exclusions follow it."""
+    project = session.project
+    earlier = project.scanned_before.get(pictures, [])
+    before = identity_of(project.out, session.name)
+    if before.pictures == pictures:
+        return before.former_names
+    if before.pictures:
+        remember_replaced(project.out, before)
+    gone = [one for one in earlier if one.name == session.name or not _is_still_there(project, one)]
+    latest = max(gone, key=lambda one: len(one.former_names), default=None)
+    if latest is None:
+        return []
+    return latest.former_names if latest.name == session.name else [*latest.former_names, latest.name]
+
+
 def _scan_videos(session: Session, write: Writes) -> None:
     if _restamped(session, write):
         return
     with session.capture.kind.blamed():
         scan = session.capture.source.scan(session)
     frames = scan.frames
+    first_stamp_us = next(iter(frames["stamp_us"].drop_nulls()), None)
     facts = {
         "frames": frames.height,
         "code_read_rate": frames["stamp_us"].count() / frames.height
@@ -107,11 +193,13 @@ def _scan_videos(session: Session, write: Writes) -> None:
         "width": scan.width,
         "height": scan.height,
         "content_hash": scan.content_hash,
-        "first_stamp_us": frames["stamp_us"].drop_nulls().first(),
+        "first_stamp_us": first_stamp_us,
         "traits": scan.traits,
         "resized": list(map(list, scan.resized)),
         **({"depth_hash": scan.depth.content_hash, "depth_bits": scan.depth.code_bits} if scan.depth else {}),
     }
+    if former_names := _former_names(session, pictures_id(scan.content_hash, first_stamp_us)):
+        facts["former_names"] = former_names
     write.table(QR_TIMESTAMPS, frames, facts, scan.warnings)
     luma = frames["luma"]
     write.table(
@@ -121,7 +209,7 @@ def _scan_videos(session: Session, write: Writes) -> None:
 
 LIST_STREAMS = Stage(
     tables=(RAW_STREAMS,),
-    ingredients=lambda session: {"capture.files": [_streams(session), session.spec.slips]},
+    ingredients=_stream_ingredients,
     compute=_list_streams,
     code_version=2,
     group="measure",

@@ -68,6 +68,15 @@ def depth_columns(depth: FrameIndex | None, partners: pl.Series) -> pl.DataFrame
     return seek_columns(depth).select(pl.col(name).gather(partners).alias(f"depth_{name}") for name in names)
 
 
+def stored_hash(scan_facts: Mapping[str, Any], stream: str) -> str | None:
+    """Of a stream's pictures, from the facts of `qr_timestamps`. The clock has none."""
+    return scan_facts.get({"rgb": "content_hash", "depth": "depth_hash"}.get(stream, ""))
+
+
+def changes_size(scan_facts: Mapping[str, Any], stream: str) -> bool:
+    return "resized" in scan_facts.get("traits", {}).get(stream, ())
+
+
 def traits_by_stream(indexes: Mapping[str, FrameIndex | None]) -> dict[str, list[str]]:
     return {name: index.traits for name, index in indexes.items() if index and index.traits}
 

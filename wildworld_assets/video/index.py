@@ -37,7 +37,7 @@ class FrameIndex:
     """Of the compressed pictures: the same for a copy under any name."""
     problems: list[str] = field(default_factory=list)
     traits: list[str] = field(default_factory=list)
-    """Any of `turned`, `hdr` and `resized`: how the pictures as shown differ from those stored."""
+    """Any of `turned`, `hdr`, `stretched` and `resized`: how the pictures as shown differ from those stored."""
     resized: list[Resized] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     """What a user should know of the colours or shape of a stream that is whole."""

@@ -112,8 +112,8 @@ class Thumbnailer:
         small = display.colours(
             luma.frame,
             self._reformatter,
-            width=max(2, math.ceil(display.stored_width * scale)),
-            height=max(2, math.ceil(display.stored_height * scale)),
+            width=max(2, math.ceil(display.unturned_size[0] * scale)),
+            height=max(2, math.ceil(display.unturned_size[1] * scale)),
             interpolation="FAST_BILINEAR",
         )
         small = cv2.cvtColor(display.upright(small), cv2.COLOR_RGB2BGR)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import av
@@ -26,10 +26,15 @@ class Selection:
     threads: int = 1
     traits: Sequence[str] = ()
     """Those that the scan found. With any, a copy of the packets would not be the pictures that we show."""
+    stretches: bool = True
+    """False for tables that were measured in stored pixels, as those of an older frozen version may be."""
 
     def _decoded(self) -> Iterator[tuple[av.VideoFrame, Display]]:
         with self.open() as file:
-            yield from read_with_display(file, self.addresses, name=self.name, threads=self.threads)
+            for frame, display in read_with_display(
+                file, self.addresses, name=self.name, threads=self.threads
+            ):
+                yield frame, display if self.stretches else replace(display, pixel_aspect=1)
 
     def frames(self) -> Iterator[av.VideoFrame]:
         """As stored: not cropped, turned or scaled."""

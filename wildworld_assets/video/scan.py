@@ -16,14 +16,13 @@ from av.video.stream import VideoStream
 
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.container import check_size, open_video
-from wildworld_assets.video.display import Display
+from wildworld_assets.video.display import SHAPE_TOLERANCE, Display
 from wildworld_assets.video.index import FrameIndex, Resized, frame_times
 from wildworld_assets.video.luma import LumaPlane, luma_plane, shown_luma
 from wildworld_assets.wording import counted, duration
 
 # Headers are often a frame or two out, and audio may run on after the picture.
 _HEADER_SLACK_S = 0.5
-_SHAPE_TOLERANCE = 0.02
 _FARTHEST_MOVE_FRAMES = 32
 _BURST_FRAMES = 16
 _BURST_PIXELS = 2**24
@@ -58,7 +57,8 @@ class StreamPass:
     def display(self, frame: av.VideoFrame, name: str) -> Display:
         """The stream's, as the first frame asked about tells it."""
         if self._display is None:
-            self._display = Display.of(frame, self._size, name)
+            self._display = Display.of(frame, self._size, name, float(self.stream.sample_aspect_ratio or 1))
+            check_size(*self._display.size, name)
             self.code_bits = 8 * luma_plane(frame).codes.itemsize
         return self._display
 
@@ -147,8 +147,9 @@ class StreamPass:
         for run in resized:
             is_same_shape[run.first_frame : run.last_frame + 1] = _is_same_shape(run)
         traits = [*display.traits, *(["resized"] if resized else [])]
-        # The same packets make other pictures under another tag.
-        self.hash.update(repr((display, traits)).encode() if traits else b"")
+        # The same packets make other pictures under another tag. Hashes were stored before pixels were stretched.
+        hashed = [trait for trait in traits if trait != "stretched"]
+        self.hash.update(repr((display, hashed)).encode() if hashed else b"")
         return FrameIndex(
             time_us,
             usable_pts,
@@ -158,9 +159,9 @@ class StreamPass:
             content_hash=self.hash.hexdigest(),
             problems=problems + _size_problems(resized, display, name),
             traits=traits,
-            resized=resized,
+            resized=_with_stretch(resized, display, len(pts)),
             code_bits=self.code_bits,
-            notices=picture_notices(self.stream, display, name),
+            notices=picture_notices(display, name),
         )
 
 
@@ -177,8 +178,18 @@ def _resized_runs(sizes: Sequence[tuple[int, int]], display: Display) -> list[Re
     return runs
 
 
+def _with_stretch(resized: list[Resized], display: Display, frames: int) -> list[Resized]:
+    """A log may give its lens in stored pixels, so a stretch is listed as a change of size is."""
+    if display.pixel_aspect == 1:
+        return resized
+    stretch = display.unturned_size[0] / display.stored_width
+    x, y = (1, stretch) if display.transposed else (stretch, 1)
+    runs = [Resized(0, frames - 1, 1, 1), *resized]
+    return [run._replace(scale_x=run.scale_x * x, scale_y=run.scale_y * y) for run in runs]
+
+
 def _is_same_shape(run: Resized) -> bool:
-    return abs(run.scale_x / run.scale_y - 1) < _SHAPE_TOLERANCE
+    return abs(run.scale_x / run.scale_y - 1) < SHAPE_TOLERANCE
 
 
 def _size_problems(resized: list[Resized], display: Display, name: str) -> list[str]:
@@ -198,17 +209,18 @@ def _size_problems(resized: list[Resized], display: Display, name: str) -> list[
     return problems
 
 
-def picture_notices(stream: VideoStream, display: Display, name: str) -> list[str]:
+def picture_notices(display: Display, name: str) -> list[str]:
     notices = []
     if display.hdr_transfer:
         notices.append(
             f"{name} is HDR. Its pictures are tone-mapped to SDR, which comes near the game's own colours. "
             "For exact ones, record with HDR off."
         )
-    if (aspect := stream.sample_aspect_ratio) and abs(aspect - 1) > _SHAPE_TOLERANCE:
+    if display.pixel_aspect != 1:
+        width, height = display.size
         notices.append(
-            f"{name} has pixels that are {float(aspect):.2f} times as wide as high. They are used as stored, so "
-            "pictures are squeezed, and camera.K must be in stored pixels. Record with square pixels."
+            f"{name} has pixels that are not square. It is stretched to {width}×{height}, as a player shows it, "
+            "and its cameras with it. A crop is in those pixels."
         )
     return notices
 
@@ -278,3 +290,11 @@ def scan_packets(path: Path, *, name: str, fps: float) -> FrameIndex:
             times, keys = [pts for pts, _ in shown], [is_key for _, is_key in shown]
             return stream_pass.index(times, keys, [True] * len(shown), name=name, fps=fps)
     return scan_frames(path, None, name=name, fps=fps)
+
+
+def content_hash(path: Path, *, name: str, changes_size: bool = False) -> str:
+    """As a scan gave it. Only decoding tells of a change of size, which is part of the hash."""
+    index = (
+        scan_frames(path, None, name=name, fps=1) if changes_size else scan_packets(path, name=name, fps=1)
+    )
+    return index.content_hash

@@ -21,7 +21,12 @@ _EDGE_CRF = "16"
 _EDGE_REORDER_FRAMES = 2
 # A group is held in memory until it is known to be wanted whole.
 _MAX_GROUP_BYTES = 2**28
-_TRAITS = {"turned": "it has a rotation tag", "hdr": "it is HDR", "resized": "its size changes"}
+_TRAITS = {
+    "turned": "it has a rotation tag",
+    "hdr": "it is HDR",
+    "stretched": "its pixels are not square",
+    "resized": "its size changes",
+}
 _TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 
 

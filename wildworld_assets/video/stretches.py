@@ -44,7 +44,7 @@ def read_header(source: VideoSource, *, name: str) -> StreamHeader:
             stream_pass.claimed_seconds,
             is_tagged,
             display.traits,
-            picture_notices(stream, display, name),
+            picture_notices(display, name),
             follows_a_still=stream.index != container.streams.video[0].index,
             starts_late=bool(stream.start_time),
         )
