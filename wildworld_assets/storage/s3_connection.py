@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
+from xml.etree import ElementTree
 
 import certifi
 import tenacity
@@ -16,6 +17,7 @@ from minio.error import InvalidResponseError, MinioException, S3Error, ServerErr
 
 from wildworld_assets.errors import AccessDeniedError, StorageError, UsageError
 from wildworld_assets.storage.s3_credentials import credentials_provider
+from wildworld_assets.storage.s3_settings import profile, s3_endpoint, variable
 
 T = TypeVar("T")
 
@@ -52,6 +54,45 @@ def _named_region(error: S3Error) -> str | None:
     return error.response.headers.get("x-amz-bucket-region") or (in_body[1].decode() if in_body else None)
 
 
+class _CheckedPool(urllib3.PoolManager):
+    """S3 answers 200 before a copy or a multipart upload has ended, and puts any error in the body.
+
+    minio looks only at the status.
+    """
+
+    def urlopen(self, method: str, url: str, **options: Any) -> urllib3.BaseHTTPResponse:  # type: ignore[override]
+        response = super().urlopen(method, url, **options)
+        # Only an object's own bytes are streamed, and those may be anything.
+        if response.status != 200 or not options.get("preload_content", True):
+            return response
+        is_copy = "x-amz-copy-source" in options["headers"]
+        is_completion = method == "POST" and "uploadId=" in url
+        if is_copy or is_completion or b"<Error" in response.data:
+            _check_body(response, needs_etag=is_copy or is_completion)
+        return response
+
+
+def _check_body(response: urllib3.BaseHTTPResponse, *, needs_etag: bool) -> None:
+    try:
+        root = ElementTree.fromstring(response.data.strip())
+    except ElementTree.ParseError:
+        raise urllib3.exceptions.ProtocolError("the answer was cut off") from None
+    if root.tag.rpartition("}")[2] == "Error":
+        raise S3Error(response, root.findtext("{*}Code"), root.findtext("{*}Message"), None, None, None)
+    if needs_etag and not root.findtext("{*}ETag"):
+        raise urllib3.exceptions.ProtocolError("the answer has no ETag")
+
+
+def _pool(kind: type[urllib3.PoolManager]) -> urllib3.PoolManager:
+    certificates = variable("AWS_CA_BUNDLE") or profile().get("ca_bundle") or variable("SSL_CERT_FILE")
+    return kind(
+        timeout=urllib3.Timeout(connect=5, read=60),
+        maxsize=32,
+        retries=False,
+        ca_certs=certificates or certifi.where(),
+    )
+
+
 class Connection:
     """With no region it learns each bucket's from the server's refusal, which takes no right of its own."""
 
@@ -60,16 +101,11 @@ class Connection:
     ) -> None:
         self._has_answered = False
         self._endpoint, self._region_of = endpoint, dict[str, str]()
-        self._http = urllib3.PoolManager(
-            timeout=urllib3.Timeout(connect=5, read=60),
-            maxsize=32,
-            retries=False,
-            ca_certs=os.environ.get("AWS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or certifi.where(),
-        )
+        self._http = _pool(_CheckedPool)
         self._credentials = (
             StaticProvider(access_key, secret_key, token or None)
             if access_key
-            else credentials_provider(self._http)
+            else credentials_provider(_pool(urllib3.PoolManager))
         )
         self._client_in = cache(self._new_client)
         self.client = self._client_in(region or _DEFAULT_REGION)
@@ -90,7 +126,8 @@ class Connection:
         except ValueError:
             # Not quoted, since a mistaken one may hold a password.
             raise UsageError(
-                "AWS_ENDPOINT_URL must look like http://host:9000, with no user or path, and AWS_REGION like eu-west-1."
+                "AWS_ENDPOINT_URL must look like http://host:9000, with no user or path, and AWS_REGION like "
+                "eu-west-1. So must AWS_ENDPOINT_URL_S3, and a profile's endpoint_url and region."
             ) from None
 
     def _in_its_region(self, bucket: str, request: Callable[[Minio], T]) -> T:
@@ -119,7 +156,7 @@ class Connection:
         except (urllib3.exceptions.HTTPError, MinioException, ConnectionError, SyntaxError) as error:
             raise (StorageError if self._has_answered else UsageError)(
                 f"cannot reach {uri}: no S3 server answers at {self._endpoint} ({type(error).__name__}). "
-                "Check AWS_ENDPOINT_URL, and that the server is up."
+                "Check AWS_ENDPOINT_URL or whatever else names it, and that the server is up."
             ) from None
         self._has_answered = True
         return result
@@ -146,10 +183,8 @@ class Connection:
 @cache
 def _connection(process_id: int, settings: frozenset[tuple[str, str]]) -> Connection:
     """One per process, since a forked child must not share its parent's sockets."""
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or "https://s3.amazonaws.com"
-    return Connection(
-        endpoint, region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", "")
-    )
+    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION") or profile().get("region", "")
+    return Connection(s3_endpoint(), region=region)
 
 
 def connection() -> Connection:

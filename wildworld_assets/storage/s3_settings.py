@@ -1,0 +1,111 @@
+"""AWS's variables and shared files, read in the order of AWS's own tools."""
+
+import configparser
+import os
+from pathlib import Path
+
+from wildworld_assets.errors import UsageError
+
+_AMAZON_S3 = "https://s3.amazonaws.com"
+# Other tools take a private server's address from these.
+_OTHER_TOOLS_ENDPOINTS = (
+    "AWS_ENDPOINT",
+    "AWS_S3_ENDPOINT",
+    "AWS_S3_ENDPOINT_URL",
+    "FSSPEC_S3_ENDPOINT_URL",
+    "S3_ENDPOINT",
+    "S3_ENDPOINT_URL",
+)
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _sections(file_variable: str, default: str) -> dict[str, dict[str, str]]:
+    path = Path(os.path.expandvars(variable(file_variable) or default)).expanduser()
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read_string(path.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, UnicodeError, configparser.Error) as error:
+        # Not quoted, since the line may hold a key.
+        raise UsageError(
+            f"{path} cannot be read ({type(error).__name__}), and it may say where the bucket is. "
+            f"Correct it, or name another file in {file_variable}."
+        ) from None
+    return {" ".join(name.replace('"', "").split()): dict(parser[name]) for name in parser.sections()}
+
+
+def _config_sections() -> dict[str, dict[str, str]]:
+    return _sections("AWS_CONFIG_FILE", "~/.aws/config")
+
+
+def named_profile() -> str:
+    return variable("AWS_PROFILE") or variable("AWS_DEFAULT_PROFILE")
+
+
+def profile() -> dict[str, str]:
+    """The settings of the profile in use. Those in the credentials file win over the config file's."""
+    name, config = named_profile() or "default", _config_sections()
+    credentials = _sections("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
+    return config.get(name, {}) | config.get(f"profile {name}", {}) | credentials.get(name, {})
+
+
+def _nested_endpoint(block: str) -> str:
+    """From the indented lines under `s3 =`."""
+    for line in block.splitlines():
+        key, _, value = line.partition("=")
+        if key.strip() == "endpoint_url":
+            return value.strip()
+    return ""
+
+
+def _endpoint_in_profile(service: str) -> str:
+    settings = profile()
+    services = {}
+    if name := settings.get("services"):
+        if f"services {name}" not in _config_sections():
+            raise UsageError(
+                f"the AWS profile names the section [services {name}], which its file lacks. Add it."
+            )
+        services = _config_sections()[f"services {name}"]
+    return (
+        _nested_endpoint(services.get(service, ""))
+        or _nested_endpoint(settings.get(service, ""))
+        or settings.get("endpoint_url", "")
+    )
+
+
+def _ignores_endpoints() -> bool:
+    name = "ignore_configured_endpoint_urls"
+    return (variable(f"AWS_{name.upper()}") or profile().get(name, "")).lower() == "true"
+
+
+def configured_endpoint(service: str) -> str:
+    """Of `s3` or `sts`. Empty if nothing names one."""
+    if _ignores_endpoints():
+        return ""
+    return (
+        variable(f"AWS_ENDPOINT_URL_{service.upper()}")
+        or variable("AWS_ENDPOINT_URL")
+        or _endpoint_in_profile(service)
+    )
+
+
+def s3_endpoint() -> str:
+    """Amazon's only if nothing suggests that another server was meant."""
+    if endpoint := configured_endpoint("s3"):
+        return endpoint
+    if named_profile() and not profile():
+        raise UsageError(
+            f"AWS_PROFILE is {named_profile()}, but AWS's files have no such profile. Correct or unset it."
+        )
+    for name in _OTHER_TOOLS_ENDPOINTS:
+        if variable(name) and not _ignores_endpoints():
+            raise UsageError(
+                f"{name} is set, but only other tools read it, so the data would go to Amazon. "
+                f"Set AWS_ENDPOINT_URL_S3 to the server that you mean, which for Amazon is {_AMAZON_S3}."
+            )
+    return _AMAZON_S3
