@@ -3,7 +3,7 @@
 This runs in a DataLoader's workers, so it uses no polars.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,19 +107,53 @@ def inputs_between(rows: pa.Table, edges_us: Times, keys: Sequence[str], axes: S
     }
 
 
+def _pieces(out: Output, session: str, edges_us: Times) -> Iterator[tuple[int, Times, pa.Table]]:
+    """The first row, the edges and the stored inputs of each piece of a long time."""
+    for start in range(0, len(edges_us) - 1, _ROWS_AT_ONCE):
+        edges = edges_us[start : start + _ROWS_AT_ONCE + 1]
+        yield start, edges, read_inputs(out, session, int(edges.min()), int(edges.max()) + 1)
+
+
 def session_inputs(
     out: Output, session: str, edges_us: Times, keys: Sequence[str], axes: Sequence[str] = ()
 ) -> Inputs:
-    """The same from the stored table, in memory that does not grow with the session."""
-    pieces = []
-    for start in range(0, len(edges_us) - 1, _ROWS_AT_ONCE):
-        edges = edges_us[start : start + _ROWS_AT_ONCE + 1]
-        pieces.append(
-            inputs_between(
-                read_inputs(out, session, int(edges.min()), int(edges.max()) + 1), edges, keys, axes
-            )
-        )
+    """The same from the stored table. For all keys over a whole session, `session_held_keys` is far smaller."""
+    pieces = [inputs_between(rows, edges, keys, axes) for _, edges, rows in _pieces(out, session, edges_us)]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def held_keys(rows: pa.Table, edges_us: Times, keys: Sequence[str]) -> tuple[Times, Times]:
+    """Where `held` is true, as its rows and columns in order. The cost is that of these, not of rows times keys."""
+    edges_us, pressed = np.maximum.accumulate(edges_us), rows.filter(pc.equal(rows["kind"], "key"))
+    columns = pc.index_in(pressed["name"], pa.array(keys, pressed["name"].type)).fill_null(-1).to_numpy()
+    first = np.searchsorted(edges_us, pressed["start_us"].to_numpy(), side="right")
+    last = np.maximum(first, np.searchsorted(edges_us, pressed["end_us"].to_numpy()))
+    first, last = (first - 1).clip(min=0), (last - 1).clip(max=len(edges_us) - 2)
+    lengths = np.where(columns >= 0, last - first + 1, 0).clip(min=0)
+    places = np.arange(lengths.sum()) + np.repeat(first - (np.cumsum(lengths) - lengths), lengths)
+    width = max(len(keys), 1)
+    return np.divmod(np.unique(places * width + np.repeat(columns, lengths)), width)
+
+
+def session_held_keys(out: Output, session: str, edges_us: Times, keys: Sequence[str]) -> tuple[Times, Times]:
+    """The same from the stored table."""
+    places, columns = [], []
+    for start, edges, rows in _pieces(out, session, edges_us):
+        held = held_keys(rows, edges, keys)
+        places.append(held[0] + start)
+        columns.append(held[1])
+    return np.concatenate(places), np.concatenate(columns)
+
+
+def session_activity(out: Output, session: str, edges_us: Times, stick_drift: float) -> NDArray[np.bool_]:
+    """Whether the player did anything in each row's time."""
+    pieces = []
+    for _, edges, rows in _pieces(out, session, edges_us):
+        is_tilted = pc.and_(pc.equal(rows["kind"], "axis"), pc.greater(pc.abs(rows["x"]), stick_drift))
+        doings = rows.filter(pc.or_(pc.is_in(rows["kind"], pa.array(["key", "mouse", "wheel"])), is_tilted))
+        spans = (doings[name].to_numpy() for name in ("start_us", "end_us"))
+        pieces.append(_covered(np.maximum.accumulate(edges), *spans))
+    return np.concatenate(pieces)
 
 
 def movements(held: NDArray[np.bool_], known: NDArray[np.bool_]) -> list[str | None]:
@@ -136,3 +170,8 @@ def movements(held: NDArray[np.bool_], known: NDArray[np.bool_]) -> list[str | N
         " and ".join(filter(None, ways)) or "still" if is_known else None
         for *ways, is_known in zip(along.tolist(), across.tolist(), known, strict=True)
     ]
+
+
+def edges_of(times_us: Times, fps: float) -> Times:
+    """From each of these times to the next, and for one more period."""
+    return np.append(times_us, times_us[-1] + round(1e6 / fps))

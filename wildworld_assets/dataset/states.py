@@ -4,7 +4,7 @@ This runs in a DataLoader's workers, so it uses no polars, whose threads do not 
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.output.tables import ENGINE_STATES, ENTITY
+from wildworld_assets.sources.logs.log_values import UNKNOWN_WORDS
 
 UNKNOWN_ID = -1
 
@@ -178,22 +179,39 @@ class States:
         return {name: self._in_slots(values) for name, values in extras.items()}
 
 
-def spread_extras(lists: pa.Array, only: str | None = None) -> dict[str, NDArray[Any]]:
-    """An array per name, with a row per list. A name that ever holds numbers counts as numbers."""
+def _as_texts(entries: pa.Array) -> NDArray[np.str_]:
+    texts = []
+    for numbers, text in zip(
+        entries.field("value").to_pylist(), entries.field("text").to_pylist(), strict=True
+    ):
+        words = [repr(number).removesuffix(".0") for number in numbers or ()]
+        texts.append(text if text is not None else words[0] if len(words) == 1 else f"[{', '.join(words)}]")
+    return np.array(texts, str)
+
+
+def spread_extras(
+    lists: pa.Array, only: str | None = None, *, widths: Mapping[str, int] | None = None
+) -> dict[str, NDArray[Any]]:
+    """An array per name, with a row per list. A name that ever holds text is text, with its numbers written out.
+
+    `widths` settles that from more than these rows: 0 is text, and a name that it lacks is left out.
+    """
     entries, (rows, _) = lists.flatten(), owners_of(lists)
     names = entries.field("name").dictionary_encode()
+    codes = np.array(names.indices)
+    places_by_code = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
     spread = {}
-    for code, name in enumerate(names.dictionary.to_pylist()):
-        if only not in (None, name):
+    for name, mine in zip(names.dictionary.to_pylist(), places_by_code, strict=False):
+        if only not in (None, name) or (widths is not None and name not in widths):
             continue
-        mine = np.flatnonzero(np.array(names.indices) == code)
-        numbers = entries.field("value").take(mine)
-        owners, places = owners_of(numbers)
-        if len(owners):
-            spread[name] = np.full((len(lists), places.max() + 1), np.nan)
-            spread[name][rows[mine][owners], places] = as_numpy(numbers.flatten())
+        own = entries.take(mine)
+        owners, places = owners_of(own.field("value"))
+        has_words = set(own.field("text").drop_null().unique().to_pylist()) - UNKNOWN_WORDS
+        if widths[name] if widths else len(owners) and not has_words:
+            spread[name] = np.full((len(lists), places.max(initial=0) + 1), np.nan)
+            spread[name][rows[mine][owners], places] = as_numpy(own.field("value").flatten())
         else:
-            texts = as_numpy(entries.field("text").take(mine))
+            texts = _as_texts(own)
             spread[name] = _unknown((len(lists),), texts.dtype)
             spread[name][rows[mine]] = texts
     return spread

@@ -2,9 +2,10 @@
 
 import math
 import os
+import re
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -30,7 +31,7 @@ from wildworld_assets.recorder.worker import Worker
 from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.video.encoding import Encoding
 
-_INPUT_KEYS = ("keys", "presses", "mouse", "wheel", "axes")
+_INPUT_KEYS = ("keys", "presses", "mouse", "wheel", "axes", "typing", "focused")
 _QUEUED_LOG_LINES = 4096
 _JSON_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 _LATEST_TIMESTAMP_MS = 1e13  # in the year 2286; more is likely a time in micro- or nanoseconds
@@ -65,6 +66,8 @@ class Recorder:
             raise UsageError(
                 f"sync is {sync!r}. Give 'index' or 'clock'; a live game may drop frames, and needs the clock."
             )
+        self._played_keys: set[str] = set()
+        self._typed_keys: set[str] = set()
         self._unshown_line: bytes | None = None
         self.ticks = self.frames = self.dropped_frames = 0
         self._fps, self._live = float(fps), live
@@ -93,6 +96,7 @@ class Recorder:
         """Log a state, and return its time: its own `timestamp_ms`, or else the recorder's.
 
         `inputs` is what the player does from now until the next tick: `keys`, `mouse`, `wheel` and `axes`.
+        With `"typing": True` or `"focused": False` it is not play, and is never written.
         """
         self._require_open()
         if self._unshown_line:
@@ -104,7 +108,7 @@ class Recorder:
                 raise UsageError(
                     f"Tick {self.ticks}: inputs has {unknown[0]}. It takes {', '.join(_INPUT_KEYS)}."
                 )
-            state = {**state, "input": dict(inputs)}
+            state = {**state, "input": self._as_played(inputs)}
         given_ms = state.get("timestamp_ms")
         timestamp_ms = _checked_time(self._now_ms() if given_ms is None else given_ms)
         try:
@@ -184,6 +188,19 @@ class Recorder:
             if error is None:
                 raise
 
+    def _as_played(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """A key that went down while the player was typing is left out until it has gone up."""
+        keys = _key_names(inputs.get("keys"))
+        if inputs.get("typing") or not inputs.get("focused", True):
+            self._played_keys &= set(keys)
+            self._typed_keys = set(keys) - self._played_keys
+            return {name: bool(inputs[name]) for name in ("typing", "focused") if name in inputs}
+        self._typed_keys &= set(keys)
+        self._played_keys = set(keys) - self._typed_keys
+        if not self._typed_keys:
+            return dict(inputs)
+        return {**inputs, "keys": [key for key in keys if key in self._played_keys]}
+
     def _now_ms(self) -> float:
         if self._live:
             # Not the wall clock itself, which may be set back in mid-session.
@@ -228,6 +245,15 @@ class Recorder:
                 self._streams.close()
         self._log_writer.raise_error()
         self._frame_writer.raise_error()
+
+
+def _key_names(keys: Any) -> list[str]:
+    """From any form that a log takes: a list, text such as `w+shift`, or whether each name is down."""
+    if isinstance(keys, Mapping):
+        return [str(name) for name, is_down in keys.items() if is_down]
+    if isinstance(keys, str):
+        return re.findall(r"[^\s,;|+]+", keys)
+    return sorted(map(str, keys)) if isinstance(keys, Iterable) else []
 
 
 def _checked_time(timestamp_ms: Any) -> float:

@@ -21,7 +21,7 @@ from wildworld_assets.sources.inputs.collecting import InputLog, StoredInputs, i
 from wildworld_assets.sources.inputs.typed_extras import TypedExtras
 from wildworld_assets.sources.logs.log_values import unit_mismatch
 from wildworld_assets.sources.logs.state_columns import most_joints
-from wildworld_assets.wording import counted, listed
+from wildworld_assets.wording import counted, duration, listed
 
 WITHHELD_FACT = "withheld_input_s"
 FIRST_WITHHOLDING_VERSION = 3
@@ -137,6 +137,11 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
             )
         if inputs:
             writer.facts["has_action_ids"] = tally.has_action_ids
+        if withheld_s := writer.facts.get(WITHHELD_FACT):
+            writer.warnings.append(
+                f"{duration(withheld_s)} of the input in {given.file} is withheld, and unknown: it was typed, or "
+                "went to another window."
+            )
         if inputs and inputs.lost_releases:
             writer.warnings.append(
                 f"{given.file} lacks the release of {counted(inputs.lost_releases, 'key')}. The input is unknown "

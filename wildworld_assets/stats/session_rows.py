@@ -23,6 +23,7 @@ from wildworld_assets.output.tables import (
 )
 from wildworld_assets.stats.session_page import session_page
 from wildworld_assets.storage import remove
+from wildworld_assets.wording import counted
 
 Row = dict[str, Any]
 
@@ -46,6 +47,10 @@ def session_row(project: Project, name: str) -> Row | None:
         (hours, key.removeprefix(_LOST)) for key, hours in filtered.items() if key.startswith(_LOST)
     )
     verdicts = receipts[CAPTURE_CHECKS].facts["verdicts"] if CAPTURE_CHECKS in receipts else []
+    findings = [v["message"] for v in verdicts if v["passed"] and v["check"] in _ALWAYS_SHOWN]
+    if lag_frames := receipts[ALIGNED_SAMPLES].facts.get("lag_frames"):
+        way = "late" if lag_frames > 0 else "early"
+        findings.append(f"Its pictures came {counted(abs(lag_frames), 'frame')} {way}, which is corrected.")
     shown = [receipt.data_version for table, receipt in receipts.items() if table is not CAPTURE_CHECKS]
     return {
         # Named by its content, so a file is written once and a browser never shows an old one.
@@ -57,7 +62,7 @@ def session_row(project: Project, name: str) -> Row | None:
         "kept_share": filtered["kept_frames"] / frames,
         "main_loss": reason if hours_lost else None,
         "warnings": [warning for receipt in receipts.values() for warning in receipt.warnings],
-        "findings": [v["message"] for v in verdicts if v["passed"] and v["check"] in _ALWAYS_SHOWN],
+        "findings": findings,
     }
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from wildworld_assets.curation.inputs import edges_of, session_held_keys
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
 from wildworld_assets.curation.stages import sync_ingredients
 from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
@@ -16,6 +17,8 @@ from wildworld_assets.output.tables import (
     QR_TIMESTAMPS,
     SESSION_SUMMARIES,
 )
+from wildworld_assets.sources.log_stage import WITHHELD_FACT
+from wildworld_assets.sources.logs.log_values import UNKNOWN_WORDS
 from wildworld_assets.stats.contents import sample_contents
 from wildworld_assets.stats.distributions import distributions
 from wildworld_assets.stats.report import render_report
@@ -36,23 +39,36 @@ def described(session: Session) -> dict[str, object]:
 
 def _input_tallies(session: Session) -> pl.DataFrame:
     frames, keys = session.read(ALIGNED_SAMPLES, ["tick", "tick_us"]), session.facts(ENGINE_STATES)["keys"]
-    inputs = session.inputs(frames["tick_us"], keys)
+    inputs = session.inputs(frames["tick_us"])
     periods_s = frames["tick_us"].diff().shift(-1).fill_null(1e6 / session.spec.fps).to_numpy() / 1e6
     counts = inputs["known"] & (periods_s > 0) & np.isin(frames["tick"], session.kept.frames["tick"])
-    return input_tallies(
-        {name: values[counts] for name, values in inputs.items()}, keys, periods_s[counts]
-    ).with_columns(game=pl.lit(session.spec.game))
+    edges_us = edges_of(frames["tick_us"].to_numpy(), session.spec.fps)
+    places, columns = session_held_keys(session.project.out, session.name, edges_us, keys)
+    held = columns[counts[places]], periods_s[places[counts[places]]]
+    tallies = input_tallies(inputs["mouse"][counts], periods_s[counts], keys, held)
+    if withheld_s := session.facts(ENGINE_STATES).get(WITHHELD_FACT):
+        withheld = pl.DataFrame(
+            {"measure": "withheld_input", "key": "sessions", "count": 1, "seconds": withheld_s}
+        )
+        tallies = pl.concat([tallies, withheld])
+    return tallies.with_columns(game=pl.lit(session.spec.game))
 
 
 def _extras(session: Session) -> list[dict[str, object]]:
+    """A field that ever holds words is text, which has the width 0."""
     widths: dict[str, int] = {}
+    with_words: set[str] = set()
     for piece in session.project.out.read_pieces(ENGINE_STATES, session.name, ["extra"]):
         entries = piece["extra"].explode().drop_nulls().struct.unnest()
+        with_words.update(entries.filter(~pl.col("text").is_in(sorted(UNKNOWN_WORDS)))["name"].unique())
         for name, width in (
             entries.group_by("name").agg(pl.col("value").list.len().max().fill_null(0)).iter_rows()
         ):
             widths[name] = max(width, widths.get(name, 0))
-    return [{"name": name, "width": width} for name, width in sorted(widths.items())[:MOST_EXTRAS]]
+    return [
+        {"name": name, "width": 0 if name in with_words else width}
+        for name, width in sorted(widths.items())[:MOST_EXTRAS]
+    ]
 
 
 def _summarise(session: Session, write: Writes) -> None:
@@ -97,7 +113,7 @@ SUMMARISE = Stage(
     needs=KEPT_FRAME_TABLES,
     ingredients=described,
     compute=_summarise,
-    code_version=3,
+    code_version=4,
     group="summarise",
 )
 
@@ -131,5 +147,5 @@ STATISTICS = DatasetStage(
         "thresholds.used": project.thresholds.model_dump(include={"alignment", "filters"}),
     },
     compute=_statistics,
-    code_version=3,
+    code_version=4,
 )

@@ -169,6 +169,10 @@ def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
             mode: _share(totals.count("mode_samples", mode), kept_samples) for mode in ("combat", "travel")
         },
         "inputs": _inputs(totals),
+        "withheld_input": {
+            "seconds": round(float(totals.of("withheld_input")["seconds"].sum()), 3),
+            "sessions": totals.count("withheld_input", "sessions"),
+        },
         "sample_frames": _durations(totals),
         "median_camera_to_character": totals.median("camera_distance"),
         "median_character_to_monster": totals.median("monster_distance"),

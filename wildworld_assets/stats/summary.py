@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from wildworld_assets.capture.spec import NameKind, Names, SessionSpec
-from wildworld_assets.curation.inputs import Inputs
+from wildworld_assets.curation.inputs import Times
 from wildworld_assets.curation.kept_frames import ACTION, KeptFrames
 from wildworld_assets.geometry import Floats
 from wildworld_assets.stats.distributions import measured_values
@@ -87,14 +88,21 @@ def summarise_session(
     return tallies.with_columns(game=pl.lit(spec.game, pl.String), seconds=seconds)
 
 
-def input_tallies(inputs: Inputs, keys: list[str], periods_s: Floats) -> pl.DataFrame:
-    """Of frames whose inputs are known: the time with each key down, and at each rounded speed of the mouse."""
-    speeds = pl.Series(np.linalg.norm(inputs["mouse"], axis=1) / periods_s).round_sig_figs(2).cast(pl.String)
+def input_tallies(
+    mouse: NDArray[np.float32], periods_s: Floats, keys: list[str], held: tuple[Times, Floats]
+) -> pl.DataFrame:
+    """Of frames whose inputs are known: the time with each key down, and at each rounded speed of the mouse.
+
+    `held` has an entry for each key that is down in each frame: the key's place in `keys`, and the frame's period.
+    """
+    speeds = pl.Series(np.linalg.norm(mouse, axis=1) / periods_s).round_sig_figs(2).cast(pl.String)
     frames = pl.DataFrame({"key": speeds, "seconds": periods_s})
     by_speed = frames.group_by("key").agg(count=pl.len(), seconds=pl.col("seconds").sum()).sort("key")
+    counts = np.bincount(held[0], minlength=len(keys))
+    periods_by_key = np.split(held[1][np.argsort(held[0], kind="stable")], np.cumsum(counts))
     rows: list[tuple[object, ...]] = [
-        ("key", key, int(held.sum()), float(periods_s[held].sum()))
-        for key, held in zip(keys, inputs["held"].T, strict=True)
+        ("key", key, len(periods), float(periods.sum()))
+        for key, periods in zip(keys, periods_by_key, strict=False)
     ]
     rows += [("mouse_speed", *row) for row in by_speed.iter_rows()]
     return pl.DataFrame(

@@ -132,6 +132,10 @@ def _unfocused(evidence: Evidence, switches: Sequence[_Switch]) -> list[Interval
     return merged(intervals if left_us is None else [*intervals, (left_us, LATEST_US)])
 
 
+def _is_held_in_play(name: str) -> bool:
+    return name in _MOVEMENT or name == "shift" or is_button(name)
+
+
 def _is_long(press: Span) -> bool:
     return press.end_us - press.start_us >= LONG_HOLD_US
 
@@ -298,7 +302,7 @@ def as_played(key: Span, away: Sequence[Interval], told: set[int]) -> Iterator[S
         is_seen = (
             part.start_us in told or (bool(key.downs_us) and began_meanwhile) or key.seen_us >= part.start_us
         )
-        is_held_on = (key.name in _MOVEMENT or key.name == "shift" or is_button(key.name)) and _is_long(part)
+        is_held_on = _is_held_in_play(key.name) and _is_long(part)
         if pressed_us:
             yield replace(part, start_us=pressed_us[0], value=1.0)
         elif is_seen and is_held_on:

@@ -1,9 +1,11 @@
 """The cells of a CSV log, as Python wrote them or a spreadsheet saved them again."""
 
-import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import BinaryIO
 
@@ -23,13 +25,15 @@ from wildworld_assets.limits import (
 )
 from wildworld_assets.output.tables import ENTITY
 from wildworld_assets.slips import bare
+from wildworld_assets.sources.logs.log_values import UNKNOWN_WORDS
+from wildworld_assets.wording import counted
 
 _HEADER = re.compile(r"^.*?\b(?:camera|npc|monster)\.\w.*$", re.MULTILINE | re.IGNORECASE)
 _HEADER_WITHIN_CHARACTERS = 2**22
 _HEADER_WITHIN_LINES = 50
 _PARTS = ("camera.", "npc.", "monster.")
 _SEPARATORS = ",;\t|"
-_UNKNOWN = ["", "nan", "NaN", "NAN", "-nan", "None", "null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>"]
+_UNKNOWN = sorted(UNKNOWN_WORDS)
 _EDGE_ROWS = 3
 _NO_VECTOR = re.compile(r"\s*[(\[]\s*(np\.\w+\()?(-?nan|None|[)\]])", re.IGNORECASE)
 _NUMBER = re.compile(r"^\s*[(\[]?\s*(np\.\w+\()?[-+]?[.,]?\d[\d.,eE+-]*\s*($|[,)\]])")
@@ -118,37 +122,44 @@ class Sheet:
             raise LimitError(name, f"{MAX_SHEET_COLUMNS:,} columns")
         if columns * text.count("\n") > MAX_SHEET_CELLS:
             raise LimitError(name, f"{MAX_SHEET_CELLS:,} cells")
-        cells = self._parse(text[header.start() :])
-        if (cells.select(pl.max_horizontal(pl.all().str.len_bytes().max())).item() or 0) > MAX_DOCUMENT_BYTES:
+        table, header_line = text[header.start() :], text.count("\n", 0, header.start()) + 1
+        cells, has_long_rows = self._parse(table)
+        if max(column.str.len_bytes().max() or 0 for column in cells) > MAX_DOCUMENT_BYTES:  # type: ignore[operator,type-var]
             raise LimitError(f"a cell of {name}", mebibytes(MAX_DOCUMENT_BYTES))
-        titles = _titles(cells.row(0))
         # A column with no title is pandas' row numbers, or a spreadsheet's empty margin.
-        named = {
-            old: new
-            for old, new in zip(cells.columns, titles, strict=True)
-            if not re.fullmatch(r"(Unnamed: \d+)?", new)
-        }
-        if twice := [title for title in named.values() if titles.count(title) > 1]:
+        named = [
+            (place, title)
+            for place, title in enumerate(_titles(cells.row(0)))
+            if not re.fullmatch(r"(Unnamed: \d+)?", title)
+        ]
+        if twice := [title for title, count in Counter(title for _, title in named).items() if count > 1]:
             raise CaptureError(f"{name} has two columns named {twice[0]}. Remove one.")
-        first_line = text.count("\n", 0, header.start()) + 2
-        rows = cells.slice(1).select(pl.col(old).str.strip_chars().alias(new) for old, new in named.items())
-        filled = rows.select(pl.any_horizontal(pl.all() != "").fill_null(False)).to_series()
-        self._lines = filled.arg_true() + first_line
-        self._cells = rows.filter(filled).select(pl.when(~pl.all().is_in(_UNKNOWN)).then(pl.all()))
-        self.titles, self.rows = self._cells.columns, self._cells.height
+        given = cells.slice(1).get_columns()
+        stripped = {title: given[place].str.strip_chars() for place, title in named}
+        filled = pl.repeat(False, cells.height - 1, eager=True)
+        for column in stripped.values():
+            filled |= (column != "").fill_null(False)
+        self._lines = filled.arg_true() + header_line + 1
+        self._cells = {title: _known(column.filter(filled)) for title, column in stripped.items()}
+        self.titles, self.rows = list(self._cells), len(self._lines)
         self._refuse_stray_rows(cells.slice(1).filter(filled))
+        # The parser fills a short row up with empty cells, at its end.
+        if named and (has_long_rows or given[named[-1][0]].filter(filled).has_nulls()):
+            self._refuse_uneven_rows(table, header_line, titled=named[-1][0] + 1)
 
     def _refuse_stray_rows(self, rows: pl.DataFrame) -> None:
         """Rows that people add at the top or the bottom in a spreadsheet, and that are no frame's."""
         ends = sorted({*range(rows.height)[:_EDGE_ROWS], *range(rows.height)[-_EDGE_ROWS:]})
         cells = [[cell or "" for cell in rows.row(place)] for place in ends]
         is_number = np.array([[bool(_NUMBER.match(cell)) for cell in row] for row in cells])
+        rows_with = Counter(cell for row in cells for cell in set(row))
+        has_numbers = is_number.any(axis=0)
         for place, row, numbers in zip(ends, cells, is_number, strict=True):
-            in_number_columns = [cell for cell, is_so in zip(row, is_number.T, strict=True) if is_so.any()]
+            in_number_columns = [cell for cell, is_so in zip(row, has_numbers, strict=True) if is_so]
             has_words = any(
                 cell.strip() not in _UNKNOWN and not _NO_VECTOR.match(cell) for cell in in_number_columns
             )
-            is_total = any(_TOTAL.match(cell) and sum(cell in other for other in cells) == 1 for cell in row)
+            is_total = any(_TOTAL.match(cell) and rows_with[cell] == 1 for cell in row)
             if len(ends) > 1 and (is_total or (has_words and not numbers.any())):
                 kind = "a row of totals" if is_total else "a row of units, or a second header"
                 raise CaptureError(
@@ -156,23 +167,40 @@ class Sheet:
                     "must be a frame. Delete that row."
                 )
 
-    def _parse(self, text: str) -> pl.DataFrame:
+    def _parse(self, text: str) -> tuple[pl.DataFrame, bool]:
+        """The cells, and whether any row had more of them than the header."""
+        read = partial(
+            pl.read_csv, text.encode(), separator=self._separator, has_header=False, infer_schema=False
+        )
+        with suppress(pl.exceptions.PolarsError):
+            return read(), False
         try:
-            return pl.read_csv(text.encode(), separator=self._separator, has_header=False, infer_schema=False)
+            return read(truncate_ragged_lines=True), True
         except pl.exceptions.PolarsError as error:
             raise CaptureError(
-                f"{self.name} {self._fault(text)}. Correct it, or download it again."
+                f"{self.name} has a quote that is not closed, as when a file is cut off. Correct it, or download "
+                "it again."
             ) from error
 
-    def _fault(self, text: str) -> str:
-        rows = csv.reader(io.StringIO(text), delimiter=self._separator)
-        try:
-            columns = len(next(rows))
-            if any(len(row) > columns for row in rows):
-                return f"has more cells than titles {rows.line_num - 1} lines below its header"
-        except csv.Error:
-            pass
-        return "has a quote that is not closed, as when a file is cut off"
+    def _refuse_uneven_rows(self, text: str, header_line: int, *, titled: int) -> None:
+        """A separator may end each row. But nobody can tell which cell a short row has lost."""
+        separator = self._separator
+        quoted = re.compile(rf'(?:^|(?<={re.escape(separator)}))"[^"]*+(?:""[^"]*+)*+"', re.MULTILINE)
+        header, *lines = quoted.sub(lambda cell: "" if cell[0] == '""' else "q", text).split("\n")
+        columns, are_ended = header.count(separator) + 1, None
+        for number in self._lines:
+            line = lines[number - header_line - 1].rstrip("\r ")
+            count, surplus = line.count(separator) + 1, len(line) - len(line.rstrip(separator + " "))
+            if count - line.count(separator, len(line) - surplus) > columns:
+                raise CaptureError(
+                    f"{self.name} has more cells than titles in line {number}. Correct it, or download it again."
+                )
+            are_ended = count > columns if are_ended is None else are_ended
+            if (found := count - bool(are_ended and surplus)) < titled:
+                raise CaptureError(
+                    f"{self.name}, line {number} has {counted(found, 'cell')} for {titled:,} titles, so its values "
+                    "may be in the wrong columns. Give every row all its cells, empty where unknown."
+                )
 
     def _column(self, title: str) -> pl.Series:
         return (
@@ -253,7 +281,12 @@ def _titles(header: tuple[str | None, ...]) -> list[str]:
 
     titles = list(as_texts(pl.Series([title or "" for title in header]).str.strip_chars()))
     # Beside a column with the right spelling, another spelling is a field of its own.
-    return [title if respelled(title) in titles else respelled(title) for title in titles]
+    given = set(titles)
+    return [title if respelled(title) in given else respelled(title) for title in titles]
+
+
+def _known(cells: pl.Series) -> pl.Series:
+    return cells.set(cells.is_in(_UNKNOWN).fill_null(False), None)
 
 
 def _finite(numbers: pl.Series) -> pl.Series:
@@ -261,10 +294,16 @@ def _finite(numbers: pl.Series) -> pl.Series:
 
 
 def _tuples(cells: pl.Series) -> pl.Series:
-    """Lists of numbers; null for a cell that is none. NumPy 2 prints a number as `np.float32(1.5)`."""
-    bare = cells.str.replace_all("None", "nan", literal=True).str.replace_all(
-        r"np\.\w+|,\s*[)\]]$|[()\[\]\s]+", ""
+    """Lists of numbers; null for a cell that is none.
+
+    NumPy 2 prints a number as `np.float32(1.5)`, and an array with spaces between its numbers.
+    """
+    spaced = cells.str.replace_all("None", "nan", literal=True).str.replace_all(
+        r"np\.\w+|,\s*[)\]]$|[()\[\]]", " "
     )
+    spaced = spaced.str.strip_chars()
+    has_commas = spaced.str.contains(",", literal=True)
+    bare = spaced.str.replace_all(r"\s*,\s*", ",").zip_with(has_commas, spaced.str.replace_all(r"\s+", ","))
     lists = bare.str.split(",").cast(pl.List(pl.Float64), strict=False)
     is_sound = (lists.list.drop_nulls().list.len() == lists.list.len()) & cells.str.contains(r"[)\]]$")
     empty = pl.when(bare == "").then(pl.lit([], pl.List(pl.Float64)))

@@ -14,6 +14,10 @@ import pyarrow as pa
 
 TIME_UNITS = {"seconds": 1e-3, "microseconds": 1e3, "nanoseconds": 1e6}
 """What a timestamp_ms may be in by mistake, and how many of each make a millisecond."""
+UNKNOWN_WORDS = frozenset(
+    ["", "nan", "NaN", "NAN", "-nan", "None", "null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>"]
+)
+"""What loggers write for a value that they lack."""
 _LARGEST_EXACT_FLOAT = 2**53
 _POINT = struct.Struct("3d")
 POINT_BYTES = _POINT.size
