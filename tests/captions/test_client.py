@@ -10,6 +10,7 @@ from tests.support.model_server import (
     BAD_REPLIES,
     KEY,
     MODEL,
+    NO_MAX_TOKENS,
     SERVER_FAULTS,
     Response,
     busy,
@@ -144,6 +145,10 @@ def test_an_overflow_thins_each_group_of_frames(server, ask):
         error(400, "The decoder prompt (length 2136) is longer than the maximum model length of 2048."),
         error(400, "The input token count (134123) exceeds the maximum number of tokens allowed (131072)."),
         Response(413, b""),
+        error(400, "'max_tokens' or 'max_completion_tokens' is too large: 2048. The context length is 1024."),
+        error(
+            429, "Request too large for m on tokens per min (TPM): Limit 30000.", **{"Retry-After": "7200"}
+        ),
     ],
 )
 def test_an_overflow_with_no_frame_to_spare_is_named(server, ask, response):
@@ -170,6 +175,42 @@ def test_a_wrong_key_or_model_stops_at_once(server, ask, changes, script, variab
         ask(numbered(50), concurrency=1, **changes)
     assert len(server.calls) == 1
     assert "secret-typo" not in str(raised.value)
+
+
+def test_a_reasoning_model_gets_its_limit_under_the_name_that_it_takes(server, ask):
+    server.limit_name = "max_completion_tokens"
+    results = ask(numbered(20), attempts=1, concurrency=4, max_tokens=100)
+    assert not any(isinstance(result, Unanswered) for result in results.by_key.values())
+    assert sum(call.body.get("max_completion_tokens") == 100 for call in server.calls) == 20
+    assert len(server.calls) <= 24
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        lambda call: error(400, f"Unsupported value in request req_{call.at_s}."),
+        lambda call: error(429, "Request too large for m on tokens per min (TPM)."),
+        lambda call: NO_MAX_TOKENS,
+        lambda call: BAD_REPLIES["refusal field"],
+    ],
+)
+def test_the_same_refusal_of_every_call_stops(server, ask, refusal):
+    server.reply, server.limit_name = refusal, "max_completion_tokens"
+    with pytest.raises(UsageError, match="refuses every request"):
+        ask([Question(str(n), lambda: [Frames([b"1"])]) for n in range(60)], concurrency=4, attempts=1)
+    assert len(server.calls) <= 16
+
+
+def test_quick_refusals_of_most_calls_do_not_stop_a_slow_reply(server, ask):
+    server.reply = lambda call: says("fine", delay_s=0.5) if call.text == "question 0" else error(400)
+    results = ask(numbered(30), concurrency=4)
+    assert (results.by_key["0"].value, len(server.calls)) == ("fine", 30)
+
+
+def test_a_model_that_has_answered_may_decline_many_scenes_run_after_run(server, ask):
+    declined = error(400, "The prompt triggered the content management policy.")
+    server.reply = lambda call: "fine" if call.text == "question 0" else declined
+    assert [ask(numbered(70), concurrency=2).usage.calls for _ in range(2)] == [70, 69]
 
 
 def test_credentials_for_another_service_are_not_sent(server, ask, monkeypatch):

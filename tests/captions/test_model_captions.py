@@ -9,6 +9,7 @@ import pytest
 from tests.support.captures import NAMES, make_capture, number_of, state, write_spec
 from tests.support.commands import SHARED, document, needs_shared, table, update
 from tests.support.model_server import BAD_REPLIES, MODEL, ModelServer, error, says
+from wildworld_assets.captions import asking, stages
 from wildworld_assets.video.reader import FrameReader
 
 CAPTIONS = ["segment_captions", "sample_captions"]
@@ -163,8 +164,8 @@ def test_a_failure_is_counted_left_empty_and_tried_again_alone(captioner, captur
         MODEL,
         "the reply is junk",
     )
-    assert table(out, "sample_captions")["caption"].to_list() == [None]
-    assert table(out, "caption_checks")["passed"].to_list() == [False, False]
+    assert table(out, "sample_captions")["caption"].to_list() == ["steps [4, 34] then steps [89]"]
+    assert table(out, "caption_checks")["passed"].to_list() == [False, True]
     assert "is 0.666667" in table(out, "caption_checks")["message"][0]
 
     captioner.reply, captioner.calls = echo, []
@@ -237,9 +238,39 @@ def test_a_segment_that_the_model_refuses_does_not_cost_its_sample_the_summary(
     assert "no caption for 1 of 3 segments" in update(captures, out)["s"].warnings[0]
     assert table(out, "segment_captions")["caption"].null_count() == 1
     summary = table(out, "sample_captions")["caption"].item()
-    assert summary.startswith("steps [4, 34] then The ranger")
-    assert "thrust" in summary
+    assert summary == "steps [4, 34] then steps [89]"
     for name in ("BASE_URL", "MODEL"):
         monkeypatch.delenv(f"WILDWORLD_CAPTION_{name}")
     update(captures, out)
     assert table(out, "sample_captions")["caption"].item() == summary
+
+
+def test_a_few_calls_that_are_all_refused_fail_the_session_and_nothing_is_summarised(
+    captioner, captures, out
+):
+    captioner.reply = lambda call: error(400, "Odd.") if call.jpegs else "A hunt."
+    make_capture(captures / "s")
+    for _ in range(2):
+        assert 'succeeded: the server answered 400 ("Odd.")' in update(captures, out)["s"].error
+    assert table(out, "sample_captions").select("caption", "error").rows() == [
+        (None, "the model would not caption most of its frames")
+    ]
+    assert captioner.calls == segment_calls(captioner)
+
+
+def test_an_older_outputs_summary_of_templates_goes_with_no_server(server, captures, out):
+    def with_templates(session):
+        return session.read(asking.SEGMENT_CAPTIONS).with_columns(
+            pl.col("caption").fill_null("Template.")
+        ), set()
+
+    server.reply = lambda call: error(400) if call.jpegs and shown(call)[0] == 44 else echo(call)
+    make_capture(captures / "s")
+    with pytest.MonkeyPatch.context() as earlier_release:
+        earlier_release.setattr(asking, "_to_summarise", with_templates)
+        earlier_release.setattr(stages, "refused_ticks", lambda session: [])
+        server.set_environment(earlier_release, "CAPTION")
+        update(captures, out)
+    assert "Template." in table(out, "sample_captions")["caption"].item()
+    update(captures, out)
+    assert table(out, "sample_captions")["caption"].item() is None

@@ -50,6 +50,10 @@ def busy_like_gemini(delay_s):
     return Response(429, [{"error": {"code": 429, "message": "Quota exceeded.", "details": details}}])
 
 
+NO_MAX_TOKENS = error(
+    400,
+    "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+)
 BAD_REPLIES = {
     "empty": says(""),
     "null": says(None),
@@ -129,7 +133,7 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.reply, self.delay_s, self.max_images, self.models = reply, delay_s, max_images, models
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.script, self.calls = [], []
+        self.script, self.calls, self.limit_name = [], [], "max_tokens"
         self.in_flight = self.most_in_flight = 0
         self._lock = threading.Lock()
 
@@ -161,7 +165,9 @@ class ModelServer(ThreadingHTTPServer):
             return error(401, f"Incorrect key: {given}")
         if call.body["model"] not in self.models:
             return error(404, f"The model `{call.body['model']}` does not exist.")
-        if unknown := call.body.keys() - {"model", "messages", "max_tokens", "response_format"}:
+        if "max_tokens" in call.body and self.limit_name != "max_tokens":
+            return NO_MAX_TOKENS
+        if unknown := call.body.keys() - {"model", "messages", self.limit_name, "response_format"}:
             return error(400, f"Unknown name {unknown}")
         if self.max_images is not None and len(call.jpegs) > self.max_images:
             return error(400, f"At most {self.max_images} image(s) may be provided in one request.")

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from wildworld_assets.captions.shots import SHORT_SIDE_PIXELS, Shot, plan_shots
 from wildworld_assets.captions.summaries import Passage, summarise
-from wildworld_assets.captions.template import segment_caption
 from wildworld_assets.curation.segments import SEGMENT_KEY, action_segments, in_whole_runs, whole_samples
 from wildworld_assets.curation.session import Session
 from wildworld_assets.engine.stage import Writes
@@ -38,6 +37,7 @@ from wildworld_assets.video.reader import FrameAddress
 from wildworld_assets.wording import counted
 
 _WAITING = Unanswered("not_sent", "one of its segments has no caption yet")
+_MOSTLY_REFUSED = Unanswered("failed", "the model would not caption most of its frames", lasting=True)
 _REASONS_SHOWN = 3
 
 
@@ -64,9 +64,9 @@ def _warning(missing: Sequence[Unanswered], total: int, noun: str) -> str:
     return f"no caption for {len(missing):,} of {counted(total, noun)}: {reasons}. The next run tries them again."
 
 
-def _refused_ticks(session: Session, rows: pl.DataFrame, captions: Sequence[str | Unanswered]) -> list[int]:
+def _refused_by_now(session: Session, rows: pl.DataFrame, captions: Sequence[str | Unanswered]) -> list[int]:
     """The first ticks of the segments that the model will not caption, whether or not it was asked this time."""
-    before = receipt.facts.get("refused_ticks", []) if (receipt := session.receipt(SEGMENT_CAPTIONS)) else []
+    before = set(refused_ticks(session))
     return [
         tick
         for tick, one in zip(rows["first_tick"], captions, strict=True)
@@ -74,17 +74,20 @@ def _refused_ticks(session: Session, rows: pl.DataFrame, captions: Sequence[str 
     ]
 
 
-def _with_stand_ins(session: Session) -> pl.DataFrame:
-    """The segments, with the template's caption for each that the model refuses, so that its sample has a summary."""
-    segments = session.read(SEGMENT_CAPTIONS)
-    if not (refused := session.facts(SEGMENT_CAPTIONS).get("refused_ticks")):
-        return segments
-    rows = segments_and_frames(session)[0].filter(pl.col("first_tick").is_in(refused))
-    stand_ins = {
-        row["first_tick"]: segment_caption(row, session.spec.names) for row in rows.iter_rows(named=True)
-    }
-    return segments.with_columns(
-        pl.col("caption").fill_null(pl.col("first_tick").replace_strict(stand_ins, default=None))
+def refused_ticks(session: Session) -> list[int]:
+    """The first ticks of the stored segments that the model will not caption."""
+    return (
+        list(receipt.facts.get("refused_ticks", [])) if (receipt := session.receipt(SEGMENT_CAPTIONS)) else []
+    )
+
+
+def _to_summarise(session: Session) -> tuple[pl.DataFrame, set[str]]:
+    """The segments but those that the model refuses, and the samples of which that leaves under half."""
+    segments, is_refused = session.read(SEGMENT_CAPTIONS), pl.col("first_tick").is_in(refused_ticks(session))
+    refused_share = (pl.col("frames") * is_refused).sum() / pl.col("frames").sum()
+    is_mostly_refused = refused_share.over("sample_id") > 0.5
+    return segments.filter(~is_refused & ~is_mostly_refused), set(
+        segments.filter(is_mostly_refused)["sample_id"]
     )
 
 
@@ -108,7 +111,7 @@ def _store(
             "failed": len(missing) - not_sent,
             "not_sent": not_sent,
         }
-        if table is SEGMENT_CAPTIONS and (refused := _refused_ticks(asker.session, rows, captions)):
+        if table is SEGMENT_CAPTIONS and (refused := _refused_by_now(asker.session, rows, captions)):
             writer.facts["refused_ticks"] = refused
         writer.warnings = [_warning(missing, rows.height, noun)] if set(missing) - {_WAITING} else []
         writer.complete = not missing
@@ -136,10 +139,11 @@ def describe_segments(session: Session, write: Writes, recipe: Recipe) -> None:
 
 def summarise_samples(session: Session, write: Writes, recipe: Recipe) -> None:
     samples = pl.concat(map(whole_samples, in_whole_runs(session.kept_in_pieces(), ["sample_id"])))
-    passages = sample_passages(_with_stand_ins(session), session.spec.fps)
+    segments, mostly_refused = _to_summarise(session)
+    passages = sample_passages(segments, session.spec.fps)
     with open_cache(session.project.out.store, cache_scope(session)) as cache:
         asker = _Asker(session, recipe, cache)
-        summaries = summarise(passages, recipe, asker)
+        summaries = summarise(passages, recipe, asker) | dict.fromkeys(mostly_refused, _MOSTLY_REFUSED)
     captions = [summaries.get(sample_id, _WAITING) for sample_id in samples["sample_id"]]
     _store(write, SAMPLE_CAPTIONS, samples, captions, asker)
 

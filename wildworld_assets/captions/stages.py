@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.captions.asking import describe_segments, rgb_frames, summarise_samples
+from wildworld_assets.captions.asking import describe_segments, refused_ticks, rgb_frames, summarise_samples
 from wildworld_assets.captions.template import TEMPLATE_SOURCE, sample_caption, segment_caption
 from wildworld_assets.curation.segments import action_segments, whole_samples
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
@@ -92,13 +92,20 @@ def _template_samples(session: Session) -> pl.DataFrame:
     return _with_templates(samples, captions)
 
 
-def _fail_in_an_outage(session: Session) -> None:
+def _fail_if_not_served(session: Session) -> None:
     """Only now that both tables are written, so that readers find them in step with the samples."""
     for table in (SEGMENT_CAPTIONS, SAMPLE_CAPTIONS):
-        recipe = recipe_for(session, table)
-        outage = recipe and session.project.observer.clients.get(recipe.settings).outage
-        if outage and not session.required_receipt(table).complete:
-            raise WildWorldError(f"{table.name} is unfinished. {outage}. Run again when it is back.")
+        recipe, receipt = recipe_for(session, table), session.required_receipt(table)
+        if recipe is None or receipt.complete:
+            continue
+        client = session.project.observer.clients.get(recipe.settings)
+        if client.outage:
+            raise WildWorldError(f"{table.name} is unfinished. {client.outage}. Run again when it is back.")
+        if client.why_no_reply and not session.read(table, ["caption"])["caption"].count():
+            raise WildWorldError(
+                f"{table.name} has no caption, since {client.why_no_reply}. "
+                f"Check the server and {recipe.settings.variable('model')}, then run again."
+            )
 
 
 def _caption_samples(session: Session, write: Writes) -> None:
@@ -107,7 +114,7 @@ def _caption_samples(session: Session, write: Writes) -> None:
     else:
         samples = _template_samples(session)
         write.table(SAMPLE_CAPTIONS, samples, {"samples": samples.height, "source": TEMPLATE_SOURCE})
-    _fail_in_an_outage(session)
+    _fail_if_not_served(session)
 
 
 def _ingredients(session: Session, table: Table) -> dict[str, object]:
@@ -116,7 +123,8 @@ def _ingredients(session: Session, table: Table) -> dict[str, object]:
     if recipe:
         ingredients["caption.model"] = recipe.settings.model
         ingredients["caption.prompt"] = recipe.prompt.version
-        ingredients["caption.request"] = [recipe.limit, spec.view, spec.rgb.crop]
+        left_out = refused_ticks(session) if table is SAMPLE_CAPTIONS else []
+        ingredients["caption.request"] = [recipe.limit, spec.view, spec.rgb.crop, *left_out]
     return ingredients | (chosen_captioner().ingredients if table is SEGMENT_CAPTIONS else {})
 
 

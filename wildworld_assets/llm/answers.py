@@ -54,8 +54,8 @@ def answer_all(
 ) -> Results[T]:
     """`parse` raises ValueError, with the reason, for a reply that will not do: it is retried, not cached.
 
-    Raises UsageError for a wrong key or model. Once `stop` is set, the rest is left unsent. However this
-    ends, the calls in flight are waited for and stored, since they are paid for.
+    Raises UsageError for a wrong key or model, and when every call is refused. Once `stop` is set, the rest
+    is left unsent. However this ends, the calls in flight are waited for and stored: they are paid for.
     """
     results: Results[T] = Results()
     model, stop, leaving = client.settings.model, stop or Event(), Event()
@@ -84,7 +84,9 @@ def answer_all(
             for question in questions:
                 if (key := question.key) in results.by_key:
                     continue
-                known = cached_answer(cache, model, key, parse) or client.why_not_sending(stop)
+                if cached := cached_answer(cache, model, key, parse):
+                    client.refusals.note_cached_reply()
+                known = cached or client.why_not_sending(stop)
                 results.by_key[key] = known or Unanswered("not_sent", "it is under way")
                 if known is None:
                     request = Request(question.parts(), parse, question.schema)

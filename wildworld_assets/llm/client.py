@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.llm.gate import Budget, Gate, NotSentError
@@ -17,6 +18,7 @@ from wildworld_assets.llm.messages import (
     request_body,
     with_half_the_frames,
 )
+from wildworld_assets.llm.refusals import Refusals
 from wildworld_assets.llm.responses import CallError, Completion, Fault, status_error
 from wildworld_assets.llm.settings import ModelSettings
 from wildworld_assets.wording import duration
@@ -31,6 +33,9 @@ _MAX_TOKENS_GROWTH = 8
 # Requests in a row that the server failed at every try, before it is taken to be down.
 _FAILURES_OF_AN_OUTAGE = 16
 _OUTAGE_S = 300
+# OpenAI's reasoning models take only the second name, and some other servers ignore it or refuse it.
+_MAX_TOKENS, _MAX_COMPLETION_TOKENS = "max_tokens", "max_completion_tokens"
+_OF_CONTENT = (Fault.FILTERED, Fault.UNUSABLE, Fault.CUT_OFF, Fault.TOO_LONG)
 
 
 @dataclass
@@ -52,7 +57,10 @@ class ModelClient:
     def __init__(self, settings: ModelSettings, budget: Budget | None = None) -> None:
         self.settings = settings
         self.gate = Gate(budget or Budget(), settings.concurrency, settings.requests_per_minute)
-        self.usage = Usage()
+        self.usage, self.refusals = Usage(), Refusals()
+        is_openai = urlsplit(settings.base_url or "").hostname == "api.openai.com"
+        self._limit_name = _MAX_COMPLETION_TOKENS if is_openai else _MAX_TOKENS
+        self._has_replied, self._last_failure = False, ""
         self._wrong_setting: str | None = None
         self._responses = self._failures_in_a_row = 0
         self._lock = Lock()
@@ -67,8 +75,22 @@ class ModelClient:
         """Why the server is being left alone for now, if it is."""
         return self.gate.closed_because if self.settings.base_url else None
 
+    @property
+    def why_no_reply(self) -> str | None:
+        """If requests have failed, and none has had a usable reply."""
+        if self._has_replied or not self._last_failure:
+            return None
+        return (
+            f"no request to {self.settings.model} at {self.settings.base_url} succeeded: {self._last_failure}"
+        )
+
     def why_not_sending(self, stop: Event) -> Unanswered | None:
-        """Raises UsageError once the server has refused the key or the model."""
+        """Raises UsageError once the server has refused the key, the model or every call."""
+        if refusal := self.refusals.of_every_call:
+            raise UsageError(
+                f"{self.settings.model} at {self.settings.base_url} refuses every request: {refusal}. "
+                f"Check {self.settings.variable('model')} and the role's other settings, then run again."
+            )
         if self._wrong_setting:
             raise UsageError(self._wrong_setting)
         try:
@@ -87,9 +109,13 @@ class ModelClient:
             except CallError as error:
                 # Waiting one's turn at a server that is serving others is no failure.
                 is_queueing = error.fault is Fault.BUSY and self._responses > responses
-                request.failed_tries += not is_queueing and error.fault is not Fault.TOO_LONG
+                request.failed_tries += not is_queueing and error.fault not in (
+                    Fault.TOO_LONG,
+                    Fault.NO_MAX_TOKENS,
+                )
                 responses = self._responses
                 if failure := self._mend(request, error, stop):
+                    self._last_failure = failure.reason
                     return failure
         return unsent
 
@@ -113,8 +139,9 @@ class ModelClient:
         import openai
 
         max_tokens = self.settings.max_tokens * request.max_tokens_factor
+        name = self._limit_name
         body = request_body(
-            request.parts, model=self.settings.model, max_tokens=max_tokens, schema=request.schema
+            request.parts, model=self.settings.model, token_limit={name: max_tokens}, schema=request.schema
         )
         self._spend(request, Usage(calls=1, images=count_images(request.parts)))
         try:
@@ -122,7 +149,10 @@ class ModelClient:
         except openai.APIStatusError as error:
             key, text = self.settings.api_key, error.response.text
             text = text.replace(key, "...") if len(key) > 4 else text
-            raise status_error(error.status_code, error.response.headers, text) from None
+            refusal = status_error(error.status_code, error.response.headers, text)
+            if refusal.fault is Fault.NO_MAX_TOKENS and name != _MAX_TOKENS:
+                refusal.fault = Fault.REJECTED
+            raise refusal from None
         except openai.APIConnectionError as error:
             if type(error.__cause__).__name__.startswith("Connect"):
                 raise CallError(Fault.UNREACHABLE, f"it cannot be reached ({error.__cause__})") from None
@@ -139,13 +169,30 @@ class ModelClient:
 
     def _try(self, request: Request, stop: Event) -> Reply:
         self._connection()
-        with self.gate.call(stop):
+        with self.gate.call(stop), self.refusals.call():
             try:
-                completion = Completion.read(self._post(request))
+                reply = self._reply(request)
             except CallError as error:
                 # Before the slot is free, so that no waiting call slips through.
                 self._heed(error)
+                if self._is_refusal(request, error):
+                    self.refusals.note_refusal(str(error), of_content=error.fault in _OF_CONTENT)
                 raise
+            self._has_replied = True
+            self.refusals.note_reply()
+            return reply
+
+    def _is_refusal(self, request: Request, error: CallError) -> bool:
+        """Whether the server has turned the request down for good."""
+        if error.fault is Fault.TOO_LONG:
+            # Text that is too long is the caller's to shorten.
+            return 0 < count_images(request.parts) == count_images(with_half_the_frames(request.parts))
+        if error.fault in (Fault.UNUSABLE, Fault.CUT_OFF):
+            return request.failed_tries + 1 >= self.settings.attempts
+        return error.fault in (Fault.REJECTED, Fault.FILTERED)
+
+    def _reply(self, request: Request) -> Reply:
+        completion = Completion.read(self._post(request))
         self._spend(request, Usage(0, 0, *completion.tokens))
         with self._lock:
             self._responses, self._failures_in_a_row = self._responses + 1, 0
@@ -168,6 +215,8 @@ class ModelClient:
                 f"{settings.base_url} will not run {settings.model}: {error}. Check {suspects[error.fault]}."
             )
             self.gate.close(self._wrong_setting)
+        elif error.fault is Fault.NO_MAX_TOKENS:
+            self._limit_name = _MAX_COMPLETION_TOKENS
         elif (error.delay_s or 0) > _LONGEST_PAUSE_S:
             self._give_up(f"{error}, and asks to wait {duration(error.delay_s or 0)}")
         elif error.delay_s:
@@ -182,13 +231,12 @@ class ModelClient:
             before, request.parts = request.parts, with_half_the_frames(request.parts)
             is_smaller = count_images(request.parts) < count_images(before)
             return None if is_smaller else Unanswered("too_long", str(error), lasting=True)
-        if error.fault in (Fault.WRONG_KEY, Fault.WRONG_MODEL):
+        if error.fault in (Fault.WRONG_KEY, Fault.WRONG_MODEL, Fault.NO_MAX_TOKENS):
             return None
-        if error.fault is Fault.REJECTED or request.failed_tries >= self.settings.attempts:
+        is_rejected = error.fault in (Fault.REJECTED, Fault.FILTERED)
+        if is_rejected or request.failed_tries >= self.settings.attempts:
             self._count_failure(error)
-            return Unanswered(
-                "failed", str(error), lasting=error.fault in (Fault.REJECTED, Fault.UNUSABLE, Fault.CUT_OFF)
-            )
+            return Unanswered("failed", str(error), lasting=is_rejected or error.fault in _OF_CONTENT)
         if error.fault is Fault.CUT_OFF:
             request.max_tokens_factor = min(2 * request.max_tokens_factor, _MAX_TOKENS_GROWTH)
         elif error.fault is not Fault.UNUSABLE and not error.delay_s:

@@ -89,13 +89,13 @@ def _image(picture: bytes) -> dict[str, Any]:
 
 
 def request_body(
-    parts: Sequence[Part], *, model: str, max_tokens: int, schema: dict[str, Any] | None
+    parts: Sequence[Part], *, model: str, token_limit: dict[str, int], schema: dict[str, Any] | None
 ) -> dict[str, Any]:
     """Only fields that every server knows: some answer 400 to any other."""
     content: list[dict[str, Any]] = []
     for part in parts:
         content += [{"type": "text", "text": part}] if isinstance(part, str) else map(_image, part.pictures)
-    body = {"model": model, "messages": [{"role": "user", "content": content}], "max_tokens": max_tokens}
+    body = {"model": model, "messages": [{"role": "user", "content": content}], **token_limit}
     if schema:
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
     return body

@@ -24,6 +24,14 @@ _TOO_LONG = re.compile(
     r"|token count.*exceeds|payload size",
     re.IGNORECASE,
 )
+# OpenAI's 429 for one request that is over a whole minute's tokens. No wait helps.
+_OVER_THE_RATE_LIMIT = re.compile(r"request too large", re.IGNORECASE)
+_NO_MAX_TOKENS = re.compile(
+    r"\bmax_tokens\W+is (not supported|unsupported|deprecated)|use\W+max_completion_tokens"
+    r"|(unsupported|unknown|unrecognized) (parameter|field|request argument)[\w ]*\W+max_tokens\b",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(r"content.(filter|policy|management)|usage.polic|safety.system", re.IGNORECASE)
 # Gemini answers 400, not 401, to a wrong key.
 _WRONG_KEY = re.compile(r"api.key", re.IGNORECASE)
 _WRONG_MODEL = re.compile(
@@ -41,6 +49,8 @@ class Fault(Enum):
     UNREACHABLE = auto()
     TOO_LONG = auto()
     REJECTED = auto()
+    FILTERED = auto()
+    NO_MAX_TOKENS = auto()
     WRONG_KEY = auto()
     WRONG_MODEL = auto()
 
@@ -130,13 +140,17 @@ def _fault(status: int, body: str) -> Fault:
     if status in (401, 402, 403) or "insufficient_quota" in body:
         return Fault.WRONG_KEY
     if status == 429:
-        return Fault.BUSY
+        return Fault.TOO_LONG if _OVER_THE_RATE_LIMIT.search(body) else Fault.BUSY
+    if _NO_MAX_TOKENS.search(body):
+        return Fault.NO_MAX_TOKENS
     if status in (404, 405) or _WRONG_MODEL.search(body):
         return Fault.WRONG_MODEL
     if status >= 500 or status in (408, 409):
         return Fault.SERVER
     if status == 413 or _TOO_LONG.search(body):
         return Fault.TOO_LONG
+    if _FILTERED.search(body):
+        return Fault.FILTERED
     return Fault.WRONG_KEY if _WRONG_KEY.search(body) else Fault.REJECTED
 
 
@@ -144,4 +158,5 @@ def status_error(status: int, headers: Mapping[str, str], body: str) -> CallErro
     error = _error_object(body)
     said = " ".join(str(error.get("message") or error.get("detail") or body).split())[:_QUOTED_CHARACTERS]
     reason = f"the server answered {status}" + (f' ("{said}")' if said else "")
-    return CallError(_fault(status, body), reason, _stated_delay_s(headers, body))
+    fault = _fault(status, body)
+    return CallError(fault, reason, None if fault is Fault.TOO_LONG else _stated_delay_s(headers, body))
