@@ -24,6 +24,8 @@ run_launcher:
       # A run can last an hour. The sensor launches lost work again, so Celery need not.
       task_acks_late: false
       worker_prefetch_multiplier: 1
+      # Without it a busy worker takes the next run, and holds it while another idles. It needs Celery 5.6.
+      worker_disable_prefetch: true
 
 concurrency:
   runs:
