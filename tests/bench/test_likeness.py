@@ -25,7 +25,7 @@ def test_psnr_and_ssim_are_scikit_images():
 
 def test_the_frechet_distance_is_the_textbooks():
     one, other = np.random.default_rng(0).normal(size=(2, 50, 4)) * [[[1, 2, 3, 4]], [[2, 2, 1, 1]]]
-    a, b = np.cov(one.T, bias=True), np.cov(other.T, bias=True)
+    a, b = np.cov(one.T), np.cov(other.T)
     expected = (
         np.square(one.mean(axis=0) - other.mean(axis=0)).sum() + np.trace(a + b - 2 * sqrtm(a @ b)).real
     )

@@ -34,7 +34,7 @@ def test_the_graph_loads_and_has_the_promised_shape():
         for key in defs.resolve_asset_graph().asset_check_keys
     }
     assert checks["code_read_rate"].description.startswith(
-        "At least 98% of frames must have a readable QR code."
+        "At least `checks.min_code_read_rate` of frames must have a readable QR code."
     )
 
 

@@ -8,13 +8,15 @@ import numpy as np
 from wildworld_assets.geometry import Floats
 
 ENOUGH_CLIPS = 100
+# The first divided the covariance by N.
+_VERSION = 2
 # Features have length 1, so no two are farther apart than this.
 _FARTHEST = 2.0
 
 
 def _covariance_root(rows: Floats) -> Floats:
-    """Exact even where there are fewer rows than columns."""
-    return np.asarray(np.linalg.qr((rows - rows.mean(axis=0)) / np.sqrt(len(rows)), mode="r"))
+    """Of the sample covariance, over N - 1. Exact even where there are fewer rows than columns."""
+    return np.asarray(np.linalg.qr((rows - rows.mean(axis=0)) / np.sqrt(max(1, len(rows) - 1)), mode="r"))
 
 
 def frechet_distance(one: Floats, other: Floats) -> float:
@@ -32,10 +34,18 @@ def row_distance(true: Sequence[Any], found: Sequence[Any | None]) -> dict[str, 
     """
     truth = np.array(true)
     filled = np.array([own if clip is None else clip for own, clip in zip(true, found, strict=True)])
-    allowance = _FARTHEST * np.sqrt(np.mean([clip is None for clip in found]))
+    missing_share = np.mean([clip is None for clip in found])
 
     def at(times: int | slice) -> float:
-        rows = (features[:, times].reshape(-1, truth.shape[2]) for features in (truth, filled))
+        rows = [features[:, times].reshape(-1, truth.shape[2]) for features in (truth, filled)]
+        count = len(rows[0])
+        allowance = _FARTHEST * np.sqrt(missing_share * count / max(1, count - 1))
         return float(min(_FARTHEST, np.sqrt(frechet_distance(*rows)) + allowance) ** 2)
 
-    return {"value": at(slice(None)), "curve": [at(time) for time in range(truth.shape[1])]}
+    curve = [at(time) for time in range(truth.shape[1])]
+    return {"value": at(slice(None)), "curve": curve, "version": _VERSION}
+
+
+def is_outdated(distance: dict[str, Any] | None) -> bool:
+    """Whether a stored result of `row_distance` came from another formula."""
+    return distance is not None and distance.get("version") != _VERSION

@@ -1,11 +1,13 @@
 """The scores so far on each manifest. A model stays in the table until the user removes it."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from wildworld_assets.bench.clip_sets import ClipSet, Json, write_if_changed
+from wildworld_assets.bench.frechet import is_outdated, row_distance
 from wildworld_assets.bench.measurer import drop_unused
-from wildworld_assets.bench.metrics import OLD_TRACK_BACKEND, REFERENCES, TRACK_BACKEND
+from wildworld_assets.bench.metrics import FRECHET, OLD_TRACK_BACKEND, REFERENCES, TRACK_BACKEND, TRUE_VIDEO
 from wildworld_assets.bench.request import Entry, full_file, full_folder
 from wildworld_assets.errors import UsageError
 from wildworld_assets.hashing import digest
@@ -16,6 +18,9 @@ from wildworld_assets.slips import did_you_mean
 SCORES_KEY = "bench_scores/scores.json"
 """The latest, on whichever manifest."""
 _FROZEN = "bench_scores/frozen"
+
+FindLeak = Callable[[str, Sequence[str]], str | None]
+"""From a folder of videos and the clips' ids: that their model was trained on some of those clips, in words."""
 
 
 def _key(manifest: str | None) -> str:
@@ -63,6 +68,33 @@ def _with_its_tracker_named(row: Json) -> Json:
     return row | {"backends": row["backends"] | {"state_alignment": OLD_TRACK_BACKEND}}
 
 
+def _cached_features(out: Output, score: Json) -> Json:
+    """By image model."""
+    measured = out.read_document(score["measurements"]) if score.get("measurements") else None
+    parts = (measured or {}).items()
+    return {part: found[FRECHET] for part, found in parts if isinstance(found, dict) and FRECHET in found}
+
+
+def _frechet_from_cache(out: Output, row: Json, true_row: Json) -> Json | None:
+    """None unless the cache has every video's features, and from one image model only."""
+    true = [_cached_features(out, score) for score in true_row["clips"]]
+    found = [_cached_features(out, score) if score["has_video"] else None for score in row["clips"]]
+    models = set.intersection(*(set(features) for features in (*true, *found) if features is not None))
+    if len(models) != 1:
+        return None
+    model = models.pop()
+    return row_distance([own[model] for own in true], [own[model] if own else None for own in found])
+
+
+def with_todays_frechet(out: Output, rows: dict[str, Json]) -> dict[str, Json]:
+    return {
+        name: row | {FRECHET: _frechet_from_cache(out, row, rows[TRUE_VIDEO])}
+        if is_outdated(row.get(FRECHET))
+        else row
+        for name, row in rows.items()
+    }
+
+
 def described(clips: ClipSet) -> Json:
     """All that tells two sets of clips apart."""
     return {
@@ -98,18 +130,27 @@ class Remembered:
     again: dict[str, Entry] = field(default_factory=dict)
     """To be scored again, since the clips or the alignment have changed."""
     set_aside: dict[str, Json] = field(default_factory=dict)
-    """Scored on other clips, and their files are not at hand. Each keeps its row, for when those clips return."""
+    """Scored on other clips, and their files are not at hand. Each keeps its row, for when those clips return.
+
+    Or trained on some of these clips, which `leak` then says.
+    """
 
 
-def remembered(out: Output, clips: ClipSet, alignment: str, named: set[str]) -> Remembered:
-    found = Remembered()
+def remembered(
+    out: Output, clips: ClipSet, alignment: str, named: set[str], find_leak: FindLeak
+) -> Remembered:
+    found, clip_ids = Remembered(), [clip["clip_id"] for clip in clips.clips]
     if (earlier := earlier_scores(out, clips.name)) is None:
         return found
     for name, scored in _known(earlier).items():
         if name in named or name in REFERENCES:
             continue
         entry = Entry(**scored["row"].get("entry", {}))
-        if are_on(scored, clips, alignment):
+        leak = find_leak(entry.videos, clip_ids) if entry.videos else None
+        earlier_leak = scored.get("leak") if scored.get("leak_on") == clips.manifest["hash"] else None
+        if leak or (earlier_leak and not _is_at_hand(entry)):
+            found.set_aside[name] = scored | {"leak": leak or earlier_leak, "leak_on": clips.manifest["hash"]}
+        elif are_on(scored, clips, alignment):
             found.rows[name] = _with_its_tracker_named(scored["row"])
         elif entry.videos and _is_at_hand(entry):
             found.again[name] = entry

@@ -177,6 +177,7 @@ def _differences(scores: Json) -> Iterator[Json]:
 def summarise(scores: Json) -> Json:
     """`results.json`, from `scores.json`."""
     rows = {name: _row(row, scores) for name, row in scores["rows"].items()}
+    set_aside = scores.get("set_aside", {})
     return {
         **{key: scores[key] for key in ("manifest", "alignment", "agreement", "judge_outage")},
         "models": {name: row for name, row in rows.items() if name not in REFERENCES},
@@ -185,6 +186,11 @@ def summarise(scores: Json) -> Json:
         "cannot_tell_models_apart": [
             name for name, metric in metrics_in(scores).items() if _cannot_tell(metric, rows, scores)
         ],
-        "set_aside": sorted(scores.get("set_aside", ())),
+        "set_aside": sorted(set_aside),
+        "trained_on_these_clips": {
+            name: scored["leak"]
+            for name, scored in set_aside.items()
+            if scored.get("leak_on") == scores["manifest"]["hash"]
+        },
         "differences": list(_differences(scores)),
     }

@@ -15,12 +15,14 @@ from wildworld_assets.bench.measurer import Measurer, Video
 from wildworld_assets.bench.measuring import TRACKER_VERSION
 from wildworld_assets.bench.memory import (
     SCORES_KEY,
+    FindLeak,
     are_on,
     described,
     remembered,
     store_scores,
+    with_todays_frechet,
 )
-from wildworld_assets.bench.metrics import FEATURE_METRICS, FRECHET, METRICS, TRUE_VIDEO
+from wildworld_assets.bench.metrics import FEATURE_METRICS, FRECHET, METRICS, REFERENCES, TRUE_VIDEO
 from wildworld_assets.bench.request import Entry, parse_entries, read_file
 from wildworld_assets.bench.scoring import ClipScore, Scorer
 from wildworld_assets.bench.trajectory import Alignment
@@ -42,6 +44,7 @@ from wildworld_assets.plugins import Metric, plugins_of
 __all__ = ["SCORES_KEY", "Plan", "Request", "plan_scoring", "refresh_scores", "update_scores"]
 
 _JUDGE_SCOPE = "judge"
+_JUDGING = "judging"
 _NEEDS_VBENCH = dict.fromkeys(
     ("aesthetic_quality", "image_quality"), "it needs VBench's results: see --vbench"
 )
@@ -74,9 +77,14 @@ class Plan:
     no_model_because: str = ""
 
 
-def plan_scoring(request: Request, clips: list[Json], others: Collection[str] = ()) -> Plan:
+def plan_scoring(
+    request: Request, clips: list[Json], find_leak: FindLeak, others: Collection[str] = ()
+) -> Plan:
     """Raises UsageError before any work is done. The verdicts may also be on the rows named in `others`."""
     clip_ids, judge, people = {clip["clip_id"] for clip in clips}, model_settings("JUDGE"), None
+    for name, entry in request.entries.items():
+        if entry.videos and (leak := find_leak(entry.videos, sorted(clip_ids))):
+            raise UsageError(f"{name} cannot be scored: {leak}")
     if file := request.verdicts_file:
         if judge is None:
             raise UsageError(f"there are no verdicts to compare with {file}: {_NO_JUDGE}.")
@@ -140,23 +148,33 @@ def _questions(
                 yield name, place, ask(segment, pictures[TRUE_VIDEO], pictures[name])
 
 
+def _with_progress(project: Project, questions: Iterator[tuple[str, int, Question]]) -> Iterator[Question]:
+    clips_done = 0
+    for _, place, question in questions:
+        project.observer.frames_done(_JUDGING, (place - clips_done) * CLIP_FRAMES)
+        clips_done = place
+        yield question
+
+
 def _judge(project: Project, clips: ClipSet, rows: dict[str, _Row], judge: ModelSettings) -> str | None:
-    """Sets the verdicts. If the server stopped serving, says so: that is no failure of a model's."""
+    """Sets the verdicts. If the server did not serve, says so: that is no failure of a model's."""
     client = project.observer.clients.get(judge)
+    project.observer.frames_expected(_JUDGING, len(clips.clips) * CLIP_FRAMES)
     with open_cache(project.out.store, _JUDGE_SCOPE) as replies:
-        questions = (question for *_, question in _questions(clips, rows, judge))
+        questions = _with_progress(project, _questions(clips, rows, judge))
         answers = answer_all(questions, client, replies, parse=read_verdict, stop=project.stop).by_key
     for row in rows.values():
         row.unjudged_because = None
         for clip, score in zip(clips.clips, row.scores, strict=True):
             score.verdicts = [] if score.has_video else [None] * len(clip["segments"])
+    asked = [(name, place, answers[question.key]) for name, place, question in _questions(clips, rows, judge)]
+    judged = {name for name, _, answer in asked if isinstance(answer, Answer)}
     outage = None
-    for name, place, question in _questions(clips, rows, judge):
-        answer, score = answers[question.key], rows[name].scores[place]
-        if isinstance(answer, Unanswered) and (answer.kind == "not_sent" or client.outage):
+    for name, place, answer in asked:
+        if isinstance(answer, Unanswered) and (client.outage or not answer.lasting or name not in judged):
             outage = rows[name].unjudged_because = client.outage or answer.reason
         else:
-            _record_verdict(score, answer)
+            _record_verdict(rows[name].scores[place], answer)
     return outage
 
 
@@ -199,11 +217,13 @@ def _judges_verdicts(rows: dict[str, Json]) -> dict[SegmentKey, int | None]:
     }
 
 
-def update_scores(project: Project, clips: ClipSet, request: Request) -> tuple[Json, int]:
+def update_scores(
+    project: Project, clips: ClipSet, request: Request, find_leak: FindLeak
+) -> tuple[Json, int]:
     """Gives `scores.json`, with the remembered models too, and the number of videos that were not in the cache."""
-    others = remembered(project.out, clips, request.alignment, set(request.entries))
+    others = remembered(project.out, clips, request.alignment, set(request.entries), find_leak)
     request = replace(request, entries=others.again | dict(request.entries))
-    plan = plan_scoring(request, clips.clips, others.rows)
+    plan = plan_scoring(request, clips.clips, find_leak, others.rows)
     measured = _score_videos(project, clips, request, plan)
     outage = _judge(project, clips, plan.rows, plan.judge) if plan.judge else None
     rows = others.rows | {
@@ -216,7 +236,7 @@ def update_scores(project: Project, clips: ClipSet, request: Request) -> tuple[J
         "judge_outage": outage,
         "agreement": agreement(plan.people, _judges_verdicts(rows)) if plan.people and not outage else None,
         "clips": [{key: clip[key] for key in ("clip_id", "half", "segments")} for clip in clips.clips],
-        "rows": rows,
+        "rows": with_todays_frechet(project.out, rows),
         "added_metrics": {m.name: {"lower_is_better": m.lower_is_better} for m in plugins_of(Metric)},
         "set_aside": others.set_aside,
     }
@@ -224,12 +244,16 @@ def update_scores(project: Project, clips: ClipSet, request: Request) -> tuple[J
     return scores, measured
 
 
-def refresh_scores(project: Project) -> tuple[Json, int]:
-    """The latest scores, with their manifest and alignment, made again only if its clips have changed."""
-    latest = project.out.read_document(SCORES_KEY)
-    clips = open_clips(project.out, latest["manifest"]["name"] if latest else None)
-    if latest and are_on(latest, clips, latest["alignment"]) and not latest["judge_outage"]:
-        return latest, 0
-    return update_scores(
-        project, clips, Request(parse_entries([]), latest["alignment"] if latest else "first_frame")
-    )
+def refresh_scores(project: Project, find_leak: FindLeak) -> tuple[Json | None, int]:
+    """The latest scores, if any, with their manifest and alignment. It measures only for a model that needs it."""
+    if (latest := project.out.read_document(SCORES_KEY)) is None:
+        return None, 0
+    clips, alignment = open_clips(project.out, latest["manifest"]["name"]), latest["alignment"]
+    models = remembered(project.out, clips, alignment, set(), find_leak)
+    is_current = are_on(latest, clips, alignment) and not latest["judge_outage"]
+    if models.again or (models.rows and not is_current):
+        return update_scores(project, clips, Request(parse_entries([]), alignment), find_leak)
+    rows = models.rows | {name: latest["rows"][name] for name in REFERENCES}
+    scores = latest | {"rows": with_todays_frechet(project.out, rows), "set_aside": models.set_aside}
+    store_scores(project.out, scores)
+    return scores, 0

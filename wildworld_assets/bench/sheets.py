@@ -180,6 +180,13 @@ def _caution_notes(results: Json) -> Iterator[str]:
         )
 
 
+def _set_aside_notes(results: Json) -> Iterator[str]:
+    leaks = results.get("trained_on_these_clips", {})
+    for name in results.get("set_aside", ()):
+        why = leaks.get(name, "it was scored on other clips, and its videos have gone. Score it again.")
+        yield f"{name} is not shown: {why}"
+
+
 def notes(results: Json, *, brief: bool = False) -> list[str]:
     """`brief` is for a table without intervals."""
     manifest = results["manifest"]
@@ -196,9 +203,6 @@ def notes(results: Json, *, brief: bool = False) -> list[str]:
         *_caution_notes(results),
         *_backend_notes(all_rows(results), brief),
         *_coverage_notes(results),
-        *(
-            f"{name} is not shown: it was scored on other clips, and its videos have gone. Score it again."
-            for name in results.get("set_aside", ())
-        ),
+        *_set_aside_notes(results),
         *([_agreement_note(results["agreement"])] if results["agreement"] else []),
     ]

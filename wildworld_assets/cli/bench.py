@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -44,8 +45,11 @@ def open_with_progress(out: str, jobs: int | None) -> Iterator["Project"]:
 
 
 def prepare_inputs(runner: "Runner", project: "Project", size: str = "") -> None:
+    from wildworld_assets.bench.clip_sets import current_manifest
     from wildworld_assets.defs.bench_assets import PREPARE_BENCH, inputs_config
 
+    # The asset takes a manifest with no clip as nothing to do. A command says how to get some.
+    current_manifest(project.out)
     runner.execute(runner.job(PREPARE_BENCH.name), inputs_config(project.thresholds.model_dump_json(), size))
 
 
@@ -130,15 +134,15 @@ def score(
     from wildworld_assets.cli.bench_output import print_problems, print_results
     from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
+    from wildworld_assets.model.generated import find_leak
 
     places = {"models": models or [], "poses": poses or [], "tracks": tracks or [], "vbench": vbench or []}
     request = Request(parse_entries(**places), verdicts_file=verdicts)
     settings = {**places, "verdicts": verdicts, "manifest": manifest, "alignment": alignment.value}
     with open_with_progress(out, jobs) as project:
         chosen = open_clips(project.out, manifest).manifest if manifest else current_manifest(project.out)
-        plan_scoring(
-            request, chosen["clips"], (earlier_scores(project.out, manifest or None) or {}).get("rows", ())
-        )
+        earlier = earlier_scores(project.out, manifest or None) or {}
+        plan_scoring(request, chosen["clips"], partial(find_leak, project.out), earlier.get("rows", ()))
         with open_runner(project) as runner:
             if not manifest:
                 prepare_inputs(runner, project)

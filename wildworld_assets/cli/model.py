@@ -87,16 +87,20 @@ def generate(
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.hashing import digest
     from wildworld_assets.model.generation import plan_generation
+    from wildworld_assets.model.provenance import leaked_clips
     from wildworld_assets.model.requirements import require_extra
     from wildworld_assets.wording import counted
 
     require_extra()
     with open_with_progress(out, None) as project:
-        folder = plan_generation(project, name, autoregressive=autoregressive, to=to).folder.uri()
+        plan = plan_generation(project, name, autoregressive=autoregressive, to=to)
+        folder = plan.folder.uri()
         if not manifest:
             with open_runner(project) as runner:
                 prepare_inputs(runner, project)
         clip_ids = [clip["clip_id"] for clip in open_clips(project.out, manifest).clips]
+        leaked = leaked_clips(project.out, plan.record.dataset, clip_ids)
+        clip_ids = [clip_id for clip_id in clip_ids if clip_id not in leaked]
         values = {"checkpoint": name, "autoregressive": autoregressive, "manifest": manifest}
         with open_runner(project, f"generate-{digest(folder)}") as runner:
             run_config = config_of(generated_videos, project, **values, to=folder if to else "")

@@ -6,7 +6,9 @@ from wildworld_assets.defs import bench_assets, model_assets
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
 from wildworld_assets.defs.plugin_assets import JOB_NAME, kept_up_to_date, plugin_assets
+from wildworld_assets.defs.progress import logged_progress
 from wildworld_assets.defs.resources import Locations
+from wildworld_assets.defs.sample_assets import dataset_samples
 from wildworld_assets.defs.sections import SECTION_SPECS
 from wildworld_assets.defs.sensor import watch_captures
 from wildworld_assets.defs.session_assets import session_tables
@@ -25,6 +27,7 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             session_tables,
             statistics,
             bench_manifest,
+            dataset_samples,
             dataset_versions,
             thresholds_status,
             *SECTION_SPECS,
@@ -41,7 +44,7 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             *added_jobs,
         ],
         sensors=[watch_captures.with_updated_jobs([UPDATE_SESSIONS, UPDATE_DATASET, *added_jobs])],
-        resources={"locations": locations, "observer": observer or Observer()},
+        resources={"locations": locations, "observer": observer or logged_progress},
         # A process per step would cost seconds each, and a step already keeps the cores busy with threads.
         executor=dg.in_process_executor,
     )

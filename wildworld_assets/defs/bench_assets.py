@@ -1,5 +1,6 @@
 """The benchmark's assets and jobs. Each imports its stage when it runs, so other commands start no slower."""
 
+from functools import partial
 from typing import Any, Literal
 
 import dagster as dg
@@ -7,10 +8,12 @@ from pydantic import Field
 
 from wildworld_assets.bench.metrics import REFERENCES
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
+from wildworld_assets.defs.sample_assets import ABOVE_BENCH_INPUTS, ABOVE_BENCH_RESULTS, ABOVE_BENCH_SCORES
 from wildworld_assets.engine.project import Observer
 from wildworld_assets.hashing import digest
 
 _GROUP = "wildbench"
+_NO_MODEL = "No model has been scored. Name one in `models`, or with `wildworld bench score`."
 
 
 class InputsConfig(ThresholdsConfig):
@@ -36,16 +39,27 @@ def _result(content: object, metadata: dict[str, Any]) -> dg.MaterializeResult[A
     return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(digest(content)))
 
 
-@dg.asset(deps=["bench_manifest", "segment_captions", "frame_contents"], group_name=_GROUP, kinds={"file"})
+def _nothing(why: str) -> dg.MaterializeResult[Any]:
+    dg.get_dagster_logger().info(why)
+    return _result(None, {"dagster/row_count": 0, "note": dg.MetadataValue.text(why)})
+
+
+@dg.asset(deps=ABOVE_BENCH_INPUTS, group_name=_GROUP, kinds={"file"})
 def bench_inputs(
     config: InputsConfig, locations: Locations, observer: dg.ResourceParam[Observer]
 ) -> dg.MaterializeResult[Any]:
     """A folder per clip of the manifest, with what a model is given and the true video."""
     from wildworld_assets.bench.clip_sets import update_inputs
     from wildworld_assets.bench.request import parse_size
+    from wildworld_assets.bench.stages import MANIFEST
 
     with plain_failures(observer):
-        clips = update_inputs(locations.open(config, observer), parse_size(config.size))
+        project = locations.open(config, observer)
+        if (manifest := project.out.read_document(MANIFEST.key)) and not manifest["clips"]:
+            return _nothing(
+                "The manifest holds no clip. A clip takes five seconds of kept play in a held-out session."
+            )
+        clips = update_inputs(project, parse_size(config.size))
     metadata = {
         "dagster/row_count": len(clips.clips),
         "clips": len(clips.clips),
@@ -55,7 +69,7 @@ def bench_inputs(
     return _result(clips.manifest, metadata)
 
 
-@dg.asset(deps=[bench_inputs, "generated_videos"], group_name=_GROUP, kinds={"json"})
+@dg.asset(deps=ABOVE_BENCH_SCORES, group_name=_GROUP, kinds={"json"})
 def bench_scores(
     config: ScoresConfig, locations: Locations, observer: dg.ResourceParam[Observer]
 ) -> dg.MaterializeResult[Any]:
@@ -63,21 +77,24 @@ def bench_scores(
     from wildworld_assets.bench.clip_sets import open_clips
     from wildworld_assets.bench.request import parse_entries
     from wildworld_assets.bench.scores import Request, refresh_scores, update_scores
-    from wildworld_assets.model.generated import leak_warnings
+    from wildworld_assets.model.generated import find_leak
 
     with plain_failures(observer):
         project = locations.open(config, observer)
+        leak_in = partial(find_leak, project.out)
+        scores: dict[str, Any] | None
         if any(config.model_dump(exclude={"thresholds"}).values()):
             entries = parse_entries(
                 config.models, poses=config.poses, tracks=config.tracks, vbench=config.vbench
             )
             request = Request(entries, config.alignment or "first_frame", config.verdicts)
-            scores, measured = update_scores(project, open_clips(project.out, config.manifest), request)
+            scores, measured = update_scores(
+                project, open_clips(project.out, config.manifest), request, leak_in
+            )
         else:
-            scores, measured = refresh_scores(project)
-        for warning in leak_warnings(project.out, scores):
-            observer.warn(warning)
-            dg.get_dagster_logger().warning(warning)
+            scores, measured = refresh_scores(project, leak_in)
+    if scores is None:
+        return _nothing(_NO_MODEL)
     metadata = {
         "dagster/row_count": len(scores["rows"]) * len(scores["clips"]),
         "models": len(scores["rows"].keys() - {*REFERENCES}),
@@ -88,16 +105,19 @@ def bench_scores(
     return _result(scores, metadata)
 
 
-@dg.asset(deps=[bench_scores], group_name=_GROUP, kinds={"json"})
+@dg.asset(deps=ABOVE_BENCH_RESULTS, group_name=_GROUP, kinds={"json"})
 def bench_results(
     config: ThresholdsConfig, locations: Locations, observer: dg.ResourceParam[Observer]
 ) -> dg.MaterializeResult[Any]:
     """The paper's Table 1 for the scored models, with intervals, and a page of their clips."""
     from wildworld_assets.bench.formats import markdown
+    from wildworld_assets.bench.memory import SCORES_KEY
     from wildworld_assets.bench.page import PAGE_KEY, update_results
 
     with plain_failures(observer):
         out = locations.open(config).out
+        if out.store.info(SCORES_KEY) is None:
+            return _nothing(_NO_MODEL)
         results = update_results(out)
     rows = len(results["models"]) + len(results["references"])
     page = dg.MetadataValue.path(out.store.uri(PAGE_KEY))

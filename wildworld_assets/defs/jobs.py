@@ -8,6 +8,7 @@ import dagster as dg
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.internals import PARTITION_TAG, PLANS_NOTHING, RANGE_TAGS
 from wildworld_assets.defs.records import SESSIONS
+from wildworld_assets.defs.sample_assets import dataset_samples
 from wildworld_assets.defs.session_assets import session_tables
 from wildworld_assets.graph import STAGES
 from wildworld_assets.thresholds import Thresholds
@@ -22,6 +23,8 @@ _MOST_TAG_BYTES = 2000
 # Every event is in the UI. On the console of the daemon or a worker they would bury all else.
 _LOGGERS = {"console": {"config": {"log_level": "INFO"}}}
 
+_DATASET_ASSETS = (statistics, bench_manifest, dataset_samples)
+
 UPDATE_SESSIONS = dg.define_asset_job(
     "update_sessions",
     [table.name for stage in STAGES if not stage.on_request for table in stage.tables],
@@ -30,7 +33,7 @@ UPDATE_SESSIONS = dg.define_asset_job(
 )
 UPDATE_DATASET = dg.define_asset_job(
     "update_dataset",
-    [statistics, bench_manifest],
+    _DATASET_ASSETS,
     description="Brings the statistics and the manifest up to date.",
 )
 
@@ -51,7 +54,7 @@ def sessions_tags(sessions: Sequence[str]) -> dict[str, str]:
 
 def dataset_config(thresholds: Thresholds) -> dict[str, Any]:
     config = {"config": {"thresholds": thresholds.model_dump_json()}}
-    return {"ops": {asset.op.name: config for asset in (statistics, bench_manifest)}, "loggers": _LOGGERS}
+    return {"ops": {asset.op.name: config for asset in _DATASET_ASSETS}, "loggers": _LOGGERS}
 
 
 def sessions_of(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:

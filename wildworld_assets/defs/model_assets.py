@@ -10,6 +10,7 @@ from pydantic import Field
 
 from wildworld_assets.defs.instance import state_folder
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
+from wildworld_assets.defs.sample_assets import ABOVE_CHECKPOINTS, ABOVE_GENERATED_VIDEOS
 from wildworld_assets.defs.version_assets import dataset_versions, report_versions
 from wildworld_assets.engine.project import Observer, Project
 from wildworld_assets.errors import UsageError, WildWorldError
@@ -90,7 +91,7 @@ def _train(project: Project, config: TrainConfig) -> None:
 
 
 @dg.asset(
-    deps=["filtered_samples", "segment_captions", "thresholds_splits", dataset_versions],
+    deps=[*ABOVE_CHECKPOINTS, dataset_versions],
     check_specs=[
         dg.AssetCheckSpec(_CHECK, asset="checkpoints", description="Each was trained on today's samples.")
     ],
@@ -142,7 +143,7 @@ def _generate(project: Project, config: GenerateConfig) -> object:
 
 
 @dg.asset(
-    deps=[checkpoints, "bench_inputs"],
+    deps=ABOVE_GENERATED_VIDEOS,
     check_specs=[
         dg.AssetCheckSpec(
             _CHECK,

@@ -63,6 +63,12 @@ SECTIONS = (
         {"released": True},
     ),
     Section("clips", "The shape of exported clips.", ("training_clips",), {"clips": True}),
+    Section(
+        "skeleton",
+        "The part of `clips` that says which bones are drawn.",
+        ("bench_inputs",),
+        {"clips": {"skeleton"}},
+    ),
 )
 SECTION_SPECS = [
     dg.AssetSpec(

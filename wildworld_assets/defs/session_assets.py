@@ -18,8 +18,7 @@ from wildworld_assets.engine.batch import Batch, Progress
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.graph import CHECK_STAGES, STAGES, STEP_OF, steps_for
 from wildworld_assets.output.schema import Table
-from wildworld_assets.thresholds import resolve_thresholds
-from wildworld_assets.wording import counted, listed
+from wildworld_assets.wording import counted
 
 SESSIONS_PER_RUN = 50
 
@@ -28,7 +27,6 @@ class SessionsConfig(ThresholdsConfig):
     sessions: list[str] = Field(
         default=[], description="Sessions that need not form a range. Empty means the run's partitions."
     )
-    exports: bool = Field(default=False, description="Write the selected exports, whatever else is selected.")
 
 
 def _asset_spec(stage: Stage, table: Table) -> dg.AssetSpec:
@@ -56,7 +54,7 @@ def _check_specs() -> Iterator[dg.AssetCheckSpec]:
             yield dg.AssetCheckSpec(
                 check.name,
                 asset=check.asset,
-                description=check.describe(resolve_thresholds()),
+                description=check.describe(),
                 blocking=stage.blocking,
                 partitions_def=SESSIONS,
             )
@@ -73,13 +71,6 @@ def _suites(check_names: set[str]) -> set[str]:
     return {stage.name for stage in CHECK_STAGES if check_names & {check.name for check in stage.checks}}
 
 
-def _swept_up(assets: set[str]) -> set[str]:
-    """The exports in a selection such as "Materialize all", which also holds assets that they do not need."""
-    on_request = {name for name in assets if STEP_OF[name].on_request}
-    needed = {table.name for step in steps_for(on_request) for table in step.tables}
-    return set() if assets <= needed else on_request
-
-
 @cache
 def _whole_job() -> dg.JobDefinition:
     resources = dict.fromkeys(RESOURCE_KEYS, dg.ResourceDefinition.none_resource())
@@ -92,11 +83,11 @@ def _why_not_made(progress: Progress) -> str:
     return f"{progress.session.name}: {progress.outcome.error or ' '.join(progress.outcome.warnings)}"
 
 
-def _outputs(context: dg.AssetExecutionContext, left_out: set[str]) -> Iterator[dg.Output[None]]:
+def _outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output[None]]:
     """Parents first. Without these Dagster would skip every step downstream."""
     places = {name: place for place, name in enumerate(STEP_OF)}
     for name in sorted(
-        context.op_execution_context.selected_output_names - left_out,
+        context.op_execution_context.selected_output_names,
         key=lambda name: places.get(name, len(places)),
     ):
         yield dg.Output(None, name, metadata=NO_MATERIALIZATION)
@@ -121,15 +112,12 @@ def session_tables(
     plans_nothing = PLANS_NOTHING.items() <= context.run.tags.items()
     assets = {key.to_user_string() for key in context.selected_asset_keys}
     checks = {key.name for key in context.selected_asset_check_keys}
-    left_out = set() if plans_nothing or config.exports else _swept_up(assets)
     context.log.info(f"{counted(len(names), 'session')}: {', '.join(names)}")
-    if left_out:
-        context.log.warning(f"Not made: {listed(sorted(left_out))}. Select those alone, or set `exports`.")
     reporter = Reporter(instance, names, asked_for=() if plans_nothing else assets | checks)
     with plain_failures(observer), heartbeat(instance, context.run.run_id):
         project = locations.open(config, observer)
         report_sections(instance, project)
-        batch = Batch(project, names, steps_for((assets - left_out) | _suites(checks) or {"raw_streams"}))
+        batch = Batch(project, names, steps_for(assets | _suites(checks) or {"raw_streams"}))
         for progress in batch.run():
             yield from reporter.events(progress)
         for progress in batch.sessions:
@@ -139,9 +127,7 @@ def session_tables(
             yield from reporter.last_events(progress, session)
             if progress.outcome.error:
                 context.log.error(_why_not_made(progress))
-                if broken := [
-                    table.name for table in reporter.records.broken_tables(session, assets - left_out)
-                ]:
+                if broken := [table.name for table in reporter.records.broken_tables(session, assets)]:
                     fail_partition(instance, _whole_job(), broken, session.name, _why_not_made(progress))
         reporter.records.save()
         mend_headlines(instance, context.run.run_id)
@@ -149,4 +135,4 @@ def session_tables(
         return
     if failures := [_why_not_made(progress) for progress in batch.sessions if not progress.is_going]:
         raise dg.Failure("\n".join(failures), allow_retries=False)
-    yield from _outputs(context, left_out)
+    yield from _outputs(context)

@@ -36,13 +36,14 @@ class Status:
     @property
     def _stale(self) -> dict[str, Any]:
         sessions_by_work = defaultdict(list)
-        for name, plan in self.survey.plans.items():
+        plans = self.survey.plans | self.survey.plans_in_flight
+        for name, plan in plans.items():
             for step, why in plan.work.items():
                 for table in step.tables:
                     sessions_by_work[f"{table.name} ({why})"].append(name)
-        sessions = sorted(
-            {*self.survey.later, *(name for names in sessions_by_work.values() for name in names)}
-        )
+        if unplanned := [name for name in self.survey.later if name not in plans]:
+            sessions_by_work["in a run, and not looked at yet"] = unplanned
+        sessions = sorted({name for names in sessions_by_work.values() for name in names})
         assets = [f"{work}: {some_of(names, _MOST_NAMES)}." for work, names in sessions_by_work.items()]
         return {
             "sessions_out_of_date": self.out_of_date,

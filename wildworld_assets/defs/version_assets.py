@@ -5,11 +5,15 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.dataset.versions import VERSIONS, open_version, version_names
+from wildworld_assets.defs.internals import version_tags
 from wildworld_assets.defs.resources import Locations, plain_failures
 from wildworld_assets.engine.project import Observer
 from wildworld_assets.output.folder import Output
 from wildworld_assets.storage import open_store
 from wildworld_assets.wording import duration
+
+# A new version changes none that a checkpoint was trained on, so it makes nothing stale.
+_DATA_VERSION = "frozen"
 
 
 def _metadata(out: Output) -> dict[str, Any]:
@@ -37,10 +41,13 @@ def _metadata(out: Output) -> dict[str, Any]:
 def dataset_versions(locations: Locations, observer: dg.ResourceParam[Observer]) -> dg.MaterializeResult[Any]:
     """The versions that `wildworld freeze` has made. Materialising this lists them again, and freezes nothing."""
     with plain_failures(observer):
-        return dg.MaterializeResult(metadata=_metadata(Output(open_store(locations.out))))
+        metadata = _metadata(Output(open_store(locations.out)))
+    return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(_DATA_VERSION))
 
 
 def report_versions(instance: dg.DagsterInstance, out: Output) -> None:
     instance.report_runless_asset_event(
-        dg.AssetMaterialization(dataset_versions.key, metadata=_metadata(out))
+        dg.AssetMaterialization(
+            dataset_versions.key, metadata=_metadata(out), tags=version_tags(_DATA_VERSION)
+        )
     )

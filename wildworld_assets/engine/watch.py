@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -102,6 +103,8 @@ class Survey:
     """Without session.json, or a file that it names."""
     waiting_for: dict[str, str] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)
+    plans_in_flight: dict[str, Plan] = field(default_factory=dict)
+    """Only to say what is out of date: a run that is queued or going has the session."""
     is_whole: bool = True
 
     def wait(self, session: str, missing: str) -> None:
@@ -123,12 +126,13 @@ class Watch:
 
     def survey(self, captures: dict[str, Capture], *, in_flight: Set[str], budget_s: float) -> Survey:
         found, deadline = Survey(), time.monotonic() + budget_s
+        in_runs = []
         for name, capture in captures.items():
             sighting = self.memory.sessions[name]
             if capture.is_waiting:
                 found.wait(name, capture.waiting_for)
             elif name in in_flight:
-                found.later.append(name)
+                in_runs.append(name)
             elif self.now_s - sighting.since_s < self.settle_s or time.monotonic() > deadline:
                 found.settling.append(name)
             # One that is in the dataset and loses a file must run, to fail and leave it.
@@ -140,6 +144,13 @@ class Watch:
                 found.plans[name] = plan_session(self.project.session(capture))
                 self._place(found.plans[name], sighting, found)
         found.is_whole = time.monotonic() <= deadline
+        for name in in_runs:
+            if time.monotonic() <= deadline:
+                # Its run may remove a table at any moment.
+                with suppress(StorageError, FileNotFoundError):
+                    found.plans_in_flight[name] = plan_session(self.project.session(captures[name]))
+            if name not in found.plans_in_flight or found.plans_in_flight[name].work:
+                found.later.append(name)
         return found
 
     def _place(self, plan: Plan, sighting: Sighting, found: Survey) -> None:

@@ -1,6 +1,6 @@
 """A folder of generated videos, and its record of where they came from. Reading it needs no torch."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -10,7 +10,7 @@ from wildworld_assets.bench.clip_sets import ClipSet, Json, open_clips
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.hashing import digest
 from wildworld_assets.model.checkpoint import Checkpoint, TrainedOn
-from wildworld_assets.model.provenance import leak_warning
+from wildworld_assets.model.provenance import leak_in_words, leaked_clips
 from wildworld_assets.output.folder import GENERATED, Output
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import counted
@@ -52,15 +52,19 @@ def why_incomplete(out: Output, record: Record) -> str | None:
         weights_hash, clips = Checkpoint.of(out, record.checkpoint).config().weights_hash, open_clips(out)
     except WildWorldError as error:
         return str(error).rstrip(".")
+    if leaked := leaked_clips(out, record.dataset, [clip["clip_id"] for clip in clips.clips]):
+        return leak_in_words(record.dataset, leaked).rstrip(".")
     due = sum(record.clips.get(c["clip_id"]) != recipe_of(clips, c, weights_hash) for c in clips.clips)
     return f"{due:,} of {counted(len(clips.clips), 'clip')} to generate" if due else None
 
 
-def leak_warnings(out: Output, scores: Json) -> Iterator[str]:
-    """For the rows of `scores.json` whose videos `wildworld generate` made."""
-    for name, row in scores["rows"].items():
+def find_leak(out: Output, videos: str, clip_ids: Sequence[str]) -> str | None:
+    """For a folder that `wildworld generate` made. Of any other, we cannot know."""
+    try:
+        record = Record.read(open_store(videos))
+    except WildWorldError:
         # A remembered row's folder may be out of reach by now.
-        with suppress(WildWorldError):
-            if (videos := row.get("entry", {}).get("videos")) and (record := Record.read(open_store(videos))):
-                clip_ids = [clip["clip_id"] for clip in scores["clips"]]
-                yield from filter(None, [leak_warning(out, name, record.dataset, clip_ids)])
+        return None
+    if record and (leaked := leaked_clips(out, record.dataset, clip_ids)):
+        return leak_in_words(record.dataset, leaked)
+    return None

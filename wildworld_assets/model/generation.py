@@ -12,7 +12,7 @@ from wildworld_assets.model.checkpoint import Checkpoint
 from wildworld_assets.model.conditions import Conditions
 from wildworld_assets.model.generated import RECORD_FILE, Record, recipe_of
 from wildworld_assets.model.presets import CONDITIONS
-from wildworld_assets.model.provenance import leak_warning
+from wildworld_assets.model.provenance import leak_in_words, leaked_clips
 from wildworld_assets.output.folder import GENERATED
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import counted, some_of
@@ -52,9 +52,19 @@ class Generation:
                 f"{self.folder.uri(foreign[0])}.mp4 is in the way, and {RECORD_FILE} does not list it. "
                 "Choose another --to."
             )
-        if warning := leak_warning(self.project.out, record.checkpoint, record.dataset, recipes):
-            observer.warn(warning)
-        due = [c for c, recipe in recipes.items() if c not in there or record.clips[c] != recipe]
+        leaked = leaked_clips(self.project.out, record.dataset, recipes)
+        if leaked:
+            observer.warn(
+                f"{record.checkpoint} leaves out {some_of(leaked, 3)}, and cannot be scored: "
+                f"{leak_in_words(record.dataset, leaked)}"
+            )
+            if not there:
+                record.write(self.folder)
+        due = [
+            c
+            for c, recipe in recipes.items()
+            if c not in leaked and (c not in there or record.clips[c] != recipe)
+        ]
         if not due:
             return 0
         model, unseen, cameraless = self._load(), set(), []

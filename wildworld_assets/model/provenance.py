@@ -1,6 +1,6 @@
 """What a checkpoint was trained on: whether that still holds, and whether a benchmark's clip was part of it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from wildworld_assets.curation.windows import parse_clip_id
 from wildworld_assets.dataset.versions import open_version
@@ -26,17 +26,20 @@ def trained_on(out: Output, name: str) -> TrainedOn:
     return TrainedOn(name=name, hash=version.manifest["hash"], train_sessions=sessions, train_videos=videos)
 
 
-def leak_warning(out: Output, model: str, dataset: TrainedOn, clip_ids: Iterable[str]) -> str | None:
-    sessions = [parse_clip_id(clip_id)[0] for clip_id in clip_ids]
-    seen = {
-        s for s in {*sessions} if s in dataset.train_sessions or _video_hash(out, s) in dataset.train_videos
-    }
-    if not seen:
-        return None
-    clips = counted(sum(session in seen for session in sessions), "clip")
+def leaked_clips(out: Output, dataset: TrainedOn, clip_ids: Iterable[str]) -> list[str]:
+    """Those whose session, under any name, was in the train split."""
+    session_of = {clip_id: parse_clip_id(clip_id)[0] for clip_id in clip_ids}
+    names, videos = set(dataset.train_sessions), set(dataset.train_videos)
+    seen = {s for s in set(session_of.values()) if s in names or _video_hash(out, s) in videos}
+    return [clip_id for clip_id, session in session_of.items() if session in seen]
+
+
+def leak_in_words(dataset: TrainedOn, leaked: Collection[str]) -> str:
+    sessions = sorted({parse_clip_id(clip_id)[0] for clip_id in leaked})
     return (
-        f"{model} was trained on version {dataset.name}, whose train split holds the footage of {clips} "
-        f"of the benchmark ({some_of(sorted(seen), 5)}). Its scores there are too good."
+        f"it was trained on version {dataset.name}, whose train split holds the footage of "
+        f"{counted(len(leaked), 'clip')} of the benchmark ({some_of(sessions, 5)}). Put those sessions back "
+        "in the train split with bench.pinned_splits, or train again."
     )
 
 

@@ -10,10 +10,23 @@ from wildworld_assets.errors import UsageError
 from wildworld_assets.limits import read_setting_file
 from wildworld_assets.settings import settings
 from wildworld_assets.shipped import EXPECTATIONS
-from wildworld_assets.thresholds import Thresholds
+from wildworld_assets.thresholds import CheckThresholds, Thresholds
 
 Figures = dict[str, Any]
 """One session's row for a suite to judge. None where there is nothing to judge. Text is only for messages."""
+
+
+def _setting(name: str) -> str:
+    return f"`{'checks' if name in CheckThresholds.model_fields else 'filters'}.{name}`"
+
+
+def _limit(arguments: dict[str, Any]) -> str:
+    if arguments.get("min_value") == arguments.get("max_value", ""):
+        return str(arguments["max_value"])
+    bounds = (("min_value", "at least"), ("max_value", "at most"))
+    return " and ".join(
+        f"{words} {arguments[key]}" for key, words in bounds if arguments.get(key) is not None
+    )
 
 
 @dataclass(frozen=True)
@@ -32,22 +45,19 @@ class Check:
     description: str = ""
     """What must hold, with thresholds in braces."""
 
-    def describe(self, defaults: Thresholds) -> str:
-        limits = defaults.checks.model_dump() | defaults.filters.model_dump()
-        names = [value["$PARAMETER"] for value in self.kwargs.values() if isinstance(value, dict)]
+    def describe(self) -> str:
+        """It names each threshold and quotes none, since it is shown long after they may have changed."""
         if self.description:
-            text = self.description.format_map(limits)
-            return f"{text} That is the default of `{names[0]}`." if names else text
-        return f"{self.figure[:1].upper()}{self.figure[1:]} must be {self._limit(defaults) or 'as the suite says'}."
-
-    def _limit(self, thresholds: Thresholds) -> str:
-        arguments = self.resolved(thresholds)
-        if arguments.get("min_value") == arguments.get("max_value", ""):
-            return str(arguments["max_value"])
-        bounds = (("min_value", "at least"), ("max_value", "at most"))
-        return " and ".join(
-            f"{words} {arguments[key]}" for key, words in bounds if arguments.get(key) is not None
-        )
+            text = re.sub(r"\{(\w+)[^{}]*\}", lambda field: _setting(field[1]), self.description)
+        else:
+            named = {
+                k: _setting(v["$PARAMETER"]) if isinstance(v, dict) else v for k, v in self.kwargs.items()
+            }
+            text = (
+                f"{self.figure[:1].upper()}{self.figure[1:]} must be {_limit(named) or 'as the suite says'}."
+            )
+        has_threshold = any(isinstance(value, dict) for value in self.kwargs.values())
+        return f"{text} Each result gives the limit in force." if has_threshold else text
 
     def resolved(self, thresholds: Thresholds) -> dict[str, Any]:
         """The expectation's arguments, with each `$PARAMETER` taken from the thresholds."""
@@ -60,7 +70,7 @@ class Check:
     def message(self, figures: Figures, thresholds: Thresholds, *, passed: bool) -> str:
         if (value := figures[self.kwargs["column"]]) is None:
             return f"{self.name}: {self.unknown}"
-        limit = self._limit(thresholds)
+        limit = _limit(self.resolved(thresholds))
         message = f"{self.name}: {self.figure} is {value:.6g}" + (
             f", and should be {limit}." if limit else "."
         )
