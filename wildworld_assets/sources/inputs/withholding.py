@@ -64,7 +64,7 @@ def merged(intervals: Iterable[Interval]) -> list[Interval]:
     return union
 
 
-def _overlapping(intervals: Sequence[Interval], start_us: int, end_us: int) -> Sequence[Interval]:
+def overlapping(intervals: Sequence[Interval], start_us: int, end_us: int) -> Sequence[Interval]:
     """Of merged intervals. A span of no length is in the interval that holds its time."""
     first = bisect_right(intervals, start_us, key=lambda interval: interval[1])
     return intervals[first : bisect_left(intervals, max(end_us, start_us + 1), key=lambda each: each[0])]
@@ -214,7 +214,7 @@ def _return_us(presses: Sequence[Span], played: set[str], *, toggled_us: int | N
         return toggled_us
     for place in signs:
         sign_us = presses[place].start_us
-        if _overlapping(near_text, sign_us, sign_us):
+        if overlapping(near_text, sign_us, sign_us):
             continue
         # The click that brought the game back may lie a few keys of play earlier.
         for earlier in reversed(presses[:place]):
@@ -236,7 +236,7 @@ def _switched_away(
     is_away = False
     for place, switch in enumerate(switches):
         yield switch.start_us, switch.end_us
-        if _overlapping(unfocused, switch.start_us, switch.end_us):
+        if overlapping(unfocused, switch.start_us, switch.end_us):
             is_away = False
             continue
         next_us = switches[place + 1].start_us if place + 1 < len(switches) else LATEST_US
@@ -271,13 +271,13 @@ def not_play(spans: Sequence[Span], evidence: Evidence) -> list[Interval]:
     away = merged([*told, *unfocused, *_switched_away(switches, presses, unfocused, evidence)])
     if evidence.typing_is_told:
         return away
-    in_game = [press for press in presses if not _overlapping(away, press.start_us, press.start_us)]
+    in_game = [press for press in presses if not overlapping(away, press.start_us, press.start_us)]
     return merged([*away, *_lines_of_text(in_game)])
 
 
 def outside(span: Span, intervals: Sequence[Interval]) -> Iterator[Span]:
     """The parts of a span that no interval covers."""
-    cuts, start_us = _overlapping(intervals, span.start_us, span.end_us), span.start_us
+    cuts, start_us = overlapping(intervals, span.start_us, span.end_us), span.start_us
     for cut_us, resume_us in cuts:
         if start_us < cut_us:
             yield replace(span, start_us=start_us, end_us=cut_us)
@@ -298,7 +298,7 @@ def as_played(key: Span, away: Sequence[Interval], told: set[int]) -> Iterator[S
             yield part
             continue
         pressed_us = _between(key.downs_us, part.start_us, part.end_us - 1)
-        began_meanwhile = bool(_overlapping(away, key.start_us, key.start_us))
+        began_meanwhile = bool(overlapping(away, key.start_us, key.start_us))
         is_seen = (
             part.start_us in told or (bool(key.downs_us) and began_meanwhile) or key.seen_us >= part.start_us
         )
@@ -318,7 +318,7 @@ def settle_lost_releases(spans: Iterable[Span], away: Sequence[Interval]) -> lis
     for key in spans:
         if key.doubt_until_us is None:
             continue
-        if cuts := _overlapping(away, key.seen_us, key.doubt_until_us):
+        if cuts := overlapping(away, key.seen_us, key.doubt_until_us):
             key.end_us = max(key.end_us, cuts[0][0])
         else:
             doubts.append((key.end_us, key.doubt_until_us))
