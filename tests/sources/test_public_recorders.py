@@ -1,19 +1,27 @@
 """Files as OWAMcap, OWL Control and VPT write them, with no settings."""
 
-import json
 import shutil
 
 import numpy as np
 import pytest
-from mcap.writer import Writer
 from scipy.spatial.transform import Rotation
 
 from tests.support.captures import number_of, write_log
 from tests.support.commands import SHARED, needs_shared, table, update, wildworld
-from tests.support.recordings import numbered_video
+from tests.support.recordings import (
+    EPOCH_S,
+    numbered_video,
+    spans,
+    stored_inputs,
+    vpt_line,
+    write_owamcap,
+    write_owl,
+)
 from wildworld_assets import open_dataset
+from wildworld_assets.capture.root import list_captures
+from wildworld_assets.errors import CaptureError
+from wildworld_assets.storage import open_store
 
-EPOCH_S = 1_750_000_000
 ANY_LENGTH = {"filters": {"min_frames": 1, "max_luma": 255, "min_luma": 0}}
 
 
@@ -42,26 +50,6 @@ def test_real_owamcap(captures, out, name, frames, presses, clicks):
     assert wildworld("inspect", captures / f"{name}.mkv").status == 0
 
 
-def write_owamcap(folder, slots, events):
-    numbered_video(folder / "play.mkv", len(slots), slots=slots)
-    screens = [
-        (
-            slot / 30,
-            "screen",
-            {"utc_ns": round((EPOCH_S + slot / 30) * 1e9), "media_ref": {"pts_ns": round(slot / 30 * 1e9)}},
-        )
-        for slot in slots
-    ]
-    with (folder / "play.mcap").open("wb") as file:
-        (writer := Writer(file)).start()
-        messages = sorted(screens + events, key=lambda message: message[0])
-        channels = {topic: writer.register_channel(topic, "json", 0) for topic in {m[1] for m in messages}}
-        for seconds, topic, message in messages:
-            time_ns = round((EPOCH_S + seconds) * 1e9)
-            writer.add_message(channels[topic], time_ns, json.dumps(message).encode(), time_ns)
-        writer.finish()
-
-
 def test_a_still_screen_stands_and_raw_motion_is_the_one_that_counts(captures, out):
     repeats = [(1.2 + n / 10, "keyboard", {"event_type": "press", "vk": 87}) for n in range(5)]
     cursor = [(n, "mouse", {"event_type": "move", "x": 100 * n, "y": 0}) for n in (1, 2)]
@@ -82,13 +70,6 @@ def test_a_torn_mcap_fails_its_session(captures, out):
     write_owamcap(captures, list(range(9)), [])
     (captures / "play.mcap").write_bytes((captures / "play.mcap").read_bytes()[:-60])
     assert "play.mcap is cut off" in update(captures, out)["play"].error
-
-
-def write_owl(folder, events, digits=6):
-    numbered_video(folder / "recording.mp4", 200, 60)
-    (folder / "metadata.json").write_text('{"game_exe": "Quarry.exe"}')
-    lines = [f'{EPOCH_S + seconds:.{digits}f},{kind},"{arguments}"' for seconds, kind, arguments in events]
-    (folder / "inputs.csv").write_text("\n".join(["timestamp,event_type,event_args", *lines]))
 
 
 OWL_EVENTS = [
@@ -144,3 +125,119 @@ def test_vpt(captures, out):
     assert np.flatnonzero(item["inputs"]["wheel"]).tolist() == [49]
     turn = Rotation.from_quat(table(out, "engine_states")["camera_rot"][0].to_numpy(writable=True))
     assert turn.apply([0, 0, -1]) == pytest.approx([0, 0, 1], abs=1e-6)
+
+
+def states_of(captures, name="s"):
+    capture = list_captures(open_store(captures))[name]
+    return list(capture.source.states(capture))
+
+
+@pytest.mark.parametrize(
+    ("about", "end_s", "start_s"),
+    [
+        ({"recorder": "ObsSocket", "owl_control_version": "1.4.0"}, 4.1, 4.1 - 200 / 60),
+        ({}, 4.1, 4.1 - 200 / 60),
+        ({"recorder": "ObsEmbedded", "owl_control_version": "1.0.1"}, 3.6, 0),
+        ({"recorder": "ObsEmbedded", "owl_control_version": "1.0.1"}, 4.1, None),
+        ({"recorder": "ObsEmbedded", "owl_control_version": "1.4.0"}, 3.6, None),
+        ({}, 30, None),
+        ({}, 2, None),
+        ({}, None, None),
+    ],
+)
+def test_owl_control_without_video_start_is_placed_or_refused(captures, about, end_s, start_s):
+    write_owl(captures / "s", [(0, "START", "[]"), *([(end_s, "END", "[]")] if end_s else [])], **about)
+    if start_s is None:
+        with pytest.raises(CaptureError, match="VIDEO_START"):
+            states_of(captures)
+    else:
+        assert states_of(captures)[0]["timestamp_ms"] / 1000 - EPOCH_S == pytest.approx(start_s, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        '"gamepads":{"XInput:0":{"digital":[1],"analog":{"7":0.5},"axis":{}}}',
+        '"gamepad_digital":[1],"gamepad_analog":{"7":0.5}',
+    ],
+)
+def test_owl_control_sees_a_gamepad_held_at_the_start_and_a_key_let_go_by_the_end(captures, held):
+    events = [
+        (0, "START", '{"inputs":{"keyboard":[],"mouse":[],' + held + "}}"),
+        (0, "VIDEO_START", "[]"),
+        (0.5, "KEYBOARD", "[69,true]"),
+        (2, "GAMEPAD_BUTTON", '[1,false,"XInput:0"]'),
+        (3, "END", '{"inputs":{"keyboard":[],"mouse":[]}}'),
+    ]
+    write_owl(captures / "s", events)
+    rows = stored_inputs(captures, "s", 4)
+    assert spans(rows, "key") == [("gamepad_1", 0, 2), ("e", 0.5, 0.6)]
+    assert rows.filter(kind="axis").select("name", "x").rows() == [("trigger_7", 0.5)]
+
+
+def test_owamcap_snapshots_release_keys_whatever_their_side(captures):
+    listed = {0: [16, 160, 17, 162], 1: [17, 162], 2: [], 3: []}
+    events = [(second, "keyboard/state", {"buttons": codes}) for second, codes in listed.items()]
+    events += [(0.5, "keyboard", {"event_type": "release", "vk": 160})]
+    events += [(2.2, "keyboard", {"event_type": "press", "vk": 87})]
+    write_owamcap(captures, list(range(9)), events)
+    assert set(spans(stored_inputs(captures, "play", 9), "key")) == {
+        ("shift", 0, 0.5),
+        ("ctrl", 0, 2),
+        ("w", 2.2, 3),
+    }
+
+
+@pytest.mark.parametrize(("has_cursor", "moved"), [(False, [70, 0]), (True, [2, 0])])
+def test_owamcap_absolute_places_are_no_motion(captures, has_cursor, moved):
+    events = [
+        (n + 0.1, "mouse/raw", {"us_flags": 3, "last_x": 30000 + 35 * n, "last_y": 900}) for n in range(3)
+    ]
+    events += [
+        (n + 0.11, "mouse", {"event_type": "move", "x": 900 + n, "y": 20}) for n in range(3) if has_cursor
+    ]
+    write_owamcap(captures, list(range(9)), events)
+    assert (
+        list(stored_inputs(captures, "play", 4).filter(kind="mouse").select("x", "y").sum().row(0)) == moved
+    )
+
+
+@pytest.mark.parametrize(("name", "fps"), [("play.mkv", 60), ("play.mp4", 60), ("play.mp4", 10)])
+def test_owamcap_converted_to_a_constant_rate(captures, out, name, fps):
+    tap = [
+        (2.51, "keyboard", {"event_type": "press", "vk": 87}),
+        (2.52, "keyboard", {"event_type": "release", "vk": 87}),
+    ]
+    write_owamcap(captures, [*range(31), *range(90, 120)], tap)
+    (captures / "play.mkv").unlink()
+    numbered_video(captures / name, 4 * fps, fps)
+    outcome = update(captures, out, ANY_LENGTH)["play"]
+    assert (outcome.status, outcome.warnings) == ("ok", [])
+    item, _ = window(out, 4 * fps)
+    assert np.flatnonzero(item["inputs"]["presses"]).tolist() == [fps * 5 // 2]
+    assert open_dataset(out).samples["seconds"][0] == pytest.approx(4, abs=0.1)
+
+
+def test_owamcap_with_another_recordings_video_is_refused(captures):
+    write_owamcap(captures, list(range(1, 400, 7)), [])
+    numbered_video(captures / "play.mkv", 50, 25)
+    with pytest.raises(CaptureError, match="are not those of play"):
+        states_of(captures, "play")
+
+
+def test_vpt_has_a_wheel_only_where_no_key_chose_the_slot_and_a_field_of_view(captures, out):
+    def line(k):
+        slot = 0 if k <= 10 else 4 if k <= 20 else 3 if k <= 30 else 8
+        return vpt_line(keys=["5"] * (k == 10), buttons=[2] * (k == 30), hotbar=slot)
+
+    numbered_video(captures / "10.0/p.mp4", 101, 20)
+    write_log(captures / "10.0/p.jsonl", map(line, range(100)))
+    (captures / "10.0/p-options.json").write_text('{"fov": 0.5}')
+    numbered_video(captures / "10.0/q.mp4", 101, 20, first=1)
+    write_log(captures / "10.0/q.jsonl", map(line, range(100)))
+    assert update(captures, out)["p"].warnings == []
+    assert table(out, "player_inputs", "p").filter(kind="wheel").select("start_us", "x").rows() == [
+        (1_000_000, 1)
+    ]
+    _, focal, _, half_height = table(out, "engine_states", "p")["camera_K"][0]
+    assert focal == pytest.approx(half_height)

@@ -5,10 +5,14 @@ import json
 import cv2
 import numpy as np
 import polars as pl
+from mcap.writer import Writer
 from scipy.spatial.transform import Rotation
 
 from tests.support.captures import numbered_picture, write_video
+from wildworld_assets.capture.root import list_captures
+from wildworld_assets.storage import open_store
 
+EPOCH_S = 1_750_000_000
 ROOM_SIZE, ROOM_FOCAL = (256, 144), 180.0
 _HALF_ROOM = 5.0
 # The camera's right, up and back in each engine's own axes, and ours in its world. From each one's manual.
@@ -75,3 +79,57 @@ def camera_rows(places, poses, axes="opengl", fps=30):
 def write_events(path, events):
     with path.open("w") as file:
         file.writelines(json.dumps({"timestamp_ms": ms, **event}) + "\n" for ms, event in events)
+
+
+def write_owamcap(folder, slots, events):
+    numbered_video(folder / "play.mkv", len(slots), slots=slots)
+    screens = [
+        (
+            slot / 30,
+            "screen",
+            {"utc_ns": round((EPOCH_S + slot / 30) * 1e9), "media_ref": {"pts_ns": round(slot / 30 * 1e9)}},
+        )
+        for slot in slots
+    ]
+    with (folder / "play.mcap").open("wb") as file:
+        (writer := Writer(file)).start()
+        messages = sorted(screens + events, key=lambda message: message[0])
+        channels = {topic: writer.register_channel(topic, "json", 0) for topic in {m[1] for m in messages}}
+        for seconds, topic, message in messages:
+            time_ns = round((EPOCH_S + seconds) * 1e9)
+            writer.add_message(channels[topic], time_ns, json.dumps(message).encode(), time_ns)
+        writer.finish()
+
+
+def write_owl(folder, events, digits=6, **about):
+    numbered_video(folder / "recording.mp4", 200, 60)
+    (folder / "metadata.json").write_text(json.dumps({"game_exe": "Quarry.exe"} | about))
+    lines = [f'{EPOCH_S + seconds:.{digits}f},{kind},"{arguments}"' for seconds, kind, arguments in events]
+    (folder / "inputs.csv").write_text("\n".join(["timestamp,event_type,event_args", *lines]))
+
+
+def vpt_line(keys=(), buttons=(), chars="", dx=0, **more):
+    return {
+        "mouse": {"dx": dx, "dy": 0, "buttons": list(buttons), "newButtons": []},
+        "keyboard": {"keys": [f"key.keyboard.{key}" for key in keys], "chars": chars},
+        "xpos": 0,
+        "ypos": 64,
+        "zpos": 0,
+        "yaw": 0,
+        "pitch": 0,
+        "hotbar": 0,
+        "isGuiOpen": False,
+    } | more
+
+
+def stored_inputs(captures, name, seconds):
+    """The rows of `player_inputs` for a public recorder's events, with EPOCH_S as 0. No video is decoded."""
+    capture, first_us = list_captures(open_store(captures))[name], EPOCH_S * 10**6
+    rows = capture.source.events(capture).stored(first_us, first_us + seconds * 10**6).rows
+    return rows.with_columns(pl.col("start_us", "end_us") - first_us)
+
+
+def spans(rows, kind):
+    """In seconds, after the name if there is one."""
+    chosen = rows.filter(kind=kind).select("name", (pl.col("start_us", "end_us") / 1e6).round(3))
+    return [row if row[0] else row[1:] for row in chosen.iter_rows()]

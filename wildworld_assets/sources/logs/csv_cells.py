@@ -195,7 +195,7 @@ class Sheet:
                 raise CaptureError(
                     f"{self.name} has more cells than titles in line {number}. Correct it, or download it again."
                 )
-            are_ended = count > columns if are_ended is None else are_ended
+            are_ended = count > titled if are_ended is None else are_ended
             if (found := count - bool(are_ended and surplus)) < titled:
                 raise CaptureError(
                     f"{self.name}, line {number} has {counted(found, 'cell')} for {titled:,} titles, so its values "
