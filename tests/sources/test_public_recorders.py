@@ -210,12 +210,13 @@ def test_owamcap_converted_to_a_constant_rate(captures, out, name, fps):
     ]
     write_owamcap(captures, [*range(31), *range(90, 120)], tap)
     (captures / "play.mkv").unlink()
-    numbered_video(captures / name, 4 * fps, fps)
+    # The last frame, which is written as the recorder shuts down, makes it outlast the log.
+    numbered_video(captures / name, 7 * fps, fps)
     outcome = update(captures, out, ANY_LENGTH)["play"]
     assert (outcome.status, outcome.warnings) == ("ok", [])
     item, _ = window(out, 4 * fps)
     assert np.flatnonzero(item["inputs"]["presses"]).tolist() == [fps * 5 // 2]
-    assert open_dataset(out).samples["seconds"][0] == pytest.approx(4, abs=0.1)
+    assert open_dataset(out).samples["seconds"][0] == pytest.approx(4, abs=0.25)
 
 
 def test_owamcap_with_another_recordings_video_is_refused(captures):

@@ -24,8 +24,10 @@ from wildworld_assets.video.spacing import converted_fps, is_even
 _MATCH_RATE_HZ = 250
 _VIDEO_SUFFIXES = (".mkv", ".mp4", ".mov", ".webm", ".avi")
 _OTHER_RATE_SHARE = 0.05
-# How far a converted video's end may be from its events', and its first frame from the start of its file.
-_END_SLACK_US, _START_SLACK_US = 2_000_000, 100_000
+# A converted video may end a little before its last `screen` event, and seconds after the log: the recorder
+# writes one more frame when it has shut down.
+_EARLY_END_US, _LATE_END_US = 1_000_000, 30_000_000
+_START_SLACK_US = 100_000
 
 
 @contextmanager
@@ -66,19 +68,25 @@ def _video(capture: Capture) -> str | None:
     return named[0] if named else videos[0] if len(videos) == 1 else None
 
 
-def _converted_times_us(
+def _converted_ticks(
     frames_us: NDArray[np.int64], pts_us: NDArray[np.int64], shown_us: NDArray[np.int64], last_event_us: int
-) -> NDArray[np.int64] | None:
-    """A video made constant repeats and drops frames, but keeps their times. None if it is another video."""
-    # FFmpeg moves the start of a file to 0, unless another stream, such as the sound, starts there.
-    if frames_us[0] < _START_SLACK_US < pts_us[0] and frames_us[-1] < pts_us[-1] - _START_SLACK_US:
+) -> list[dict[str, Any]] | None:
+    """A video made constant repeats and drops frames, but keeps their times. None if it is another video.
+
+    `frames_us` count from its first frame, which FFmpeg puts at the start of the original file. That is 0, unless
+    all its streams start later.
+    """
+    if pts_us[0] > _START_SLACK_US and frames_us[-1] < pts_us[-1] - _START_SLACK_US:
         frames_us = frames_us + pts_us[0]
     latest = (np.searchsorted(pts_us, frames_us, side="right") - 1).clip(0)
-    times_us = frames_us + (shown_us - pts_us)[latest]
-    is_as_long = (
-        shown_us[-1] - _END_SLACK_US <= times_us[-1] <= max(last_event_us, shown_us[-1]) + _END_SLACK_US
-    )
-    return times_us if is_as_long else None
+    # The log's clock and the video's differ by a little more or less at each event.
+    offsets_us = shown_us - pts_us
+    is_steady = np.ptp(offsets_us) < _START_SLACK_US
+    times_us = frames_us + (round(float(np.median(offsets_us))) if is_steady else offsets_us[latest])
+    end_us = max(last_event_us, shown_us[-1]) + 2 * (frames_us[1] - frames_us[0])
+    if not shown_us[-1] - _EARLY_END_US <= times_us[-1] <= end_us + _LATE_END_US:
+        return None
+    return [{"timestamp_ms": us / 1000} if us <= end_us else SPARE_FRAME for us in times_us.tolist()]
 
 
 @source(version=1, name="owamcap")
@@ -124,15 +132,13 @@ class OwaMcap(Source):
                 )
                 for _, time_us, event in _messages(reader, "screen")
             )
+        frames_us, (pts_us, shown_us) = frame_times_us(capture), np.array(shown).T
         with capture.open(video := capture.spec.rgb.file) as file:
-            times_us = frame_times_us(capture) + first_time_us(file, name=video)
-        pts_us, shown_us = np.array(shown).T
-        places = nearest_partners(times_us, pts_us, _MATCH_RATE_HZ)
+            places = nearest_partners(frames_us + first_time_us(file, name=video), pts_us, _MATCH_RATE_HZ)
         # The recorder often stops before it has logged its last frame.
-        if places[:-1].null_count() and is_even(times_us):
-            converted_us = _converted_times_us(times_us, pts_us, shown_us, last_event_us)
-            if converted_us is not None:
-                return ({"timestamp_ms": us / 1000} for us in converted_us.tolist())
+        is_converted = places[:-1].null_count() and is_even(frames_us)
+        if is_converted and (converted := _converted_ticks(frames_us, pts_us, shown_us, last_event_us)):
+            return iter(converted)
         if places.count() < min(len(shown), len(places)) / 2:
             raise CaptureError(
                 f"the frames that {capture.spec.log} names are not those of {video}. Copy both again."
