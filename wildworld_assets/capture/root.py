@@ -202,7 +202,9 @@ def _by_stem(store: Store, folder: str, files: Listing) -> dict[str, Capture]:
     groups: dict[str, Listing] = defaultdict(dict)
     for file, info in files.items():
         if "/" not in file and not file.startswith("."):
-            groups[posixpath.splitext(file)[0]][file] = info
+            # VPT keeps a recording's field of view in NAME-options.json.
+            stem = posixpath.splitext(file.replace("-options.json", ".json"))[0]
+            groups[stem][file] = info
     found = (Capture(store, stem, listing, folder) for stem, listing in groups.items())
     return {c.name: c for c in found if any(is_video(file) or file.endswith(".mcap") for file in c.listing)}
 

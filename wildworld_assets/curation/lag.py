@@ -1,6 +1,7 @@
 """The lag between two recordings, from what they show and not from their clocks."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,13 @@ def jolts(values: Floats) -> Floats:
     return standardised
 
 
+@cache
+def _block_weights() -> Floats:
+    """Column 0 is the data as it is; the others draw its blocks with replacement."""
+    draws = np.random.default_rng(0).multinomial(_BLOCKS, np.ones(_BLOCKS) / _BLOCKS, _RESAMPLES).T
+    return np.column_stack([np.ones(_BLOCKS), draws])
+
+
 def estimate_lag(
     effect: Floats,
     causes: list[Floats],
@@ -63,10 +71,7 @@ def estimate_lag(
     shifted = [[cause[reach - lag :][:frames] for lag in lags] for cause in map(jolts, causes)]
     products = np.array([[np.add.reduceat(seen * one, starts) for one in cause] for cause in shifted])
     energies = np.array([[np.add.reduceat(one**2, starts) for one in cause] for cause in shifted])
-
-    # Column 0 is the data as it is; the others draw its blocks with replacement.
-    draws = np.random.default_rng(0).multinomial(_BLOCKS, np.ones(_BLOCKS) / _BLOCKS, _RESAMPLES).T
-    weights = np.column_stack([np.ones(_BLOCKS), draws])
+    weights = _block_weights()
     scale = np.sqrt(energies @ weights * (np.add.reduceat(seen**2, starts) @ weights)) + 1e-12
     scores = np.linalg.norm((products @ weights / scale).clip(0), axis=0)
     best = scores.argmax(axis=0)

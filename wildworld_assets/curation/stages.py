@@ -13,7 +13,7 @@ from wildworld_assets.curation.alignment import Alignment, pair_up
 from wildworld_assets.curation.defects import Footage
 from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
 from wildworld_assets.curation.lag import neighbour_frames, picture_lag, with_mouse
-from wildworld_assets.curation.lag_correction import Stretch, corrected_pairs, steady_stretches
+from wildworld_assets.curation.lag_correction import Lags, corrected_pairs, measure_lags
 from wildworld_assets.curation.runs import Flags
 from wildworld_assets.curation.session import Session
 from wildworld_assets.engine.exclusions import EXCLUDED_SAMPLES
@@ -60,8 +60,8 @@ def with_motions(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
 
 def _without_lag(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
     if session.thresholds.preset == "paper" or session.is_kept_whole:
-        return corrected_pairs(pairs, [Stretch(0, pairs.height, 0)])
-    corrected = corrected_pairs(pairs, steady_stretches(with_motions(session, pairs)))
+        return corrected_pairs(pairs, Lags.steady(pairs.height))
+    corrected = corrected_pairs(pairs, measure_lags(with_motions(session, pairs)))
     if (corrected["lag_frames"] == 0).all() and corrected.height == pairs.height:
         return corrected
     # A correction counts only if it leaves no lag.
@@ -69,7 +69,7 @@ def _without_lag(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
         corrected.is_empty()
         or picture_lag(with_motions(session, corrected).filter(~pl.col("lag_varies"))).frames
     ):
-        return corrected_pairs(pairs, [])
+        return corrected_pairs(pairs, Lags.varying(pairs.height))
     return corrected
 
 

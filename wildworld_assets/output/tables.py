@@ -113,7 +113,8 @@ PLAYER_INPUTS = Table(
         "end_us": (pl.Int64, "When it ended. For `mouse` and `wheel`, the same as its start."),
         "kind": (
             pl.String,
-            "`key`, `mouse`, `wheel`, `axis`; or `known`, a time for which inputs were recorded.",
+            "`key`, `mouse`, `wheel`, `axis`; `known`, a time for which inputs were recorded; or `withheld`, one "
+            "when they did not go to the game.",
         ),
         "name": (pl.String, "Of the key, button or axis."),
         "x": (
