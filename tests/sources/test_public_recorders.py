@@ -20,6 +20,7 @@ from tests.support.recordings import (
 from wildworld_assets import open_dataset
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.sources.owamcap import _converted_ticks
 from wildworld_assets.storage import open_store
 
 ANY_LENGTH = {"filters": {"min_frames": 1, "max_luma": 255, "min_luma": 0}}
@@ -217,6 +218,12 @@ def test_owamcap_converted_to_a_constant_rate(captures, out, name, fps):
     item, _ = window(out, 4 * fps)
     assert np.flatnonzero(item["inputs"]["presses"]).tolist() == [fps * 5 // 2]
     assert open_dataset(out).samples["seconds"][0] == pytest.approx(4, abs=0.25)
+
+
+def test_a_converted_owamcap_follows_the_logs_clock_through_a_stall():
+    pts_us, shown_us = np.array([0, 100_000, 200_000]), np.array([0, 400_000, 500_000])
+    ticks = _converted_ticks(np.arange(5) * 50_000, pts_us, shown_us, 500_000)
+    assert [tick["timestamp_ms"] for tick in ticks] == [0, 200, 400, 450, 500]
 
 
 def test_owamcap_with_another_recordings_video_is_refused(captures):

@@ -50,8 +50,8 @@ def _timing(spec: SessionSpec, steps: pl.DataFrame, limits: Thresholds) -> Itera
         f"{counted(gaps, 'gap')} and {counted(torn, 'torn line')} in {counted(steps.height, 'tick')}."
         + (f" The clock steps back {counted(back, 'time')}." if back else ""),
         is_good=not (torn or back) and gaps / steps.height <= limits.checks.max_tick_gap_share,
-        remedy="Each costs a sample or ends one. Write whole lines from one thread, with a clock that never "
-        "steps, lower the game's load, and consider filters.on_defect: trim.",
+        remedy="Each ends a sample. Write whole lines from one thread, with a clock that never "
+        "steps, and lower the game's load.",
     )
 
 

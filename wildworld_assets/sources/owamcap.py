@@ -78,11 +78,10 @@ def _converted_ticks(
     """
     if pts_us[0] > _START_SLACK_US and frames_us[-1] < pts_us[-1] - _START_SLACK_US:
         frames_us = frames_us + pts_us[0]
-    latest = (np.searchsorted(pts_us, frames_us, side="right") - 1).clip(0)
-    # The log's clock and the video's differ by a little more or less at each event.
+    # The video's clock falls behind the log's whenever the recorder stalls.
     offsets_us = shown_us - pts_us
-    is_steady = np.ptp(offsets_us) < _START_SLACK_US
-    times_us = frames_us + (round(float(np.median(offsets_us))) if is_steady else offsets_us[latest])
+    drifts_us = np.rint(np.interp(frames_us, pts_us, offsets_us - offsets_us[0])).astype(np.int64)
+    times_us = frames_us + offsets_us[0] + drifts_us
     end_us = max(last_event_us, shown_us[-1]) + 2 * (frames_us[1] - frames_us[0])
     if not shown_us[-1] - _EARLY_END_US <= times_us[-1] <= end_us + _LATE_END_US:
         return None
