@@ -16,7 +16,8 @@ import pytest
 from tests.bench.scenes import Scene
 from tests.support.captures import make_capture, write_video
 from tests.support.commands import WILDWORLD, document, update, wildworld, write_times
-from tests.support.model_server import MODEL, ModelServer
+from tests.support.model_server import MODEL, ModelServer, error
+from wildworld_assets.bench.frechet import frechet_distance
 from wildworld_assets.bench.inputs import FILES
 from wildworld_assets.bench.judge import CRITERIA
 from wildworld_assets.defs.assembly import build_definitions
@@ -118,6 +119,35 @@ def test_only_what_a_remembered_model_uses_is_kept(bench):
     assert len(kept() - references) == 2
     bench.run("forget", "swapped", "--manifest", "kept", jobs=None)
     assert kept() == references
+
+
+def test_an_older_frechet_distance_is_made_again_from_the_cache_or_dropped(bench):
+    bench.score(bench.model("swapped", {DUO: SOLO, SOLO: SOLO}))
+    scores, random = document(bench.out, "bench_scores/scores.json"), np.random.default_rng(0)
+    rows, features = scores["rows"], {}
+    for key in {clip["measurements"] for row in rows.values() for clip in row["clips"]}:
+        features[key] = random.normal(0, 0.1, (10, 3)).tolist()
+        measured = document(bench.out, key) | {"features@m": {"frechet_distance": features[key]}}
+        (bench.out / key).write_text(json.dumps(measured))
+    for row in rows.values():
+        row["frechet_distance"], row["backends"]["frechet_distance"] = {"value": 3, "curve": [3] * 10}, "m"
+    true, found = ([features[c["measurements"]] for c in rows[n]["clips"]] for n in ("true_video", "swapped"))
+
+    def scored_again():
+        (bench.out / "bench_scores/scores.json").write_text(json.dumps(scores))
+        return values(bench.score()["models"]["swapped"])["frechet_distance"]
+
+    assert scored_again() == pytest.approx(frechet_distance(np.vstack(true), np.vstack(found)))
+    shutil.rmtree(bench.out / "bench_cache")
+    assert scored_again() is None
+
+
+def test_a_judge_that_refuses_every_call_gives_no_figure(bench, monkeypatch):
+    with ModelServer(lambda call: error(400, "Unsupported value."), models=["refusing"]) as server:
+        server.set_environment(monkeypatch, "JUDGE", model="refusing", concurrency=1)
+        stopped = bench.run("score", bench.copy())
+    assert (stopped.status, "refuses every request" in stopped.stderr, len(server.calls)) == (2, True, 8)
+    assert not (bench.out / "bench_scores/scores.json").exists()
 
 
 def test_a_row_of_the_first_release_stays_and_names_its_tracker(bench):

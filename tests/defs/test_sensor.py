@@ -163,6 +163,20 @@ def test_work_in_flight_is_left_alone_until_its_run_falls_silent_and_retries_bac
     )
 
 
+def test_sessions_in_a_queued_run_are_named_with_their_stale_assets(daemon):
+    daemon.settle()
+    daemon.thresholds.write_text("filters: {min_frames: 10}")
+    [request] = daemon.tick()
+    job = daemon.definitions.resolve_job_def("update_sessions")
+    daemon.instance.create_run_for_job(job, run_config=request.run_config)
+    daemon.checks.clear()
+    daemon.thresholds.write_text("filters: {min_frames: 11}")
+    assert daemon.tick() == []
+    named = daemon.checks["sessions_up_to_date"].metadata
+    assert named["stale_assets"].value.startswith("filtered_samples (the filter thresholds changed): a.")
+    assert (named["stale_sessions"].value, daemon.out_of_date) == ("a", 1)
+
+
 def test_exclusions_and_lost_files_count_with_backfills_off(daemon, captures, out, monkeypatch):
     monkeypatch.setenv("WILDWORLD_BACKFILL", "off")
     (captures / "a/caf\udce9.txt").touch()

@@ -78,15 +78,23 @@ def test_generating_again_does_only_what_is_missing_and_overwrites_nobody(hunts,
     assert why_incomplete(output, record) == f"{len(made)} of {len(made)} clips to generate"
 
 
-@pytest.mark.parametrize("session", ["hunt-0", "renamed"])
-def test_a_clip_that_the_model_was_trained_on_is_warned_of(few_hunts, captures, session):
+def test_a_model_is_not_scored_on_a_clip_that_it_was_trained_on(few_hunts, captures):
+    session, folder = "renamed", few_hunts / "generated/baseline"
     trained(few_hunts, "baseline")
+    succeeded("generate", "baseline", "--out", few_hunts)
+    succeeded("bench", "score", f"mine={folder}", "--out", few_hunts)
     (captures / "hunt-0").rename(captures / session)
     update(captures, few_hunts, {"bench": {"test_share": 1}})
-    scoring = ["bench", "score", f"mine={few_hunts / 'generated/baseline'}"]
-    for command in (["generate", "baseline"], scoring):
-        said = " ".join(succeeded(*command, "--out", few_hunts).stderr.split())
-        assert f"holds the footage of 1 clip of the benchmark ({session})" in said
+    leak = f"holds the footage of 1 clip of the benchmark ({session})"
+
+    made = succeeded("generate", "baseline", "--out", few_hunts, "--json").json
+    assert made["clips"] == list(videos(folder)) == ["hunt-8-c0000000"]
+    assert leak in made["warnings"][0]
+    refused = wildworld("bench", "score", f"mine={folder}", "--out", few_hunts)
+    assert (refused.status, leak in " ".join(refused.stderr.split())) == (2, True)
+    results = succeeded("bench", "score", "--out", few_hunts, "--json").json
+    assert results["models"] == {}
+    assert leak in results["trained_on_these_clips"]["mine"]
 
 
 @pytest.mark.servers

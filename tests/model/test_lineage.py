@@ -14,7 +14,7 @@ from tests.support.servers import Process, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
-CHAIN = ("checkpoints", "generated_videos", "bench_scores", "bench_results")
+CHAIN = ("bench_inputs", "checkpoints", "generated_videos", "bench_scores", "bench_results")
 NODES = """query($keys: [AssetKeyInput!]) { assetNodes(assetKeys: $keys) {
   assetKey { path }  staleStatus
   assetChecksOrError { ... on AssetChecks {
@@ -73,6 +73,7 @@ def test_a_threshold_change_makes_the_models_stale_and_trains_nothing(captures, 
 
         thresholds.write_text(json.dumps(THRESHOLDS | {"filters": {"min_frames": 100}}))
         wait_for(lambda: "checkpoints" in stale(site), "stale checkpoints", 120, every_s=1)
+        assert stale(site) == set(CHAIN)
 
         materialize_with_no_config(site, "train_model")
         assert complaint(site, "checkpoints").startswith("baseline: 1 sample removed since version auto-")

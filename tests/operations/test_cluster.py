@@ -1,12 +1,29 @@
+import json
+from contextlib import ExitStack
+
 import dagster as dg
 import pytest
+import yaml
+from dagster_celery.launcher import CeleryRunLauncher
 
 from tests.support.captures import make_capture
-from tests.support.cluster import cluster
-from tests.support.commands import assert_same_tables, update
-from tests.support.servers import wait_for
+from tests.support.cluster import BIN, cluster
+from tests.support.commands import REPOSITORY, assert_same_tables, update
+from tests.support.servers import Process, redis_server, wait_for
 
 pytestmark = pytest.mark.servers
+
+WAITING_APP = """
+import json, pathlib, threading
+from dagster_celery.launcher import CeleryRunLauncher
+
+app = CeleryRunLauncher(**json.loads(pathlib.Path("launcher.json").read_text())).celery
+
+@app.task(name="wait")
+def wait(run):
+    pathlib.Path(run).touch()
+    threading.Event().wait()
+"""
 
 
 def test_two_workers_reach_the_tables_of_a_clean_run_through_faults(minio, captures, out, tmp_path):
@@ -57,3 +74,24 @@ def test_two_workers_reach_the_tables_of_a_clean_run_through_faults(minio, captu
         secret = minio.environment["AWS_SECRET_ACCESS_KEY"]
         records = [(run, site.instance.all_logs(run.run_id)) for run in site.runs()]
         assert secret not in repr(records) + "".join(log.read_text() for log in tmp_path.glob("*.log"))
+
+
+def test_a_busy_worker_leaves_the_next_run_to_one_that_is_free(tmp_path):
+    """The launcher's own app and settings, with a task that never ends in place of a run."""
+    (tmp_path / "waiting.py").write_text(WAITING_APP)
+    with redis_server(tmp_path) as url, ExitStack() as stack:
+        config = yaml.safe_load((REPOSITORY / "deploy/dagster.yaml").read_text())["run_launcher"]["config"]
+        config |= {"broker": url, "backend": url}
+        (tmp_path / "launcher.json").write_text(json.dumps(config))
+        app = CeleryRunLauncher(**config).celery
+
+        def start_worker(name):
+            command = [BIN / "celery", "-A", "waiting", "worker", "-Q", "dagster", "-c", 1, "-n", name]
+            stack.enter_context(Process(command, tmp_path / f"{name}.log", cwd=tmp_path))
+
+        start_worker("busy")
+        for run in ("first", "second"):
+            app.send_task("wait", [run], queue="dagster", routing_key="dagster.wait", ignore_result=True)
+        wait_for((tmp_path / "first").exists, "the first run")
+        start_worker("free")
+        wait_for((tmp_path / "second").exists, "the second run to start while the first goes on", 90)

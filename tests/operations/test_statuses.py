@@ -1,5 +1,6 @@
 """A real daemon goes through a seeded series of changes. After each, the UI must agree with the tables."""
 
+import json
 import os
 import random
 import shutil
@@ -7,6 +8,7 @@ import signal
 import time
 import urllib.request
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +24,18 @@ SOUND_WITHOUT = {"state.jsonl": ["raw_streams", "qr_timestamps", "frame_luma"]}
 LAUNCH = """mutation($params: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $params) { ... on LaunchBackfillSuccess { backfillId } }
 }"""
-STATUS = "query($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status } } }"
+STATUS = """query($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill {
+  status  assetBackfillData { assetBackfillStatuses {
+    ... on AssetPartitionsStatusCounts { numPartitionsFailed }
+    ... on UnpartitionedAssetStatus { failed }
+  } }
+} } }"""
+NODES = """{ assetNodes { assetKey { path }  isExecutable  staleStatus
+  assetMaterializations(limit: 1) { metadataEntries { label ... on PathMetadataEntry { path } } }
+} }"""
+LOGS = """{ runsOrError { ... on Runs { results {
+  eventConnection { events { ... on LogMessageEvent { message } } }
+} } } }"""
 
 
 class World:
@@ -94,18 +107,27 @@ class World:
             time.sleep(3)
         return both()
 
+    def nodes(self):
+        return {node["assetKey"]["path"][0]: node for node in ask(self.site, NODES)["assetNodes"]}
+
+    def unsynced(self):
+        return {name for name, node in self.nodes().items() if node["staleStatus"] != "FRESH"}
+
     def materialize_all(self):
-        nodes = ask(self.site, "{ assetNodes { assetKey { path } isPartitioned } }")["assetNodes"]
-        selection = [node["assetKey"] for node in nodes if node["isPartitioned"]]
-        launched = ask(self.site, LAUNCH, params={"assetSelection": selection, "allPartitions": True})
-        backfill = launched["launchPartitionBackfill"]["backfillId"]
+        """With what the asset graph's button sends: every asset that can run, and the partitions by name."""
+        selection = [node["assetKey"] for node in self.nodes().values() if node["isExecutable"]]
+        params = {"assetSelection": selection, "partitionNames": self.sessions, "fromFailure": False}
+        backfill = ask(self.site, LAUNCH, params=params)["launchPartitionBackfill"]["backfillId"]
 
-        def has_ended():
-            return ask(self.site, STATUS, id=backfill)["partitionBackfillOrError"]["status"].startswith(
-                "COMPLETED"
-            )
+        def ended():
+            found = ask(self.site, STATUS, id=backfill)["partitionBackfillOrError"]
+            return found["status"] != "REQUESTED" and found
 
-        wait_for(has_ended, "the backfill", every_s=3)
+        found = wait_for(ended, "the backfill", every_s=2)
+        failures = [
+            n for status in found["assetBackfillData"]["assetBackfillStatuses"] for n in status.values()
+        ]
+        assert (found["status"], any(failures)) == ("COMPLETED_SUCCESS", False)
 
 
 def test_every_status_agrees_with_the_tables_after_each_change(captures, out):
@@ -136,5 +158,32 @@ def test_every_status_agrees_with_the_tables_after_each_change(captures, out):
         world.materialize_all()
         world.stale = ()
         world.assert_agrees()
-    assert not (out / "release").exists()
-    assert not (out / "clips").exists()
+    assert not (out / "bench_inputs").exists()
+
+
+def test_materialize_all_completes_and_every_status_is_true(captures, out):
+    make_capture(captures / "held-out", 160)
+    make_capture(captures / "trained-on", 100, party=2)
+    settings = {
+        "bench": {"test_share": 0, "pinned_splits": {"held-out": "test"}},
+        "clips": {"height": 64, "width": 96, "frames": 9},
+    }
+    with ExitStack() as stack:
+        world = World(captures, out, stack)
+        world.thresholds.write_text(json.dumps(settings))
+        assert wildworld("run", captures, "--out", out, "--thresholds", world.thresholds).status == 0
+        world.restart()
+        world.materialize_all()
+        assert on_screen(world.site) == by_the_tables(out, world.sessions)
+        wait_for(lambda: not world.unsynced(), "every asset to be in sync", 60, every_s=1)
+        for name, node in world.nodes().items():
+            for entry in node["assetMaterializations"][0]["metadataEntries"]:
+                assert name == "dataset_versions" or Path(entry.get("path", out)).exists(), (name, entry)
+        for folder in ("release", "clips", "bench_inputs"):
+            assert list((out / folder).rglob("*.mp4"))
+        assert not {"bench_cache", "bench_scores", "checkpoints"} & {path.name for path in out.iterdir()}
+        assert "bench_inputs: 81 of 81 frames" in json.dumps(ask(world.site, LOGS))
+
+        settings["clips"]["skeleton"] = "all"
+        world.thresholds.write_text(json.dumps(settings))
+        wait_for(lambda: {"bench_inputs", "bench_results"} <= world.unsynced(), "stale inputs", 60, every_s=1)

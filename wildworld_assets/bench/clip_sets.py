@@ -9,10 +9,11 @@ import numpy as np
 import xxhash
 
 from wildworld_assets.bench.inputs import FILES, OPTIONAL_FILES, TRUTH, VIDEO, Truth, clip_files
-from wildworld_assets.bench.stages import MANIFEST
+from wildworld_assets.bench.manifest import MANIFEST_KEY
 from wildworld_assets.bench.workers import in_threads
 from wildworld_assets.capture.root import Capture
 from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES, parse_clip_id
+from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.framing import CLIP_SIZE
 from wildworld_assets.dataset.window_captions import SessionCaptions
@@ -34,9 +35,10 @@ Json = dict[str, Any]
 INPUTS, FROZEN = "bench_inputs", "bench_frozen"
 
 _CODE_VERSION = 1
-_CLIP_DOCUMENT = "clip.json"
+_POSE_FILE = "camera.txt"
+CLIP_DOCUMENT = "clip.json"
 # Not inside INPUTS, so that all that is in there is a clip.
-_INDEX_KEY = "bench_manifest/inputs.json"
+INDEX_KEY = "bench_manifest/inputs.json"
 _SOURCE_TABLES = (RAW_STREAMS, QR_TIMESTAMPS, ENGINE_STATES, ALIGNED_SAMPLES)
 
 
@@ -78,7 +80,7 @@ def write_if_changed(store: Store, key: str, content: bytes) -> None:
 
 
 def current_manifest(out: Output) -> Json:
-    if (manifest := out.read_document(MANIFEST.key)) is None:
+    if (manifest := out.read_document(MANIFEST_KEY)) is None:
         raise UsageError(
             f"{out.store.uri()} has no manifest. Make it with `wildworld run CAPTURES --out OUT`."
         )
@@ -96,13 +98,26 @@ def _prompt(out: Output, clip: Json) -> str:
     return SessionCaptions(out, clip["session"]).of(np.array(clip["ticks"]))
 
 
+def tables_version(out: Output, session: str) -> list[str | None]:
+    receipts = [out.receipt(table, session) for table in _SOURCE_TABLES]
+    return [receipt.data_version if receipt else None for receipt in receipts]
+
+
+def update_pose_file(store: Store, folder: str, size: Size) -> None:
+    """From format 1, in which VideoX-Fun misreads the field of view."""
+    with suppress(FileNotFoundError):
+        text = store.read(f"{folder}/{_POSE_FILE}").decode(errors="replace")
+        if text.partition("\n")[0].endswith("format=1"):
+            rewritten = CameraTrack.from_pose_file(text, size).pose_file(CLIP_FPS)
+            store.write(f"{folder}/{_POSE_FILE}", rewritten.encode())
+
+
 def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Fingerprint:
     """Without the capture at hand it lacks one part, so inputs that exist can be scored on any machine."""
-    receipts = [project.out.receipt(table, clip["session"]) for table in _SOURCE_TABLES]
     ingredients = {
         "code": _CODE_VERSION,
         "clip": [clip, prompt, size, *(["all bones"] if project.thresholds.clips.all_bones else [])],
-        "clip.tables": [receipt and receipt.data_version for receipt in receipts],
+        "clip.tables": tables_version(project.out, clip["session"]),
     }
     with suppress(StorageError):
         if not (capture := Capture.at(project.captures, clip["session"])).is_waiting:
@@ -119,7 +134,7 @@ def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Finge
 def _update_clip(project: Project, clip: Json, size: Size) -> str:
     """Gives the clip's version."""
     out, folder = project.out, f"{INPUTS}/{clip['clip_id']}"
-    prompt, key = _prompt(out, clip), f"{folder}/{_CLIP_DOCUMENT}"
+    prompt, key = _prompt(out, clip), f"{folder}/{CLIP_DOCUMENT}"
     fingerprint, made = _fingerprint(project, clip, prompt, size), out.read_document(key)
     made = made if made and made.get("clip_id") == clip["clip_id"] else None
     if (
@@ -128,6 +143,7 @@ def _update_clip(project: Project, clip: Json, size: Size) -> str:
         and fingerprint.items() <= with_current_keys(made["fingerprint"]).items()
         and {*FILES} <= {*out.store.files(folder)}
     ):
+        update_pose_file(out.store, folder, size)
         return str(made["version"])
     if "spec.described" not in fingerprint:
         where = project.captures.uri(clip["session"])
@@ -136,7 +152,7 @@ def _update_clip(project: Project, clip: Json, size: Size) -> str:
         )
     footage = Library(out, project.captures).footage(clip["session"])
     files = dict(clip_files(footage, clip, prompt, size, all_bones=project.thresholds.clips.all_bones))
-    if not made and (found := out.store.files(folder).keys() & {*FILES, _CLIP_DOCUMENT}):
+    if not made and (found := out.store.files(folder).keys() & {*FILES, CLIP_DOCUMENT}):
         raise ForeignFileError(out.store.uri(f"{folder}/{min(found)}"))
     # Claims the folder, so that an interrupted clip is written again.
     out.write_document(key, {"clip_id": clip["clip_id"]})
@@ -157,25 +173,30 @@ def _update_clip(project: Project, clip: Json, size: Size) -> str:
     return version
 
 
-def _remove_clip(project: Project, folder: str) -> None:
-    out = project.out
-    made = out.read_document(f"{folder}/{_CLIP_DOCUMENT}") or {}
-    if folder != f"{INPUTS}/{made.get('clip_id')}":
+def _is_ours(out: Output, folder: str) -> bool:
+    return folder == f"{INPUTS}/{(out.read_document(f'{folder}/{CLIP_DOCUMENT}') or {}).get('clip_id')}"
+
+
+def remove_clip(out: Output, folder: str, why: str) -> None:
+    sizes = (out.read_document(f"{folder}/{CLIP_DOCUMENT}") or {}).get("bytes", {})
+    # The pose file may have been rewritten since.
+    sizes.pop(_POSE_FILE, None)
+    listed = {f"{folder}/{name}": sizes.get(name) for name in (*FILES, *OPTIONAL_FILES, CLIP_DOCUMENT)}
+    remove(out.store, listed, why=why)
+
+
+def _remove_departed(project: Project, folder: str) -> None:
+    if not _is_ours(project.out, folder):
         return
-    session = parse_clip_id(made["clip_id"])[0]
-    if session in project.captures.names() and Capture.at(project.captures, session).is_waiting:
-        return
-    listed = {
-        f"{folder}/{name}": made.get("bytes", {}).get(name)
-        for name in (*FILES, *OPTIONAL_FILES, _CLIP_DOCUMENT)
-    }
-    remove(out.store, listed, why="their clip has left the benchmark's manifest")
+    session = parse_clip_id(folder.rpartition("/")[2])[0]
+    if not (session in project.captures.names() and Capture.at(project.captures, session).is_waiting):
+        remove_clip(project.out, folder, "their clip has left the benchmark's manifest")
 
 
 def update_inputs(project: Project, size: Size | None = None) -> ClipSet:
     """With no size: that of the last time, or else the paper's."""
     out, manifest = project.out, current_manifest(project.out)
-    height, width = size or (out.read_document(_INDEX_KEY) or {}).get("size", CLIP_SIZE)
+    height, width = size or (out.read_document(INDEX_KEY) or {}).get("size", CLIP_SIZE)
     clips = manifest["clips"]
     project.observer.frames_expected(INPUTS, len(clips) * CLIP_FRAMES)
     versions = in_threads(lambda clip: _update_clip(project, clip, (height, width)), clips, project.jobs)
@@ -184,9 +205,9 @@ def update_inputs(project: Project, size: Size | None = None) -> ClipSet:
         made.append(clip | {"version": version})
         project.observer.frames_done(INPUTS, CLIP_FRAMES)
     manifest |= {"size": [height, width], "clips": made}
-    write_if_changed(out.store, _INDEX_KEY, encode_document(manifest))
+    write_if_changed(out.store, INDEX_KEY, encode_document(manifest))
     for folder in subfolders(out.store, INPUTS) - {f"{INPUTS}/{clip['clip_id']}" for clip in clips}:
-        _remove_clip(project, folder)
+        _remove_departed(project, folder)
     return ClipSet(out.store, None, manifest)
 
 
@@ -202,7 +223,7 @@ def _frozen_key(name: str) -> str:
 
 def open_clips(out: Output, name: str | None = None) -> ClipSet:
     """The clips frozen under `name`, or those that `update_inputs` last wrote."""
-    if (manifest := out.read_document(_frozen_key(name) if name else _INDEX_KEY)) is None:
+    if (manifest := out.read_document(_frozen_key(name) if name else INDEX_KEY)) is None:
         if not name:
             raise UsageError("the benchmark has no inputs yet. Make them with `wildworld bench inputs`.")
         names = sorted(key.split("/")[0] for key in out.store.files(FROZEN) if key.endswith("/manifest.json"))
@@ -224,7 +245,7 @@ def freeze(out: Output, name: str) -> ClipSet:
     if (existing := out.read_document(_frozen_key(name))) is None:
         for clip in current.clips:
             optional = out.store.files(f"{INPUTS}/{clip['clip_id']}").keys() & OPTIONAL_FILES
-            for file in (*FILES, *optional, _CLIP_DOCUMENT):
+            for file in (*FILES, *optional, CLIP_DOCUMENT):
                 out.store.write(frozen.key(clip, file), out.store.read(current.key(clip, file)))
         out.write_document(_frozen_key(name), current.manifest)
     elif existing["clips"] != current.clips:

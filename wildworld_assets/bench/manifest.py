@@ -13,6 +13,8 @@ from wildworld_assets.thresholds import BenchThresholds
 
 CHOICE_COLUMNS = ("session", "clip_id", "half", "traits")
 
+MANIFEST_KEY = "bench_manifest/manifest.json"
+
 
 def _wanted(bench: BenchThresholds) -> dict[str, int]:
     return dict(zip(HALVES, (bench.clips - bench.clips // 2, bench.clips // 2), strict=True))

@@ -9,13 +9,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wildworld_assets.bench.candidates import ClipSource, clip_candidates
-from wildworld_assets.bench.manifest import CHOICE_COLUMNS, build_manifest, choose_clips
+from wildworld_assets.bench.manifest import CHOICE_COLUMNS, MANIFEST_KEY, build_manifest, choose_clips
+from wildworld_assets.bench.upkeep import mend_inputs
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
 from wildworld_assets.curation.windows import parse_clip_id
 from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
-from wildworld_assets.output.splits import spare_copies, split_of
+from wildworld_assets.output.splits import own_split, spare_copies
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, CLIP_CANDIDATES, ENGINE_STATES
 from wildworld_assets.sources.released.layout import ReleasedSpec
 from wildworld_assets.stats.stages import described
@@ -27,7 +28,7 @@ def _pinned_ticks(session: Session) -> list[int]:
 
 
 def _candidate_ingredients(session: Session) -> dict[str, object]:
-    if (split := split_of(session.name, session.thresholds.bench)) == "train":
+    if (split := own_split(session.project.out, session.name, session.thresholds.bench)) == "train":
         return {"split": split, "spec.game": session.spec.game}
     limits = {
         "thresholds.max_overlap": session.thresholds.filters.max_overlap,
@@ -64,7 +65,7 @@ def _inputs_used(session: Session) -> Callable[[int, int], list[str]]:
 
 def _find_candidates(session: Session, write: Writes) -> None:
     clips, has_combat = [], _has_combat(session)
-    if (split := split_of(session.name, session.thresholds.bench)) == "test":
+    if (split := own_split(session.project.out, session.name, session.thresholds.bench)) == "test":
         limit = session.thresholds.filters.max_overlap
         with session.overlaps() as overlap_at:
             source = ClipSource(
@@ -93,7 +94,11 @@ FIND_CANDIDATES = Stage(
 
 def _held_out(project: Project) -> dict[str, str]:
     versions = data_versions(project, CLIP_CANDIDATES).items()
-    return {name: version for name, version in versions if split_of(name, project.thresholds.bench) == "test"}
+    return {
+        name: version
+        for name, version in versions
+        if own_split(project.out, name, project.thresholds.bench) == "test"
+    }
 
 
 def _between_fights(project: Project, held_out: Collection[str]) -> list[str]:
@@ -143,9 +148,15 @@ def _manifest(project: Project) -> Json:
     return build_manifest(clips, bench, test_sessions=sessions)
 
 
-MANIFEST = DatasetStage(
+class _ManifestStage(DatasetStage):
+    def update(self, project: Project) -> Json:
+        mend_inputs(project)
+        return super().update(project)
+
+
+MANIFEST = _ManifestStage(
     name="bench_manifest",
-    key="bench_manifest/manifest.json",
+    key=MANIFEST_KEY,
     ingredients=_manifest_ingredients,
     compute=_manifest,
 )

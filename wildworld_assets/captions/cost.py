@@ -25,7 +25,6 @@ from wildworld_assets.llm import Answer, Question, Reply, ReplyCache, Usage, cac
 from wildworld_assets.llm.messages import scaled_size
 from wildworld_assets.llm.prompt import Recipe, read_caption
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
-from wildworld_assets.output.exclusions import Exclusion
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import ENGINE_STATES, QR_TIMESTAMPS
@@ -56,9 +55,6 @@ class _Draft(Output):
         super().__init__(LocalStore(folder))
         self._real = real
 
-    def exclusions(self) -> dict[str, list[Exclusion]]:
-        return self._real.exclusions
-
     @contextmanager
     def parquet(self, table: Table, session: str) -> Iterator[pq.ParquetFile]:
         holder = Output(self.store) if self.store.size_bytes(table.key(session)) else self._real.out
@@ -69,7 +65,10 @@ class _Draft(Output):
 @contextmanager
 def _as_it_will_be(session: Session, stages: Sequence[Stage]) -> Iterator[Session]:
     with tempfile.TemporaryDirectory() as folder:
-        draft = Session(replace(session.project, out=_Draft(Path(folder), session.project)), session.capture)
+        project = replace(session.project, out=_Draft(Path(folder), session.project))
+        # Resolved already, against the real output.
+        vars(project)["exclusions"] = session.project.exclusions
+        draft = Session(project, session.capture)
         for stage in stages:
             stage.compute(draft, Writes(draft, {}))
         yield draft
@@ -79,9 +78,9 @@ def _a_tick_per_frame(session: Session) -> pl.DataFrame:
     ticks = session.read(ENGINE_STATES, ["tick", "tick_us"])
     period = ((pl.col("tick_us") - pl.col("tick_us").first()) * session.spec.fps / 1e6).round()
     frames = whole_log(ticks.filter(period.ne_missing(period.shift())), session.states())
-    entries = session.project.exclusions.get(session.name, [])
     excluded = pl.any_horizontal(
-        pl.col("tick") < 0, *(pl.col("tick").is_between(e.first_tick, e.last_tick) for e in entries)
+        pl.col("tick") < 0,
+        *(pl.col("tick").is_between(e.first_tick, e.last_tick) for e in session.exclusions),
     )
     return frames.with_columns(sample_id=excluded.rle_id().cast(pl.String)).filter(~excluded)
 

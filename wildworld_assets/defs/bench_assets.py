@@ -50,12 +50,12 @@ def bench_inputs(
 ) -> dg.MaterializeResult[Any]:
     """A folder per clip of the manifest, with what a model is given and the true video."""
     from wildworld_assets.bench.clip_sets import update_inputs
+    from wildworld_assets.bench.manifest import MANIFEST_KEY
     from wildworld_assets.bench.request import parse_size
-    from wildworld_assets.bench.stages import MANIFEST
 
     with plain_failures(observer):
         project = locations.open(config, observer)
-        if (manifest := project.out.read_document(MANIFEST.key)) and not manifest["clips"]:
+        if (manifest := project.out.read_document(MANIFEST_KEY)) and not manifest["clips"]:
             return _nothing(
                 "The manifest holds no clip. A clip takes five seconds of kept play in a held-out session."
             )

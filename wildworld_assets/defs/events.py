@@ -32,7 +32,9 @@ Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 
 def as_metadata(facts: dict[str, Any]) -> dict[str, Any]:
-    return {name: round(value, 6) if isinstance(value, float) else value for name, value in facts.items()}
+    # The files' hashes tell a reader nothing.
+    shown = ((name, value) for name, value in facts.items() if name != "contents")
+    return {name: round(value, 6) if isinstance(value, float) else value for name, value in shown}
 
 
 def _row_count(session: Session, table: Table) -> dict[str, int]:

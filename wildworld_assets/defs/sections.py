@@ -35,7 +35,10 @@ class Section:
 
 SECTIONS = (
     Section(
-        "alignment", "How far apart a tick and its frame may be.", ("aligned_samples",), {"alignment": True}
+        "alignment",
+        "How far apart a tick and its frame may be.",
+        ("aligned_samples",),
+        {"alignment": True, "preset": True},
     ),
     Section(
         "filters",
@@ -78,6 +81,10 @@ SECTION_SPECS = [
 ]
 
 
+def count_settings(values: dict[str, Any]) -> int:
+    return sum(len(section) if isinstance(section, dict) else 1 for section in values.values())
+
+
 def sections_read_by(asset: str) -> list[Section]:
     return [section for section in SECTIONS if asset in section.readers]
 
@@ -100,7 +107,7 @@ def report_sections(instance: dg.DagsterInstance, project: Project) -> None:
             values = section.values(in_force)
             metadata: dict[str, Any] = {
                 "values": dg.MetadataValue.json(values),
-                "dagster/row_count": sum(map(len, values.values())),
+                "dagster/row_count": count_settings(values),
             }
             instance.report_runless_asset_event(
                 dg.AssetMaterialization(section.asset, metadata=metadata, tags=version_tags(version))

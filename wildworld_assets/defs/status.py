@@ -10,7 +10,7 @@ import dagster as dg
 
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
-from wildworld_assets.defs.sections import THRESHOLDS_KEY, report_sections
+from wildworld_assets.defs.sections import THRESHOLDS_KEY, count_settings, report_sections
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Observer
 from wildworld_assets.engine.watch import Memory, Survey, Watch, request_backfill
@@ -58,7 +58,7 @@ class Status:
             "waiting": dg.MetadataValue.text(some_of(self.waiting, _MOST_NAMES) or "none"),
             "warnings": dg.MetadataValue.text(" ".join(self.warnings[:_MOST_NAMES]) or "none"),
             "values": dg.MetadataValue.json(values),
-            "dagster/row_count": sum(map(len, values.values())),
+            "dagster/row_count": count_settings(values),
         }
 
     @property

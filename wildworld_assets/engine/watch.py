@@ -74,7 +74,8 @@ class Memory(BaseModel):
     def observe(self, captures: dict[str, Capture], now_s: float) -> None:
         before, self.sessions = self.sessions, {}
         for name, capture in captures.items():
-            signature = digest({ascii(file): info.version for file, info in capture.listing.items()})
+            files = capture.listing.items()
+            signature = digest({ascii(file): [info.version, info.touched_ns] for file, info in files})
             is_same = name in before and before[name].signature == signature
             self.sessions[name] = before[name] if is_same else Sighting(signature=signature, since_s=now_s)
 

@@ -79,7 +79,7 @@ class Examples:
     def _windows(self, split: Split, most: int) -> list[Window]:
         """A run too short to draw them all gets a random choice, so that the rest need not be encoded."""
         settings = self.config.settings
-        windows = self._usable(split).windows(size=None, stride=settings.stride or None)
+        windows = self._usable(split).windows(size=None, split=None, stride=settings.stride or None)
         located = map(windows.locate, sorted(_shuffled(len(windows), settings.seed, 0)[:most]))
         return [
             Window(

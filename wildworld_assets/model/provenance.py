@@ -7,6 +7,7 @@ from wildworld_assets.dataset.versions import open_version
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.checkpoint import TrainedOn
 from wildworld_assets.output.folder import Output
+from wildworld_assets.output.splits import identity_of
 from wildworld_assets.output.tables import QR_TIMESTAMPS
 from wildworld_assets.review.differences import compare, current_state, frozen_state
 from wildworld_assets.wording import counted, listed, some_of
@@ -30,7 +31,11 @@ def leaked_clips(out: Output, dataset: TrainedOn, clip_ids: Iterable[str]) -> li
     """Those whose session, under any name, was in the train split."""
     session_of = {clip_id: parse_clip_id(clip_id)[0] for clip_id in clip_ids}
     names, videos = set(dataset.train_sessions), set(dataset.train_videos)
-    seen = {s for s in set(session_of.values()) if s in names or _video_hash(out, s) in videos}
+    seen = {
+        session
+        for session in set(session_of.values())
+        if names & {session, *identity_of(out, session).former_names} or _video_hash(out, session) in videos
+    }
     return [clip_id for clip_id, session in session_of.items() if session in seen]
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from wildworld_assets.dataset.typed_keys import refuse_typed_keys
+from wildworld_assets.dataset.versions import open_version
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.freezing import freeze
@@ -76,6 +78,8 @@ def train(project: Project, request: Request) -> Config:
     processes = begun.processes if begun else request.processes or default_processes()
     check_memory(request.method, settings, processes=processes, to_train=True)
     examples = Examples(out, begun or _new_config(project, request, processes), best_device(), observer)
+    if warning := refuse_typed_keys(out, open_version(out, examples.config.dataset.name)):
+        observer.warn(warning)
     if settings.weights:
         checked_starting_weights(request.method, settings)
     observer.note(
