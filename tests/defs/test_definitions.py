@@ -22,8 +22,13 @@ def test_the_graph_loads_and_has_the_promised_shape():
         == parents["engine_states"]
         == {"raw_streams", "thresholds_released"}
     )
-    assert parents["aligned_samples"] == {"qr_timestamps", "engine_states", "thresholds_alignment"}
-    assert parents["filtered_samples"] == {"aligned_samples", "frame_luma", "thresholds_filters"}
+    assert parents["aligned_samples"] == {
+        "qr_timestamps",
+        "frame_luma",
+        "engine_states",
+        "thresholds_alignment",
+    }
+    assert parents["filtered_samples"] == {"aligned_samples", "thresholds_filters"}
     assert parents["segment_captions"] == {"filtered_samples"}
     assert parents["sample_captions"] == {"segment_captions"}
     assert "sample_captions" in parents["statistics"]
