@@ -17,6 +17,7 @@ from polars.testing import assert_frame_equal
 
 from wildworld_assets.capture.root import list_captures
 from wildworld_assets.cli import main
+from wildworld_assets.dataset.typed_keys import remove_typed_keys
 from wildworld_assets.engine.batch import Batch
 from wildworld_assets.engine.dataset import departed_sessions, retire_sessions
 from wildworld_assets.engine.project import open_project
@@ -29,6 +30,7 @@ from wildworld_assets.thresholds import resolve_thresholds
 REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
 WILDWORLD = str(Path(sys.executable).parent / "wildworld")
+PAPER = {"preset": "paper"}
 
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the reference material is not beside the checkout"
@@ -70,6 +72,7 @@ def update(captures, out, thresholds=None, *, on_request=()):
     ).run():
         pass
     retire_sessions(project, departed_sessions(project, found))
+    remove_typed_keys(project.out)
     for stage in (*DATASET_STAGES, *existing_indexes(project)):
         stage.update(project)
     return project.observer.outcomes

@@ -7,7 +7,7 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 import polars as pl
 
-from wildworld_assets.curation.inputs import MOVEMENT_KEYS, Inputs, movements, session_inputs
+from wildworld_assets.curation.inputs import MOVEMENT_KEYS, Inputs, edges_of, movements, session_inputs
 from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
 from wildworld_assets.curation.overlap import OVERLAP_COLUMNS, character_overlap
 from wildworld_assets.curation.windows import Timeline
@@ -59,7 +59,7 @@ class Session(session.Session):
 
     def inputs(self, times_us: pl.Series, keys: Sequence[str] = (), axes: Sequence[str] = ()) -> Inputs:
         """From each of these times to the next, and for one more period."""
-        edges_us = np.append(times_us.to_numpy(), times_us[-1] + round(1e6 / self.spec.fps))
+        edges_us = edges_of(times_us.to_numpy(), self.spec.fps)
         return session_inputs(self.project.out, self.name, edges_us, keys, axes)
 
     def release_memory(self) -> None:

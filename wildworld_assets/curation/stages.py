@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 from pydantic_core import to_jsonable_python
 
 from wildworld_assets.curation.alignment import Alignment, pair_up
 from wildworld_assets.curation.defects import Footage
 from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
+from wildworld_assets.curation.inputs import edges_of, session_activity
 from wildworld_assets.curation.lag import neighbour_frames, picture_lag, with_mouse
 from wildworld_assets.curation.lag_correction import Lags, corrected_pairs, measure_lags
 from wildworld_assets.curation.runs import Flags
@@ -149,10 +149,8 @@ def _ticks(session: Session, pairs: pl.DataFrame, columns: Sequence[str] | None)
 
 
 def _has_input(session: Session, times_us: pl.Series) -> Flags:
-    names = session.facts(ENGINE_STATES)
-    inputs = session.inputs(times_us, names["keys"], names["axes"])
-    doings = [inputs["held"], inputs["mouse"], inputs["wheel"], np.abs(inputs["axes"]) > _STICK_DRIFT]
-    return np.asarray(np.column_stack(doings).any(axis=1))
+    edges_us = edges_of(times_us.to_numpy(), session.spec.fps)
+    return session_activity(session.project.out, session.name, edges_us, _STICK_DRIFT)
 
 
 def _exclusions(

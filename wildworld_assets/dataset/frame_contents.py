@@ -4,12 +4,13 @@ from functools import cache, partial
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from wildworld_assets.captions.story import input_action, scene_sentence
 from wildworld_assets.captions.template import action_in_words
-from wildworld_assets.curation.inputs import Inputs
+from wildworld_assets.curation.inputs import edges_of, session_held_keys
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
 from wildworld_assets.curation.stages import aligned_with_luma
@@ -33,14 +34,15 @@ def _turns(across: NDArray[np.float32], fps: float) -> NDArray[np.int64]:
     return turns
 
 
-def _input_columns(inputs: Inputs, keys: list[str], fps: float) -> dict[str, pl.Series]:
-    patterns, places = np.unique(inputs["held"], axis=0, return_inverse=True)
-    names = pl.Series(
-        [np.array(keys, str)[pattern].tolist() for pattern in patterns], dtype=pl.List(pl.String)
-    )
+def _input_columns(session: Session, times_us: pl.Series) -> dict[str, pl.Series]:
+    keys, fps, inputs = session.facts(ENGINE_STATES)["keys"], session.spec.fps, session.inputs(times_us)
+    edges_us = edges_of(times_us.to_numpy(), fps)
+    rows, columns = session_held_keys(session.project.out, session.name, edges_us, keys)
+    names = pa.array(keys, pa.large_string()).take(columns)
+    row_starts = np.searchsorted(rows, np.arange(len(times_us) + 1))
     travel = np.where(inputs["known"], np.linalg.norm(inputs["mouse"], axis=1), np.nan)
     return {
-        "keys": names.gather(places.ravel()),
+        "keys": pl.Series(pa.LargeListArray.from_arrays(row_starts, names)),
         "mouse_travel": pl.Series(travel).fill_nan(None),
         "turn": pl.Series(_turns(inputs["mouse"][:, 0], fps)),
     }
@@ -59,15 +61,10 @@ def _measured(session: Session) -> pl.DataFrame:
             "camera_turn_degrees": degrees,
         }
     columns = {name: pl.Series(np.append(np.nan, values)).fill_nan(None) for name, values in steps.items()}
-    frames, keys = (
-        frames.select("tick", "tick_us", "luma", "motion", **columns),
-        session.facts(ENGINE_STATES).get("keys", []),
-    )
+    frames = frames.select("tick", "tick_us", "luma", "motion", **columns)
     if not session.has_inputs:
         return frames.with_columns(keys=pl.lit([], pl.List(pl.String)), mouse_travel=None, turn=0)
-    return frames.with_columns(
-        **_input_columns(session.inputs(frames["tick_us"], keys), keys, session.spec.fps)
-    )
+    return frames.with_columns(**_input_columns(session, frames["tick_us"]))
 
 
 def _seen(session: Session) -> pl.DataFrame:

@@ -39,7 +39,10 @@ def _in_view(entities: pa.Array, rows: NDArray[np.intp], camera: CameraTrack) ->
     is_seen: Any = ((pixels >= 0) & (pixels < camera.size[::-1])).all(axis=2).any(axis=1)
     is_known = seen_by.known & np.isfinite(points).all(axis=2).any(axis=1)
     if (said := spread_extras(entities.field("extra"), only="visible").get("visible")) is not None:
-        said = said[:, 0] if said.ndim == 2 else np.select([said == "true", said == "false"], [1, 0], np.nan)
+        if said.ndim == 2:
+            said = said[:, 0]
+        else:
+            said = np.select([np.isin(said, ["true", "1"]), np.isin(said, ["false", "0"])], [1, 0], np.nan)
         is_seen, is_known = np.where(np.isnan(said), is_seen, said != 0), is_known | ~np.isnan(said)
     return pl.Series(is_seen).scatter(np.flatnonzero(~is_known), None)
 

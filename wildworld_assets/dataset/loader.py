@@ -14,6 +14,7 @@ from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.framing import CLIP_SIZE
 from wildworld_assets.dataset.picture_cache import PictureCache
+from wildworld_assets.dataset.typed_keys import typed_keys_in
 from wildworld_assets.dataset.versions import open_version
 from wildworld_assets.dataset.window_table import chosen_rows, whole_samples_table
 from wildworld_assets.dataset.windows import Columns, Library, Windows, window_shape
@@ -133,6 +134,8 @@ def open_dataset(
     output = Output(open_store(out))
     if version is not None:
         frozen = open_version(output, version)
+        if typed := typed_keys_in(output, frozen):
+            warnings.warn(typed.message, stacklevel=2)
         return dataset_of(frozen, open_store(captures or frozen.captures), frozen.thresholds)
     last_run = require_last_run(output)
     return dataset_of(output, open_store(captures or last_run.captures), last_run.thresholds)

@@ -153,9 +153,12 @@ class Columns:
         keys, axes, extras = (
             samples[name].explode().drop_nulls().unique() for name in ("keys", "axes", "extras")
         )
-        return cls(
-            sorted(keys), sorted(axes), dict(sorted((extra["name"], extra["width"]) for extra in extras))
-        )
+        widths: dict[str, int] = {}
+        for extra in extras:
+            both = widths.get(extra["name"], extra["width"]), extra["width"]
+            # Text, which has the width 0, can hold numbers too.
+            widths[extra["name"]] = 0 if 0 in both else max(both)
+        return cls(sorted(keys), sorted(axes), dict(sorted(widths.items())))
 
 
 class Windows:
@@ -306,7 +309,9 @@ class Windows:
     def _extras(self, footage: SessionFootage, ticks: NDArray[np.int64]) -> dict[str, Any]:
         """Every field of the dataset, so that windows of any sessions stack. Text comes as a list."""
         found = (
-            spread_extras(footage.rows(ticks, ["tick", "extra"])["extra"].combine_chunks())
+            spread_extras(
+                footage.rows(ticks, ["tick", "extra"])["extra"].combine_chunks(), widths=self._columns.extras
+            )
             if self._columns.extras
             else {}
         )

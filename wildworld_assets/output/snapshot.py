@@ -29,7 +29,12 @@ class OutputSnapshot(Output):
 
     def _files(self, folder: str) -> Listing:
         if folder not in self._listings:
-            self._listings[folder] = super()._files(folder)
+            self._listings[folder] = listing = super()._files(folder)
+            # A receipt may name keys that the player typed, and must not outlast its table.
+            for key in [key for key in self._index if key.startswith(f"{folder}/")]:
+                if key.removeprefix(f"{folder}/") not in listing:
+                    del self._index[key]
+                    self._index_changed = True
         return self._listings[folder]
 
     def receipt(self, table: Table, session: str) -> Receipt | None:
