@@ -210,6 +210,18 @@ def test_a_log_of_ticks_and_its_extras_and_the_report(captures, out):
     assert "1.0 s of input in 1 session is withheld" in (out / "statistics/report.html").read_text()
 
 
+def test_the_games_word_holds_for_a_key_loggers_events(captures, out):
+    numbered_video(captures / "s/video.mp4")
+    pl.select(chat=pl.int_range(100).is_between(30, 59)).write_csv(captures / "s/log.csv")
+    write_events(captures / "s/inputs.jsonl", as_events([*taps("w", 0.5), *taps("hu", 1.5)]))
+    describe(
+        captures / "s/session.json", log="log.csv", inputs="inputs.jsonl", fields={"input.typing": "chat"}
+    )
+    assert len(update(captures, out)["s"].warnings) == 1
+    rows = table(out, "player_inputs")
+    assert (pressed(rows), spans(rows, "withheld")) == (["w"], [(1, 2)])
+
+
 def test_the_recorder_never_writes_them(tmp_path):
     given = [{"keys": ["w"]}, {"keys": ["w", "h"], "mouse": [1, 1], "typing": True}, {"keys": {"w", "h"}}]
     with Recorder(tmp_path / "s", fps=30, sync="index") as recorder:

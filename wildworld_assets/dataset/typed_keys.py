@@ -62,8 +62,9 @@ def _holds_typed_keys(live: Output, version: FrozenOutput, session: str) -> bool
     if now and was_read_again and now.data_version == frozen.data_version:
         return False
     keys = version.read(PLAYER_INPUTS, session).filter(kind="key")
-    rows = keys.select("start_us", "end_us", "kind", "name", "x").iter_rows()
-    if _has_characters_in(keys, not_play([Span(*row, downs_us=row[:1]) for row in rows], Evidence())):
+    rows = keys.select("start_us", "end_us", "name", "x").iter_rows()
+    spans = [Span(start_us, end_us, "key", name, x, [start_us]) for start_us, end_us, name, x in rows]
+    if _has_characters_in(keys, not_play(spans, Evidence())):
         return True
     if was_read_again:
         withheld = live.read(PLAYER_INPUTS, session).filter(kind="withheld").select("start_us", "end_us")

@@ -123,6 +123,8 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
         times_us = tally.times_us
         _check_times_advance(session.spec, times_us)
         events = capture.source.events(capture)
+        if events:
+            events.heed(log.inputs)
         given, end_us = events or log.inputs, int(times_us.max()) + round(1e6 / session.spec.fps)
         inputs = _stored_inputs(given, int(times_us.min()), end_us) if given else None
         found.withheld = inputs.withheld if inputs else []
@@ -131,7 +133,7 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
 
         writer.facts = log.facts | tally.largest_skeletons | _write_inputs(session, write, inputs)
         writer.warnings += tally.warnings(session.spec.log)
-        if events and log.inputs:
+        if events and log.inputs.has_doings:
             writer.warnings.append(
                 f"{log.inputs.file} has inputs too, but only those of {events.file} are used."
             )

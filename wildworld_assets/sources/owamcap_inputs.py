@@ -84,7 +84,7 @@ class OwaInputs:
             self._walks_us.append(since_us)
 
     def _raw_mouse(self, time_us: int, event: Event) -> None:
-        x, y = event.get("last_x", event.get("dx")), event.get("last_y", event.get("dy"))
+        x, y = event.get("last_x", event.get("dx", 0)), event.get("last_y", event.get("dy", 0))
         if event.get("us_flags", 0) & _RAW_ABSOLUTE:
             # A tablet or a remote desktop gives places, in 65,536ths of the screen. The cursor's are in pixels.
             if self._absolute and not self._has_cursor:

@@ -111,6 +111,16 @@ class InputLog:
         """Whether the game has the keyboard. A source that only looks now and then gives the time of its last look."""
         self.evidence.focus.append(Focus(time_us, is_game, time_us if since_us is None else since_us))
 
+    def heed(self, ticks: "InputLog") -> None:
+        """Takes what a log's ticks say of typing and the focus, since the game knows that and a key logger does not."""
+        self._changes += [change for change in ticks._changes if change.kind == "typing"]
+        self.evidence.focus += ticks.evidence.focus
+        self.evidence.typing_is_told |= ticks.evidence.typing_is_told
+
+    @property
+    def has_doings(self) -> bool:
+        return bool(self._mouse_us or self._wheel) or any(c.kind in ("key", "axis") for c in self._changes)
+
     def mouse(self, time_us: int, motion: Any) -> None:
         if type(motion) is not list or len(motion) != 2:
             raise ValueError("mouse must be two numbers")

@@ -124,7 +124,7 @@ class Sheet:
             raise LimitError(name, f"{MAX_SHEET_CELLS:,} cells")
         table, header_line = text[header.start() :], text.count("\n", 0, header.start()) + 1
         cells, has_long_rows = self._parse(table)
-        if max(column.str.len_bytes().max() or 0 for column in cells) > MAX_DOCUMENT_BYTES:  # type: ignore[operator,type-var]
+        if any((column.str.len_bytes() > MAX_DOCUMENT_BYTES).any() for column in cells):
             raise LimitError(f"a cell of {name}", mebibytes(MAX_DOCUMENT_BYTES))
         # A column with no title is pandas' row numbers, or a spreadsheet's empty margin.
         named = [
@@ -153,7 +153,7 @@ class Sheet:
         cells = [[cell or "" for cell in rows.row(place)] for place in ends]
         is_number = np.array([[bool(_NUMBER.match(cell)) for cell in row] for row in cells])
         rows_with = Counter(cell for row in cells for cell in set(row))
-        has_numbers = is_number.any(axis=0)
+        has_numbers = np.atleast_1d(is_number.any(axis=0))
         for place, row, numbers in zip(ends, cells, is_number, strict=True):
             in_number_columns = [cell for cell, is_so in zip(row, has_numbers, strict=True) if is_so]
             has_words = any(
