@@ -226,3 +226,19 @@ def test_the_awkward_captures(out):
         np.testing.assert_allclose(pictures[-1, -5, 12:120:24], patches, atol=25, err_msg=name)
         times_us = footage.times_us(open_dataset(out).filter(session=name).windows(frames=17)[0]["ticks"])
         assert times_us[-1] - times_us[0] == pytest.approx(1e6, abs=1000)
+
+
+@pytest.mark.parametrize("lens_is_stored", [True, False])
+def test_pixels_that_are_not_square_are_shown_wide_with_their_camera(captures, out, lens_is_stored):
+    states = [state(step) for step in STEPS]
+    for one in states if lens_is_stored else ():
+        one["camera"]["K"] = [50, 100, SIZE[0] / 4, SIZE[1] / 2]
+    folder = make_capture(captures / "s", states=states)
+    squeezed = (numbered_picture(step)[:, ::2].copy() for step in STEPS)
+    write_video(folder / "rgb.mp4", squeezed, options={"x264-params": "sar=2/1"})
+    assert (
+        "stretched to 128×72" in update(captures, out, TRAIN, on_request=["release_samples"])["s"].warnings[0]
+    )
+    assert window_numbers(out) == STEPS
+    assert open_dataset(out).windows(frames=1, size=None)[0]["camera"]["K"].tolist() == [[100, 100, 64, 36]]
+    assert first_picture(out / "release/s-0000000/rgb.mp4").shape == (72, 128, 3)

@@ -39,6 +39,7 @@ def run_and_report(
     from wildworld_assets.cli.summary import print_problems, print_summary
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
     from wildworld_assets.defs.runner import run_graph
+    from wildworld_assets.engine.guard import refuse_losing_sessions
     from wildworld_assets.engine.project import open_project
     from wildworld_assets.llm import Clients
 
@@ -54,6 +55,7 @@ def run_and_report(
             describe=describe,
         )
         project = replace(project, allows_removal=allow_removal)
+        refuse_losing_sessions(project, remember=False)
         changes = tell_changes(project, bars)
         outcomes = run_graph(project)
     print_problems(outcomes)

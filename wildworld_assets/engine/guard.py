@@ -116,8 +116,8 @@ def _check_description(project: Project) -> None:
         )
 
 
-def _numbers(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"[0-9]{1,18}", name)]
+def _words_and_numbers(name: str) -> tuple[str, tuple[int, ...]]:
+    return re.sub(r"[0-9]+", "#", name), tuple(int(digits) for digits in re.findall(r"[0-9]{1,18}", name))
 
 
 def _check_pins(project: Project) -> None:
@@ -126,11 +126,14 @@ def _check_pins(project: Project) -> None:
     if not (unknown := pins.keys() - set(project.out.sessions(QR_TIMESTAMPS)) if pins else ()):
         return
     sessions = list_captures(project.captures, allow_empty=True).keys()
-    unpinned: dict[tuple[int, ...], list[str]] = {}
+    by_numbers: dict[tuple[int, ...], dict[str, str]] = {}
     for session in sessions - pins.keys():
-        unpinned.setdefault(tuple(_numbers(session)), []).append(session)
+        words, numbers = _words_and_numbers(session)
+        by_numbers.setdefault(numbers, {})[words] = session
     for name in sorted(set(unknown) - sessions):
-        if meant := meant_by(name, unpinned.get(tuple(_numbers(name)), [])):
+        words, numbers = _words_and_numbers(name)
+        alike = by_numbers.get(numbers, {})
+        if meant := alike.get(meant_by(words, alike) or words):
             raise UsageError(
                 f"bench.pinned_splits names {name}, which is not a session (did you mean {meant}?). "
                 f"Correct it or, if {name} is yet to come, pin {meant} too."
