@@ -31,10 +31,12 @@ from wildworld_assets.wording import counted
 _HEADER = re.compile(r"^.*?\b(?:camera|npc|monster)\.\w.*$", re.MULTILINE | re.IGNORECASE)
 _HEADER_WITHIN_CHARACTERS = 2**22
 _HEADER_WITHIN_LINES = 50
+_LETTER = re.compile(r"[^\W\d]")
 _PARTS = ("camera.", "npc.", "monster.")
 _SEPARATORS = ",;\t|"
 _UNKNOWN = sorted(UNKNOWN_WORDS)
 _EDGE_ROWS = 3
+_CELLS_AT_ONCE = 2**20
 _NO_VECTOR = re.compile(r"\s*[(\[]\s*(np\.\w+\()?(-?nan|None|[)\]])", re.IGNORECASE)
 _NUMBER = re.compile(r"^\s*[(\[]?\s*(np\.\w+\()?[-+]?[.,]?\d[\d.,eE+-]*\s*($|[,)\]])")
 _TOTAL = re.compile(r"(?i)^\s*((grand |sub)?totals?|sum|average|mean)\s*:?\s*$")
@@ -82,15 +84,12 @@ def _any_header(text: str, wanted: Collection[str]) -> re.Match[str] | None:
     lines = list(
         islice(re.finditer(r"^.*\w.*$", text[:_HEADER_WITHIN_CHARACTERS], re.MULTILINE), _HEADER_WITHIN_LINES)
     )
-    titles = {bare(title) for title in wanted}
-
-    def cells(line: re.Match[str]) -> list[str]:
-        return [bare(cell.strip('"\r ')) for cell in line[0].split(max(_SEPARATORS, key=line[0].count))]
+    wanted, titles = set(wanted), {bare(title) for title in wanted}
 
     def rank(line: re.Match[str]) -> tuple[int, int]:
-        return len(titles.intersection(cells(line))), len(
-            {cell for cell in cells(line) if re.match(r"[^\W\d]", cell)}
-        )
+        given = {cell.strip('"\r ') for cell in line[0].split(max(_SEPARATORS, key=line[0].count))}
+        cells = {bare(cell) for cell in given if cell in wanted or _LETTER.search(cell)}
+        return len(titles & cells), sum(bool(_LETTER.match(cell)) for cell in cells)
 
     best = max(lines, key=rank, default=None)
     return best if best and any(rank(best)) else None
@@ -124,7 +123,7 @@ class Sheet:
             raise LimitError(name, f"{MAX_SHEET_CELLS:,} cells")
         table, header_line = text[header.start() :], text.count("\n", 0, header.start()) + 1
         cells, has_long_rows = self._parse(table)
-        if any((column.str.len_bytes() > MAX_DOCUMENT_BYTES).any() for column in cells):
+        if (pl.concat(cells.get_columns()).str.len_bytes() > MAX_DOCUMENT_BYTES).any():
             raise LimitError(f"a cell of {name}", mebibytes(MAX_DOCUMENT_BYTES))
         # A column with no title is pandas' row numbers, or a spreadsheet's empty margin.
         named = [
@@ -135,12 +134,9 @@ class Sheet:
         if twice := [title for title, count in Counter(title for _, title in named).items() if count > 1]:
             raise CaptureError(f"{name} has two columns named {twice[0]}. Remove one.")
         given = cells.slice(1).get_columns()
-        stripped = {title: given[place].str.strip_chars() for place, title in named}
-        filled = pl.repeat(False, cells.height - 1, eager=True)
-        for column in stripped.values():
-            filled |= (column != "").fill_null(False)
+        filled, columns = _cleaned([given[place] for place, _ in named], cells.height - 1)
         self._lines = filled.arg_true() + header_line + 1
-        self._cells = {title: _known(column.filter(filled)) for title, column in stripped.items()}
+        self._cells = dict(zip((title for _, title in named), columns, strict=True))
         self.titles, self.rows = list(self._cells), len(self._lines)
         self._refuse_stray_rows(cells.slice(1).filter(filled))
         # The parser fills a short row up with empty cells, at its end.
@@ -233,8 +229,10 @@ class Sheet:
     def plain_numbers(self, title: str) -> pl.Series | None:
         """None unless every cell that is known is a number."""
         cells = self._column(title)
-        readings = (cells.cast(pl.Int64, strict=False), self._floats(cells))
-        return next((numbers for numbers in readings if numbers.null_count() == cells.null_count()), None)
+        numbers = cells.cast(pl.Int64, strict=False)
+        if numbers.null_count() > cells.null_count():
+            numbers = self._floats(cells)
+        return numbers if numbers.null_count() == cells.null_count() else None
 
     def ids(self, title: str) -> pl.Series:
         whole = (cells := self._column(title)).cast(pl.Int64, strict=False)
@@ -285,8 +283,21 @@ def _titles(header: tuple[str | None, ...]) -> list[str]:
     return [title if respelled(title) in given else respelled(title) for title in titles]
 
 
-def _known(cells: pl.Series) -> pl.Series:
-    return cells.set(cells.is_in(_UNKNOWN).fill_null(False), None)
+def _cleaned(columns: list[pl.Series], rows: int) -> tuple[pl.Series, list[pl.Series]]:
+    """Which rows hold anything, and the columns of those, without spaces at their ends and with null for unknown.
+
+    Many columns go end to end through each call, since a call costs more than a short column does.
+    """
+    cleaned: list[pl.Series] = []
+    filled, at_once = np.zeros(rows, bool), max(1, _CELLS_AT_ONCE // max(rows, 1))
+    for first in range(0, len(columns), at_once):
+        some = columns[first : first + at_once]
+        cells = pl.concat(some, rechunk=True).str.strip_chars()
+        filled |= (cells != "").fill_null(False).to_numpy().reshape(len(some), rows).any(axis=0)
+        cells = cells.set(cells.is_in(_UNKNOWN).fill_null(False), None)
+        cleaned += [cells.slice(place * rows, rows) for place in range(len(some))]
+    is_filled = pl.Series(filled)
+    return is_filled, cleaned if filled.all() else [column.filter(is_filled) for column in cleaned]
 
 
 def _finite(numbers: pl.Series) -> pl.Series:
