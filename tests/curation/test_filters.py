@@ -29,7 +29,7 @@ def judged(
         }
     )
     footage = Footage("s", frames, lambda tick: (overlap or {}).get(tick, 0.0), 30, **kind)
-    rows = filter_samples(footage, resolve_thresholds({"filters": filters}).filters)
+    rows = filter_samples(footage, resolve_thresholds({"preset": "paper", "filters": filters}).filters)
     return [(row["first_tick"], row["last_tick"], row["reasons"]) for row in rows]
 
 

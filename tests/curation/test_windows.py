@@ -63,14 +63,14 @@ def test_a_25_hz_game_recorded_at_30_fps(captures, out, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("declared", "log_hz", "is_warned"),
+    ("declared", "log_hz", "is_refused"),
     [(60, 30, True), (15, 30, True), (25, 30, True), (29.97, 30, False), (30, 60, False)],
 )
-def test_a_rate_that_the_video_and_the_log_both_contradict_gets_a_warning(
-    captures, out, declared, log_hz, is_warned
+def test_a_rate_that_the_video_and_the_log_both_contradict_is_refused(
+    captures, out, declared, log_hz, is_refused
 ):
     folder = make_capture(captures / "s", 40)
     write_log(folder / "state.jsonl", [state(step, log_hz) for step in range(40 * log_hz // 30)])
     write_spec(folder, fps=declared)
-    warning = f"fps is {declared} in session.json, but the video has 30 frames a second"
-    assert any(warning in one for one in update(captures, out)["s"].warnings) == is_warned
+    error = f"fps is {declared} in the description, but rgb.mp4 has 30 frames a second"
+    assert (error in (update(captures, out)["s"].error or "")) == is_refused

@@ -14,7 +14,7 @@ from wildworld_assets import open_dataset
 from wildworld_assets.errors import CaptureError, UsageError
 
 SPLITS = {"bench": {"test_share": 0, "pinned_splits": {"party": "test"}}}
-SHORT = {"frames": 9, "fps": 16, "size": None}
+SHORT = {"split": None, "frames": 9, "fps": 16, "size": None}
 
 
 def other_monster(step):

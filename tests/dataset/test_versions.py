@@ -15,7 +15,7 @@ from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.storage import open_store
 
 SPLITS = {"bench": {"test_share": 0, "pinned_splits": {"b": "test"}}}
-SHORT = {"frames": 9, "fps": 16, "size": None, "stride": 40}
+SHORT = {"split": None, "frames": 9, "fps": 16, "size": None, "stride": 40}
 CLIPS = ("--frames", 9, "--size", "36x64", "--stride", 60)
 
 
@@ -160,12 +160,13 @@ def test_exports_of_a_version_live_apart_and_no_run_touches_them(captures, out, 
     assert write_times(out / "versions") == before
 
 
-def test_a_run_says_which_values_it_changes_and_what_leaves_the_test_split(captures, out):
+def test_a_run_says_which_values_it_changes_and_what_leaves_the_test_split(captures, out, tmp_path):
     make_capture(captures / "b")
     update(captures, out, {"filters": {"min_frames": 50}, "bench": {"pinned_splits": {"b": "test"}}})
     kept = wildworld("run", captures, "--out", out, "--thresholds", "last", "--json").json
     assert (kept["changed_thresholds"], open_dataset(out).samples["split"][0]) == ({}, "test")
-    done = wildworld("run", captures, "--out", out, "--json")
+    (tmp_path / "t.yaml").write_text("bench: {test_share: 0, pinned_splits: {}}")
+    done = wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--json")
     assert done.json["changed_thresholds"]["filters.min_frames"] == [50, 81]
     assert done.json["left_test_split"] == ["b"]
     assert "filters.min_frames" in done.stderr

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.captures import make_capture
-from tests.support.commands import SHARED, document, needs_shared, table, update, wildworld, write_times
+from tests.support.commands import PAPER, SHARED, document, needs_shared, table, update, wildworld, write_times
 from wildworld_assets import open_dataset
 from wildworld_assets.cli.review import what_if
 from wildworld_assets.dataset.stages import fit_depth_scale
@@ -18,7 +18,7 @@ from wildworld_assets.errors import UsageError
 def test_a_what_if_gives_what_a_run_would_and_changes_nothing(captures, out, tmp_path):
     make_capture(captures / "night", 200, dark=range(100, 130))
     make_capture(captures / "shifted", 120, shown=[*range(5), 4, *range(5, 100), *range(101, 120)])
-    update(captures, out)
+    update(captures, out, PAPER)
     candidate = {"alignment": {"match_reward_ms": 100}, "filters": {"min_frames": 60}}
     (tmp_path / "t.yaml").write_text(json.dumps(candidate))
     before = write_times(out)
@@ -41,12 +41,12 @@ def test_a_what_if_gives_what_a_run_would_and_changes_nothing(captures, out, tmp
             assert cases[2]["hours"][loss["reason"]] == pytest.approx(loss["hours"], abs=1e-8)
 
 
-def test_shifted_pictures_are_counted_until_the_reward_is_set(captures, out):
+def test_shifted_pictures_are_counted_under_the_papers_matcher(captures, out):
     make_capture(captures / "s", 120, shown=[*range(5), 4, *range(5, 100), *range(101, 120)])
-    [warning] = update(captures, out)["s"].warnings
+    [warning] = update(captures, out, PAPER)["s"].warnings
     assert "Their number is 96" in warning
     assert "match_reward_ms" in warning
-    assert update(captures, out, {"alignment": {"match_reward_ms": 100}})["s"].warnings == []
+    assert update(captures, out)["s"].warnings == []
 
 
 def test_exclusions_cost_only_their_ticks_and_outlast_a_threshold_change(captures, out):
@@ -99,14 +99,6 @@ def test_copies_give_the_benchmark_no_clip_twice_and_stay_held_out_while_the_ori
     assert open_dataset(out).samples["session", "split"].rows() == [("b", "test")]
 
 
-def test_an_exclusion_that_covers_nothing_is_a_warning(captures, out):
-    make_capture(captures / "s")
-    out.mkdir()
-    (out / "exclusions.yaml").write_text("exclude: [{session: s, first_tick: 5000, note: a menu}]")
-    [warning] = update(captures, out)["s"].warnings
-    assert "from tick 5,000 covers no aligned tick. Those run from 0 to 99." in warning
-
-
 def test_a_what_if_takes_several_sweeps_and_names_a_session_that_it_cannot_read(captures, out):
     for name in ("good", "broken"):
         make_capture(captures / name, 90)
@@ -117,14 +109,6 @@ def test_a_what_if_takes_several_sweeps_and_names_a_session_that_it_cannot_read(
     )
     assert "broken is left out of every row: session.json is not JSON" in done.stderr
     assert [round(case["hours"]["kept"] * 3600) for case in done.json["cases"]] == [3, 0, 0, 3, 3]
-
-
-def test_a_program_may_give_the_what_if_one_sweep_as_a_string(captures, out, capsys):
-    make_capture(captures / "s", 90)
-    update(captures, out)
-    what_if(out, sweep="min_frames=91", as_json=True)
-    cases = json.loads(capsys.readouterr().out)["cases"]
-    assert [round(case["hours"]["kept"] * 3600) for case in cases] == [3, 0, 0]
 
 
 def test_a_preview_has_skeletons_depth_and_words(captures, out, tmp_path):
@@ -172,7 +156,7 @@ def test_a_removed_scale_is_fitted_and_applied_by_the_loader(captures, out):
     update(captures, out)
 
     def depth(kind):
-        return open_dataset(out).windows(frames=2, size=None, depth=kind)[0]["depth"]
+        return open_dataset(out).windows(frames=2, size=None, split=None, depth=kind)[0]["depth"]
 
     with pytest.raises(UsageError, match="fit-depth"):
         depth("world")

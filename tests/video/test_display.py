@@ -55,7 +55,7 @@ def first_picture(path):
 
 
 def window_numbers(out, key="rgb"):
-    window = open_dataset(out).windows(frames=100, fps=None, size=None)[0]
+    window = open_dataset(out).windows(frames=100, fps=None, size=None, split=None)[0]
     return [number_of(picture) for picture in window[key]]
 
 
