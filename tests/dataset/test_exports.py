@@ -14,6 +14,7 @@ from tests.support.captures import NAMES, make_capture, number_of, state, write_
 from tests.support.commands import document, table, update, wildworld, write_times
 from tests.support.servers import minio  # noqa: F401
 from wildworld_assets import ClipStates, open_dataset
+from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.engine.project import open_project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.indexes import CLIPS, RELEASE
@@ -146,6 +147,22 @@ def test_one_index_map_serves_the_video_and_every_condition(original):
     assert ClipStates(folder).read(f"{CLIP}/state.npz")["ticks"].tolist() == ticks
     with av.open(str(folder / CLIP / "skeleton.mp4")) as video:
         assert (video.streams.video[0].frames, video.streams.video[0].average_rate) == (21, 16)
+
+
+@pytest.mark.parametrize("size", [(480, 640), (544, 960), (720, 1280), (960, 544), (400, 1200)])
+def test_a_reader_that_takes_every_pose_file_for_16_by_9_gets_our_intrinsics(size):
+    """VideoX-Fun scales a 16:9 frame to cover the picture, and takes the focal lengths as shares of its sides."""
+    (height, width), intrinsics = size, np.array([[460.0, 455, 300, 250]])
+    camera = CameraTrack(intrinsics, np.eye(4)[None], size)
+    shares = np.loadtxt(camera.pose_file(16).splitlines(), skiprows=1)[1:5]
+    scale = max(width / 1280, height / 720)
+    assert shares * [1280 * scale, 720 * scale, width, height] == pytest.approx(intrinsics[0])
+    assert CameraTrack.from_pose_file(camera.pose_file(16), size).intrinsics == pytest.approx(intrinsics)
+
+
+def test_a_pose_file_of_the_first_format_is_read_as_it_was_meant():
+    text = "time fx/W fy/H format=1\n0 0.5 0.5 0.5 0.5 0 0 1 0 0 0 0 1 0 0 0 0 1 0\n"
+    assert CameraTrack.from_pose_file(text, (480, 640)).intrinsics.tolist() == [[320, 240, 320, 240]]
 
 
 def test_the_trainer_is_given_no_unknown_camera(original):

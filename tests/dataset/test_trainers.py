@@ -4,6 +4,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import av
@@ -13,7 +14,7 @@ import pytest
 import webdataset
 
 from tests.support.captures import make_capture, number_of, numbered_picture, write_video
-from tests.support.commands import SHARED, document, needs_shared, update, wildworld, write_times
+from tests.support.commands import SHARED, code_blocks, document, needs_shared, update, wildworld, write_times
 from tests.support.recordings import describe, numbered_video, write_events
 from wildworld_assets import open_dataset
 from wildworld_assets.exports import webdataset as shards
@@ -101,56 +102,118 @@ def test_an_interrupted_export_goes_on_and_the_seed_decides_the_order(made, out,
     wildworld(*SHARDS, "--out", out, "--seed", 1)
     assert keys() != resumed
     wildworld(*SHARDS, "--out", out, "--shard-mb", 500)
-    assert (keys(), len(list(out.glob("webdataset/*.tar")))) == (resumed, 1)
+    assert keys() == resumed
 
 
-def test_a_run_warns_of_shards_that_hold_a_session_which_is_now_held_out(made, captures, out, tmp_path):
-    wildworld(*SHARDS, "--out", out)
-    (tmp_path / "t.yaml").write_text("bench: {test_share: 0, pinned_splits: {keys: test}}")
-    assert (
-        "webdataset holds keys as before"
-        in wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml").stderr
-    )
+def test_a_shard_ends_at_its_size_once_there_are_enough(made, out, monkeypatch):
+    monkeypatch.setattr(shards, "_FEWEST_SHARDS", 2)
+    assert list(wildworld(*SHARDS, "--out", out, "--shard-mb", 500).json["totals"]["shards"].values()) == [
+        10,
+        9,
+    ]
+    assert len(wildworld(*SHARDS, "--out", out).json["totals"]["shards"]) > 2
+
+
+@pytest.mark.slow
+def test_the_documented_lines_give_each_clip_once_to_two_ranks_of_two_workers(made, out):
+    pytest.importorskip("torch")
+    wildworld(*SHARDS, "--out", out, "--shard-mb", 500)
+    [lines] = [block for block in code_blocks("docs/exports.md", "python") if "WebDataset(" in block]
+    program = f"{lines}\nfor clip in loader: print(clip['__key__'])"
+    keys = [
+        subprocess.check_output(
+            [sys.executable, "-c", program],
+            cwd=out.parent,
+            env=os.environ | {"RANK": rank, "WORLD_SIZE": "2"},
+            text=True,
+        ).splitlines()
+        for rank in "01"
+    ]
+    assert (list(map(len, keys)), len({*keys[0], *keys[1]})) == ([10, 9], 19)
 
 
 def test_an_episode_is_a_kept_sample_with_its_inputs(made, out):
     assert wildworld("export", "lerobot", "--out", out).status == 0
     info = document(out, "lerobot/meta/info.json")
-    assert (info["splits"], info["total_frames"], info["fps"]) == ({"train": "0:2", "test": "2:3"}, 275, 30)
+    assert (info["splits"], info["total_frames"], info["fps"]) == ({"train": "0:2"}, 190, 30)
+    held = document(out, "lerobot_test/meta/info.json")
+    assert (held["splits"], held["total_frames"], held["features"]) == ({"test": "0:1"}, 85, info["features"])
     assert info["features"]["action"]["names"] == ["keys.e", "mouse.x", "mouse.y", "wheel"]
     rows = pl.read_parquet(out / "lerobot/data/chunk-000/*.parquet")
-    assert rows["index"].to_list() == list(range(275))
+    assert rows["index"].to_list() == list(range(190))
     assert rows["action"].to_numpy()[[0, 15]].tolist() == [[0, 7, -1, 0], [1, 0, 0, 0]]
     videos = sorted(out.glob("lerobot/videos/*/chunk-000/*.mp4"))
     assert [number for video in videos for number in numbers(str(video))] == rows["game.tick"].to_list()
     assert wildworld("export", "lerobot", "--out", out, "--where", "session = 'held'").status == 0
-    assert len(list(out.glob("lerobot/*/**/chunk-000/*.mp4"))) == 1
-    assert pl.read_parquet(out / "lerobot/data/chunk-000/*.parquet")["action"].to_numpy()[
+    assert [path.parts[-5] for path in out.glob("lerobot*/videos/*/chunk-000/*.mp4")] == ["lerobot_test"]
+    assert not (out / "lerobot/meta/info.json").exists()
+    assert pl.read_parquet(out / "lerobot_test/data/chunk-000/*.parquet")["action"].to_numpy()[
         [0, 40]
     ].tolist() == [[4, 0, 1], [4, 20, 3]]
 
 
-def read_by_lerobot(out, every=1):
-    """Rows of the number shown, the tick, the episode and the task, by each video backend."""
+def test_what_seldom_happens_is_normalised_within_bounds_and_each_episode_has_statistics(made, out):
+    wildworld("export", "lerobot", "--out", out)
+    stats, actions = (
+        document(out, "lerobot/meta/stats.json"),
+        pl.read_parquet(out / "lerobot/data/*/*.parquet"),
+    )
+    for lower, upper in (("q01", "q99"), ("q10", "q90")):
+        assert (stats["action"][lower], stats["action"][upper]) == ([0, 0, -1, 0], [1, 7, 0, 0])
+    episodes = pl.read_parquet(out / "lerobot/meta/episodes/*/*.parquet")
+    assert {f"stats/{name}/{figure}" for name in stats for figure in stats[name]} < {*episodes.columns}
+    means = actions["action"].to_numpy()[:90].mean(axis=0)
+    assert episodes["stats/action/mean"][0].to_list() == pytest.approx(means)
+    assert episodes["stats/action/count"].to_list() == [[90], [100]]
+
+
+def test_the_rate_is_a_whole_number_and_no_time_is_lost_to_that(captures, out):
+    describe(captures / "take/session.json", fps=12.4)
+    write_video(captures / "take/video.mp4", map(numbered_picture, range(124)), 12.4)
+    update(captures, out, TRAIN)
+    assert wildworld("export", "lerobot", "--out", out, "--fps", 12.4).status == 2
+    assert wildworld("export", "lerobot", "--out", out).status == 0
+    fps = document(out, "lerobot/meta/info.json")["fps"]
+    rows = pl.read_parquet(out / "lerobot/data/*/*.parquet")
+    assert (fps, type(fps), rows.height) == (12, int, 120)
+    assert rows["timestamp"].to_numpy() == pytest.approx(
+        rows["game.tick"].to_numpy() / 12.4, abs=0.5 / 12.4 + 1e-4
+    )
+
+
+def by_lerobot(script, *arguments):
     if not (python := os.environ.get("LEROBOT_PYTHON")):
         pytest.fail("Set LEROBOT_PYTHON to the Python of an environment that has lerobot[dataset].")
-    script = Path(__file__).with_name("lerobot_reader.py")
-    done = subprocess.run([python, script, out / "lerobot", str(every)], capture_output=True, text=True)
+    command = [python, Path(__file__).with_name(script), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def read_by_lerobot(out, every=1, folder="lerobot"):
+    """Rows of the number shown, the tick, the episode and the task, by each video backend."""
+    return by_lerobot("lerobot_reader.py", out / folder, every)
+
+
 @pytest.mark.lerobot
-def test_lerobot_reads_every_frame_and_task(made, out):
+def test_lerobot_reads_every_frame_and_task_of_each_split_after_a_session_has_moved(made, captures, out):
     wildworld("export", "lerobot", "--out", out)
-    samples = open_dataset(out).samples.sort(pl.col("split") == "test", maintain_order=True)
-    expected = [
-        [tick, tick, episode, row["caption"]]
-        for episode, row in enumerate(samples.iter_rows(named=True))
-        for tick in range(row["frames"])
-    ]
-    for rows in read_by_lerobot(out).values():
-        assert rows == expected
+    update(captures, out, {"bench": {"test_share": 0, "pinned_splits": {"held": "test", "keys": "test"}}})
+    for split, folder in (("train", "lerobot"), ("test", "lerobot_test")):
+        expected = [
+            [tick, tick, episode, row["caption"]]
+            for episode, row in enumerate(open_dataset(out).samples.filter(split=split).iter_rows(named=True))
+            for tick in range(row["frames"])
+        ]
+        for rows in read_by_lerobot(out, folder=folder).values():
+            assert rows == expected
+
+
+@pytest.mark.lerobot
+def test_lerobot_normalises_a_rare_key_and_its_tools_keep_the_statistics(made, out, tmp_path):
+    wildworld("export", "lerobot", "--out", out)
+    sound = {"largest": 1, "has_all_stats": True, "has_true_mean": True, "last_picture": [3, 72, 128]}
+    assert by_lerobot("lerobot_tools.py", out / "lerobot", tmp_path) == [sound] * 4
 
 
 @pytest.mark.lerobot
@@ -173,4 +236,5 @@ def test_lerobot_reads_an_episode_of_over_an_hour(captures, out):
     update(captures, out, TRAIN | {"filters": {"max_extreme_frames": frames}})
     assert wildworld("export", "lerobot", "--out", out).status == 0
     for rows in read_by_lerobot(out, every=127).values():
-        assert [row[:2] for row in rows] == [[tick % 4096, tick] for tick in range(0, frames, 127)]
+        ticks = [int(frame * fps / 30 + 0.5) for frame in range(0, int(frames * 30 / fps), 127)]
+        assert [row[:2] for row in rows] == [[tick % 4096, tick] for tick in ticks]

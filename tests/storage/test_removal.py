@@ -56,6 +56,7 @@ def original(tmp_path_factory):
 @pytest.fixture
 def copied(original, tmp_path):
     shutil.copytree(original, tmp_path, dirs_exist_ok=True)
+    update(tmp_path / "captures", tmp_path / "out", SETTINGS)
 
 
 def contents(folder):
@@ -162,7 +163,6 @@ def test_an_export_that_is_linked_into_the_captures_stays(captures, out):
 @pytest.mark.usefixtures("copied")
 @pytest.mark.parametrize("mishap", ["empty", "dangling", "session.json", "rgb.mp4"])
 def test_a_session_that_cannot_be_seen_keeps_its_exports(captures, out, tmp_path, mishap):
-    update(captures, out, SETTINGS)
     before = exported(out)
     shutil.copytree(captures / "a", tmp_path / "disk")
     if "." in mishap:
@@ -221,7 +221,7 @@ def test_nothing_else_in_the_product_deletes():
         str(path.relative_to(REPOSITORY / "wildworld_assets"))
         for path in (REPOSITORY / "wildworld_assets").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Attribute) and node.attr in deleting
+        if isinstance(node, ast.Attribute) and node.attr in deleting and ast.unparse(node.value) != "np"
     }
     # That one deletes no file, but a row of Dagster's: our own last repeat of a check's verdict.
     assert callers - {"defs/internals.py"} == {

@@ -6,8 +6,6 @@ import typer
 from typer.core import TyperGroup
 
 from wildworld_assets.cli.options import AsJson, Jobs, MaxCalls, Out, Plugins
-from wildworld_assets.cli.terminal import plain, print_json, stdout
-from wildworld_assets.errors import UsageError
 
 app = typer.Typer()
 
@@ -50,9 +48,10 @@ Captions = Annotated[
 def _shape(size: str | None, **others: float | None) -> dict[str, Any]:
     from wildworld_assets.wording import height_and_width
 
-    return others | (
-        {} if size is None else dict(zip(("height", "width"), height_and_width(size), strict=True))
-    )
+    shape = {name: value for name, value in others.items() if value is not None}
+    if size is not None:
+        shape["height"], shape["width"] = height_and_width(size)
+    return shape
 
 
 @export.command()
@@ -67,19 +66,18 @@ def release(
     captions: Captions = False,
 ) -> None:
     """Write each kept sample to OUT/release, in the layout of the released dataset."""
-    from wildworld_assets.cli.exporting import exporting
-    from wildworld_assets.exports.stages import EXPORT_RELEASE
+    from wildworld_assets.cli.exporting import export_to
     from wildworld_assets.wording import counted, duration
 
-    with exporting(out, dataset, where, jobs, captions=captions, max_calls=max_calls) as job:
-        totals = job.by_stage(EXPORT_RELEASE)
+    done = export_to(out, "release", dataset, jobs, captions=captions, max_calls=max_calls, where=where)
+    totals = done.totals
     lines = [
         f"{counted(totals['samples'], 'sample')} ({duration(totals['seconds'])}, {totals['bytes'] / 1e6:,.1f} MB) "
-        f"in {job.project.out.store.uri('release')}",
+        f"in {done.folder}",
         f"Video frames: {totals['copied_frames']:,} copied, {totals['encoded_frames']:,} encoded again; "
         f"{counted(totals['encoded_in_full'], 'video')} encoded in full",
     ]
-    job.finish("release", totals, lines, as_json=as_json)
+    done.finish(lines, as_json=as_json)
 
 
 @export.command()
@@ -101,22 +99,21 @@ def clips(
 
     The defaults are those of the thresholds file's `clips` section.
     """
-    from wildworld_assets.cli.exporting import exporting
-    from wildworld_assets.exports.stages import EXPORT_CLIPS
+    from wildworld_assets.cli.exporting import export_to
     from wildworld_assets.wording import counted
 
     shape = _shape(size, frames=frames, fps=fps, stride=stride)
-    with exporting(
-        out, dataset, where, jobs, captions=captions, max_calls=max_calls, clip_settings=shape
-    ) as job:
-        totals = job.by_stage(EXPORT_CLIPS)
+    done = export_to(
+        out, "clips", dataset, jobs, captions=captions, max_calls=max_calls, where=where, clips=shape
+    )
+    totals = done.totals
     lines = [
-        f"{counted(totals['clips'], 'clip')} in {job.project.out.store.uri('clips')}: "
+        f"{counted(totals['clips'], 'clip')} in {done.folder}: "
         f"{totals['with_camera']:,} with a pose file, {totals['with_skeleton']:,} with a skeleton video",
         f"Left out: {counted(totals['short_samples'], 'sample')} too short for a clip, "
         f"{counted(totals['held_out_sessions'], 'held-out session')}",
     ]
-    job.finish("clips", totals, lines, as_json=as_json)
+    done.finish(lines, as_json=as_json)
 
 
 @export.command()
@@ -128,7 +125,10 @@ def webdataset(
     stride: Stride = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of the shuffle.")] = 0,
     shard_mb: Annotated[
-        float, typer.Option(min=0.001, metavar="MB", help="A shard ends once it is this large.")
+        float,
+        typer.Option(
+            min=0.001, metavar="MB", help="A shard ends once it is this large, or sooner to make 64 of them."
+        ),
     ] = 500,
     jobs: Jobs = None,
     as_json: AsJson = False,
@@ -139,39 +139,36 @@ def webdataset(
     captions: Captions = False,
 ) -> None:
     """Write the training split's clips, shuffled, to OUT/webdataset/train-*.tar."""
-    from wildworld_assets.cli.exporting import exporting
-    from wildworld_assets.exports.standalone import WEBDATASET, Job
-    from wildworld_assets.exports.webdataset import export_webdataset
+    from wildworld_assets.cli.exporting import export_to
     from wildworld_assets.wording import counted
 
     shape = _shape(size, frames=frames, fps=fps, stride=stride)
-    with exporting(
-        out, dataset, where, jobs, captions=captions, max_calls=max_calls, clip_settings=shape
-    ) as job:
-        job.update(of_clips=True)
-        with job.alone():
-            if not len(windows := job.clips()):
-                raise UsageError(
-                    "no kept sample of the training split is long enough for a clip. "
-                    "Lower --frames, or check the splits."
-                )
-            work = Job.of(job.project, job.dataset, WEBDATASET)
-            totals = export_webdataset(
-                work, windows, job.project.thresholds.clips, seed=seed, shard_mb=shard_mb
-            )
+    done = export_to(
+        out,
+        "webdataset",
+        dataset,
+        jobs,
+        captions=captions,
+        max_calls=max_calls,
+        where=where,
+        clips=shape,
+        seed=seed,
+        shard_mb=shard_mb,
+    )
+    totals = done.totals
     lines = [
-        f"{counted(totals['clips'], 'clip')} in {counted(len(totals['shards']), 'shard')} "
-        f"in {work.out.store.uri(WEBDATASET)}",
-        f"Left out: the test split, and {counted(windows.too_short, 'sample')} too short for a clip",
+        f"{counted(totals['clips'], 'clip')} in {counted(len(totals['shards']), 'shard')} in {done.folder}",
+        f"Left out: the test split, and {counted(totals['short_samples'], 'sample')} too short for a clip",
     ]
-    job.finish(WEBDATASET, totals, lines, as_json=as_json)
+    done.finish(lines, as_json=as_json)
 
 
 @export.command()
 def lerobot(
     out: Out,
     fps: Annotated[
-        float | None, typer.Option(metavar="RATE", help="Default: the captures' commonest.")
+        float | None,
+        typer.Option(metavar="RATE", help="A whole number. Default: the nearest to the captures' commonest."),
     ] = None,
     size: Annotated[str | None, typer.Option(metavar="HEIGHTxWIDTH", help="Default: likewise.")] = None,
     jobs: Jobs = None,
@@ -182,27 +179,22 @@ def lerobot(
     where: Where = None,
     captions: Captions = False,
 ) -> None:
-    """Write each kept sample to OUT/lerobot, as an episode of a LeRobot v3.0 dataset."""
-    from wildworld_assets.cli.exporting import exporting
-    from wildworld_assets.exports.lerobot import export_lerobot
-    from wildworld_assets.exports.standalone import LEROBOT, Job
+    """Write each kept sample as a LeRobot v3.0 episode: to OUT/lerobot or, if held out, to OUT/lerobot_test."""
+    from wildworld_assets.cli.exporting import export_to
     from wildworld_assets.wording import counted
 
     shape = _shape(size, fps=fps)
-    with exporting(
-        out, dataset, where, jobs, captions=captions, max_calls=max_calls, clip_settings=shape
-    ) as job:
-        job.update(of_clips=False)
-        with job.alone():
-            work = Job.of(job.project, job.samples(), LEROBOT)
-            totals = export_lerobot(work, fps=fps, size=(shape["height"], shape["width"]) if size else None)
+    done = export_to(
+        out, "lerobot", dataset, jobs, captions=captions, max_calls=max_calls, where=where, clips=shape
+    )
+    totals = done.totals
     lines = [
-        f"{counted(totals['episodes'], 'episode')} ({totals['held_out']:,} of them held out, at the end) and "
-        f"{counted(totals['frames'], 'frame')} in {work.out.store.uri(LEROBOT)}",
+        f"{counted(totals['episodes'] - totals['held_out'], 'training episode')} in {done.folder}, and "
+        f"{totals['held_out']:,} held out in {done.folder}_test: {counted(totals['frames'], 'frame')} in all",
         f"At {totals['fps']:g} fps and {totals['size'][0]}x{totals['size'][1]}, to which "
         f"{counted(totals['converted'], 'sample')} had to be brought",
     ]
-    job.finish(LEROBOT, totals, lines, as_json=as_json)
+    done.finish(lines, as_json=as_json)
 
 
 @export.command(_BY_PLUGIN, hidden=True)
@@ -214,21 +206,11 @@ def by_plugin(
     dataset: Version = None,
     where: Where = None,
 ) -> None:
-    """Write the dataset as it is to OUT/<name>, with a plug-in's exporter."""
-    from wildworld_assets.cli.exporting import exporting
-    from wildworld_assets.exports.publishing import publish
-    from wildworld_assets.plugins import Exporter, plugins_of
-    from wildworld_assets.wording import counted, listed
+    """Write the dataset to OUT/<name>, with a plug-in's exporter."""
+    from wildworld_assets.cli.exporting import export_to
+    from wildworld_assets.exports.requests import exporter_named
+    from wildworld_assets.wording import counted
 
-    exporters = {exporter.name: exporter for exporter in plugins_of(Exporter)}
-    if (name := str(context.info_name)) not in exporters:
-        known = listed(["release", "clips", "webdataset", "lerobot", *exporters])
-        raise UsageError(f"there is no export {name}, only {known}. Load a plug-in's with --plugin.")
-    with exporting(out, dataset, where) as job:
-        output = job.project.out
-        files = publish(output, exporters[name], job.samples())["files"]
-    report = {"folder": output.store.uri(name), "files": files, "removed": output.store.guard.removed}
-    if as_json:
-        print_json(report)
-    else:
-        stdout.print(plain(f"{counted(len(files), 'file')} in {report['folder']}"), soft_wrap=True)
+    done = export_to(out, exporter_named(str(context.info_name)).name, dataset, where=where)
+    files = done.totals["files"]
+    done.finish([f"{counted(len(files), 'file')} in {done.folder}"], as_json=as_json, files=files)

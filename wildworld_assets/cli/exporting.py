@@ -1,8 +1,6 @@
 """What every export command does before and after it writes."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import typer
@@ -10,113 +8,60 @@ import typer
 from wildworld_assets.cli.progress import ProgressBars
 from wildworld_assets.cli.summary import print_problems, usage_line
 from wildworld_assets.cli.terminal import plain, print_json, stdout
-from wildworld_assets.dataset.loader import Dataset, dataset_of
-from wildworld_assets.dataset.versions import FrozenOutput
-from wildworld_assets.dataset.windows import Windows
-from wildworld_assets.defs.runner import run_export, run_update, turn_on
-from wildworld_assets.engine.project import Outcome, Project, reopen_project
-from wildworld_assets.engine.stage import Stage
+from wildworld_assets.defs.runner import run_export, turn_on
+from wildworld_assets.engine.project import Outcome, reopen_project
 from wildworld_assets.errors import UsageError
-from wildworld_assets.exports.indexes import INDEX_OF
-from wildworld_assets.exports.of_versions import export_version, frozen_project
-from wildworld_assets.exports.stages import EXPORT_CLIPS
+from wildworld_assets.exports.clips import CLIPS_FOLDER
+from wildworld_assets.exports.contents import Options
+from wildworld_assets.exports.of_versions import frozen_project
+from wildworld_assets.exports.requests import job_of, totals_of, write_export
+from wildworld_assets.exports.standalone import WEBDATASET, Job
 from wildworld_assets.llm import Clients
 from wildworld_assets.llm.prompt import Recipes
-from wildworld_assets.thresholds import resolve_thresholds
-from wildworld_assets.wording import counted
 
 
-@dataclass
-class Export:
-    project: Project
-    where: str | None
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+@dataclass(frozen=True)
+class Exported:
+    job: Job
+    totals: dict[str, Any]
+    outcomes: dict[str, Outcome]
 
     @property
-    def dataset(self) -> Dataset:
-        return dataset_of(self.project.out, self.project.captures, self.project.thresholds)
+    def folder(self) -> str:
+        return self.job.out.store.uri(self.job.name)
 
-    def _nothing_chosen(self, among: str) -> UsageError:
-        return UsageError(f"none of the {among} meets --where {self.where!r}. Nothing was exported.")
-
-    def samples(self) -> Dataset:
-        dataset = self.dataset
-        if self.where is not None and not len(chosen := dataset.where(self.where)):
-            raise self._nothing_chosen(counted(len(dataset), "kept sample"))
-        return dataset if self.where is None else chosen
-
-    def clips(self) -> Windows:
-        shape = self.project.thresholds.clips
-        windows = self.dataset.windows(
-            **shape.model_dump(include={"frames", "fps", "stride"}),
-            size=(shape.height, shape.width),
-            split="train",
-            depth=False,
-            threads=self.project.jobs,
-        )
-        if self.where is not None and not len(chosen := windows.filter(self.where)):
-            raise self._nothing_chosen(counted(len(windows), "training clip"))
-        return windows if self.where is None else chosen
-
-    def update(self, *, of_clips: bool) -> None:
-        """Brings the dataset up to date unless it is frozen, but not before a bad condition has been refused."""
-        if self.where is not None:
-            self.clips() if of_clips else self.samples()
-        if not isinstance(self.project.out, FrozenOutput):
-            self.outcomes = run_update(self.project)
-
-    def by_stage(self, stage: Stage) -> dict[str, Any]:
-        """Gives the totals."""
-        project, table = self.project, stage.tables[0]
-        if self.where is not None:
-            self.update(of_clips=stage is EXPORT_CLIPS)
-            rows = self.clips().table if stage is EXPORT_CLIPS else self.samples().samples
-            project.observer.selection = {
-                s: set(ticks) for s, ticks in rows.group_by("session").agg("first_tick").rows()
-            }
-        if isinstance(project.out, FrozenOutput):
-            with self.alone():
-                self.outcomes = export_version(project, project.out, stage)
-        else:
-            self.outcomes, _ = run_export(project, table.name)
-        return dict((project.out.read_document(INDEX_OF[table].key) or {})["totals"])
-
-    def alone(self) -> AbstractContextManager[None]:
-        return turn_on(self.project)
-
-    def finish(self, folder: str, totals: dict[str, Any], lines: list[str], *, as_json: bool) -> None:
-        observer, uri = self.project.observer, self.project.out.store.uri(folder)
+    def finish(self, lines: list[str], *, as_json: bool, **fields: Any) -> None:
+        observer = self.job.project.observer
         print_problems(self.outcomes)
         if as_json:
-            sessions = {name: outcome.as_json() for name, outcome in self.outcomes.items()}
-            usage = asdict(observer.clients.usage)
             print_json(
                 {
-                    "folder": uri,
-                    "totals": totals,
-                    "sessions": sessions,
-                    "model_usage": usage,
+                    "folder": self.folder,
+                    "totals": self.totals,
+                    "sessions": {name: outcome.as_json() for name, outcome in self.outcomes.items()},
+                    "model_usage": asdict(observer.clients.usage),
                     "removed": observer.guard.removed,
+                    "warnings": observer.warnings,
+                    **fields,
                 }
             )
         else:
-            spent = [f"Models: {usage_line(observer.clients.usage)}"] * bool(observer.clients.usage.calls)
+            spent = [f"Models: {usage_line(observer.clients.usage)}"] if observer.clients.usage.calls else []
             stdout.print(plain("\n".join([*lines, *spent])), soft_wrap=True)
         raise typer.Exit(int(any(outcome.status == "failed" for outcome in self.outcomes.values())))
 
 
-@contextmanager
-def exporting(
+def export_to(
     out: str,
+    name: str,
     version: str | None,
-    where: str | None,
     jobs: int | None = None,
     *,
     captions: bool = False,
     max_calls: int | None = None,
-    clip_settings: dict[str, Any] | None = None,
-) -> Iterator[Export]:
-    """`clip_settings` hold for this command alone."""
+    **options: Any,
+) -> Exported:
+    """`options` are the fields of `Options`. The live dataset is brought up to date first."""
     with ProgressBars() as bars:
         bars.clients, bars.asks_models = Clients(max_calls), captions or max_calls is not None
         if version is None:
@@ -129,8 +74,15 @@ def exporting(
             raise UsageError(f"the captions of {version} are frozen. Leave out --captions.")
         else:
             project = frozen_project(out, version, jobs, bars)
-        settings = project.thresholds.model_dump(mode="json")
-        settings["clips"] |= {
-            name: value for name, value in (clip_settings or {}).items() if value is not None
-        }
-        yield Export(replace(project, thresholds=resolve_thresholds(settings, source="the options")), where)
+        job = job_of(project, name, Options(**options))
+        # A bad condition is refused before anything changes.
+        if job.where is not None:
+            job.clips() if name in (CLIPS_FOLDER, WEBDATASET) else job.samples()
+        if version is None:
+            outcomes = run_export(job)
+        else:
+            with turn_on(project):
+                outcomes = write_export(job)
+        if not (totals := totals_of(job.out, name)):
+            raise UsageError(f"the dataset changed while {name} was written. Export it again.")
+        return Exported(job, totals, outcomes)

@@ -12,7 +12,8 @@ from wildworld_assets.geometry import Floats
 from wildworld_assets.video.encoding import Size
 
 _OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
-_POSE_HEADER = "time fx/W fy/H cx/W cy/H 0 0 world_to_camera(3x4,row-major,OpenCV) format=1"
+_POSE_HEADER = "time fx/W(16:9) fy/H(16:9) cx/W cy/H 0 0 world_to_camera(3x4,row-major,OpenCV) format=2"
+_POSE_ASPECT = 16 / 9
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,14 @@ class CameraTrack:
 
     @classmethod
     def from_pose_file(cls, text: str, size: Size) -> "CameraTrack":
-        """The inverse of `pose_file`."""
-        rows, (height, width) = np.loadtxt(text.splitlines(), skiprows=1, ndmin=2), size
+        """The inverse of `pose_file`. Format 1 had its focal lengths in units of the picture's own sides."""
+        header, *lines = text.splitlines()
+        rows, (height, width) = np.loadtxt(lines, ndmin=2), size
+        units_px = [width, height, width, height] if header.endswith("format=1") else _pose_units_px(size)
         poses = np.tile(np.eye(4), (len(rows), 1, 1))
         poses[:, :3] = rows[:, 7:].reshape(len(rows), 3, 4)
         poses[np.isnan(rows[:, 1])] = np.nan
-        return cls(rows[:, 1:5] * [width, height, width, height], _inverse(poses), size)
+        return cls(rows[:, 1:5] * units_px, _inverse(poses), size)
 
     def stretched(self, size: Size) -> "CameraTrack":
         """For the same pictures at another size."""
@@ -60,15 +63,25 @@ class CameraTrack:
 
     def pose_file(self, fps: float) -> str:
         """The text that CameraCtrl and VideoX-Fun read."""
-        frames, (height, width) = len(self.intrinsics), self.size
+        frames = len(self.intrinsics)
         columns = [
             np.arange(frames)[:, None] / fps,
-            self.intrinsics / [width, height, width, height],
+            self.intrinsics / _pose_units_px(self.size),
             np.zeros((frames, 2)),
             self.world_to_camera[:, :3].reshape(frames, 12),
         ]
         lines = [" ".join(f"{number + 0:.10g}" for number in row) for row in np.hstack(columns)]
         return "\n".join([_POSE_HEADER, *lines]) + "\n"
+
+
+def _pose_units_px(size: Size) -> list[float]:
+    """What fx, fy, cx and cy are divided by.
+
+    VideoX-Fun takes a picture to be the middle of a 16:9 frame that just covers it, and the focal lengths to be
+    that frame's. The principal point it takes to be the picture's own.
+    """
+    height, width = size
+    return [max(width, height * _POSE_ASPECT), max(height, width / _POSE_ASPECT), width, height]
 
 
 def _inverse(poses: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from wildworld_assets.defs import bench_assets, model_assets
+from wildworld_assets.defs import bench_assets, export_assets, model_assets
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
 from wildworld_assets.defs.plugin_assets import JOB_NAME, kept_up_to_date, plugin_assets
@@ -22,6 +22,7 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
     added_jobs = (
         [dg.define_asset_job(JOB_NAME, added, description="Runs the assets of plug-ins.")] if added else []
     )
+    added_exports, added_export_jobs = export_assets.plugin_exports()
     return dg.Definitions(
         assets=[
             session_tables,
@@ -33,6 +34,8 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             *SECTION_SPECS,
             *bench_assets.ASSETS,
             *model_assets.ASSETS,
+            *export_assets.ASSETS,
+            *added_exports,
             *plugin_assets(),
         ],
         jobs=[
@@ -41,6 +44,8 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             backfill_thresholds,
             *bench_assets.JOBS,
             *model_assets.JOBS,
+            *export_assets.JOBS,
+            *added_export_jobs,
             *added_jobs,
         ],
         sensors=[watch_captures.with_updated_jobs([UPDATE_SESSIONS, UPDATE_DATASET, *added_jobs])],

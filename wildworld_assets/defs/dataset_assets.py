@@ -7,15 +7,17 @@ import dagster as dg
 
 from wildworld_assets.bench.stages import MANIFEST
 from wildworld_assets.capture.root import list_captures
+from wildworld_assets.dataset.typed_keys import remove_typed_keys
 from wildworld_assets.defs.heartbeat import heartbeat
 from wildworld_assets.defs.records import mend_headlines
 from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, plain_failures, resources_of
+from wildworld_assets.defs.sample_assets import dataset_samples
 from wildworld_assets.defs.sections import latest_materialization, sections_read_by
 from wildworld_assets.defs.table_reader import DOCUMENT_METADATA, READER, READER_KEY
 from wildworld_assets.engine.dataset import DatasetStage, departed_sessions, retire_sessions
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
-from wildworld_assets.exports.indexes import existing_indexes
+from wildworld_assets.exports.indexes import update_indexes
 from wildworld_assets.hashing import digest
 from wildworld_assets.review.repeats import repeat_warnings
 from wildworld_assets.stats.charts import markdown_charts
@@ -36,11 +38,13 @@ def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]],
 
 def _update(stage: DatasetStage, project: Project) -> dict[str, Any]:
     retire_sessions(project, departed_sessions(project, list_captures(project.captures)))
+    if stage is STATISTICS:
+        for warning in remove_typed_keys(project.out):
+            dg.get_dagster_logger().warning(warning)
+        # First, so that no fault in the statistics can leave held-out footage in an export.
+        update_indexes(project)
     project, snapshot = snapshot_of(project)
     document = stage.update(project)
-    if stage is STATISTICS:
-        for index in existing_indexes(project):
-            index.update(project)
     snapshot.save_index()
     return document
 
@@ -102,14 +106,14 @@ def bench_manifest(
 
 
 def unshown_inputs(instance: dg.DagsterInstance) -> list[int]:
-    """The ids of the events that Dagster has had since these two assets. It shows them as unsynced until they run."""
+    """The ids of the events that Dagster has had since these assets. It shows them as unsynced until they run."""
 
     def event_id(key: dg.AssetKey) -> int:
         record = latest_materialization(instance, key.to_user_string())
         return record.storage_id if record else 0
 
     newer = []
-    for asset in (statistics, bench_manifest):
+    for asset in (statistics, bench_manifest, dataset_samples):
         own_id = event_id(asset.key)
         newer += [found for found in map(event_id, sorted(asset.dependency_keys)) if found >= own_id]
     return newer

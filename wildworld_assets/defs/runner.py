@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -10,8 +11,11 @@ from filelock import FileLock, Timeout
 
 from wildworld_assets.capture.root import Capture, list_captures
 from wildworld_assets.capture.shared import remember_description
+from wildworld_assets.dataset.typed_keys import remove_typed_keys
+from wildworld_assets.dataset.versions import FrozenOutput
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.dataset_assets import unshown_inputs
+from wildworld_assets.defs.export_assets import COMMAND_TAG, export_config, job_name
 from wildworld_assets.defs.heartbeat import UNFINISHED
 from wildworld_assets.defs.instance import database_errors, open_instance, state_folder
 from wildworld_assets.defs.internals import fail_run, give_runs_an_origin
@@ -27,14 +31,18 @@ from wildworld_assets.defs.plugin_assets import JOB_NAME, due_runs, failure_of, 
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sections import report_sections
 from wildworld_assets.defs.version_assets import report_versions
-from wildworld_assets.engine.dataset import DatasetStage, departed_sessions
+from wildworld_assets.engine.dataset import departed_sessions
+from wildworld_assets.engine.guard import refuse_losing_sessions
 from wildworld_assets.engine.planning import plan_sessions, snapshot_of
 from wildworld_assets.engine.project import Outcome, Project
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.exports.freezing import freeze
-from wildworld_assets.exports.indexes import INDEX_OF, existing_indexes, refuse_foreign_index
-from wildworld_assets.exports.standalone import outdated_exports
+from wildworld_assets.exports.index_files import refuse_foreign_index
+from wildworld_assets.exports.indexes import existing_indexes
+from wildworld_assets.exports.requests import BY_SESSION, remember_options, write_export
+from wildworld_assets.exports.standalone import Job
+from wildworld_assets.exports.upkeep import adopt_older_exports
 from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS, steps_for
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
@@ -46,7 +54,6 @@ from wildworld_assets.review.repeats import repeat_warnings
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
 _SESSIONS_PER_RUN = 250
-_OWNER_TAG = "wildworld/command"
 # The command's own progress bars and messages stand in for Dagster's console log.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -56,7 +63,7 @@ class Runner:
         self._project, self._instance = project, instance
         locations = Locations(captures=project.captures.uri(), out=project.out.store.uri(), jobs=project.jobs)
         self._definitions = build_definitions(locations, project.observer)
-        self._tags = {_OWNER_TAG: digest(str(state_folder(project.out.store) / queue))}
+        self._tags = {COMMAND_TAG: digest(str(state_folder(project.out.store) / queue))}
 
     def close_abandoned_runs(self) -> None:
         """A killed command leaves its run in progress. Holding the lock proves that none is."""
@@ -147,8 +154,17 @@ class Runner:
         if is_stale:
             self.execute(self.job(UPDATE_DATASET.name), dataset_config(project.thresholds))
         project = snapshot_of(self._project)[0] if is_stale else project
-        for warning in (*repeat_warnings(project), *outdated_exports(project)):
+        for warning in (*repeat_warnings(project), *remove_typed_keys(self._project.out)):
             project.observer.warn(warning)
+
+    def export(self, job: Job) -> None:
+        name = job_name(job.name)
+        if any(defined.name == name for defined in self._definitions.jobs or ()):
+            self.execute(
+                self.job(name), export_config(job.name, job.project.thresholds.model_dump_json(), job.options)
+            )
+        else:
+            write_export(replace(job))
 
     def update_plugin_assets(self, outcomes: dict[str, Outcome]) -> None:
         """A failure for one session fails that session's outcome, and any other stops the command."""
@@ -196,6 +212,9 @@ def open_runner(project: Project, queue: str = "") -> Iterator[Runner]:
         database_errors(project.out.store),
         open_instance(project.out.store) as instance,
     ):
+        if not isinstance(project.out, FrozenOutput):
+            refuse_losing_sessions(project)
+            adopt_older_exports(project)
         give_runs_an_origin(instance)
         runner = Runner(project, instance, queue)
         runner.close_abandoned_runs()
@@ -212,7 +231,7 @@ def run_graph(
     # A wrong bucket, a later release's output or a broken exclusions file is refused before anything is made.
     try:
         read_last_run(project.out)
-        project.out.exclusions()
+        _ = project.exclusions
     except StorageError as error:
         raise UsageError(str(error)) from error
     with open_runner(project) as runner:
@@ -225,27 +244,25 @@ def run_graph(
     return outcomes
 
 
-def run_update(project: Project) -> dict[str, Outcome]:
-    """As `run_export`, for an export that is no asset."""
+def run_export(job: Job) -> dict[str, Outcome]:
+    """Brings the dataset up to date, then the export. Unlike `run_graph`, it remembers no thresholds."""
+    project, index = job.project, BY_SESSION.get(job.name)
     captures = list_captures(project.captures)
+    if index:
+        refuse_foreign_index(project.out, index.stage.tables[0])
+        project.out.store.check_writable(index.key)
     with open_runner(project) as runner:
-        outcomes = runner.update_sessions(captures)
+        if index and job.where is not None:
+            runner.update_sessions(captures)
+            runner.update_dataset(captures)
+            # Of the dataset as it is now.
+            Job(snapshot_of(project)[0], job.name, job.options).select(index.stage.tables[0])
+        if index:
+            remember_options(job)
+        outcomes = runner.update_sessions(captures, [index.stage.name] if index else [])
         runner.update_dataset(captures)
+        runner.export(job)
     return outcomes
-
-
-def run_export(project: Project, asset: str) -> tuple[dict[str, Outcome], DatasetStage]:
-    """Unlike `run_graph`, it does not make the project's thresholds those of later commands."""
-    captures = list_captures(project.captures)
-    table, index = next(pair for pair in INDEX_OF.items() if pair[0].name == asset)
-    refuse_foreign_index(project.out, table)
-    project.out.store.check_writable(index.key)
-    with open_runner(project) as runner:
-        outcomes = runner.update_sessions(captures, [asset])
-        runner.update_dataset(captures)
-        for stage in dict.fromkeys([index, *existing_indexes(project)]):
-            stage.update(project)
-    return outcomes, index
 
 
 def run_freeze(project: Project, name: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from wildworld_assets.defs.events import Reporter
+from wildworld_assets.defs.export_assets import guarding_exports
 from wildworld_assets.defs.heartbeat import heartbeat
 from wildworld_assets.defs.internals import NO_MATERIALIZATION, PLANS_NOTHING, fail_partition
 from wildworld_assets.defs.records import SESSIONS, USABLE_CHECK, direct_inputs, mend_headlines
@@ -117,9 +118,10 @@ def session_tables(
     with plain_failures(observer), heartbeat(instance, context.run.run_id):
         project = locations.open(config, observer)
         report_sections(instance, project)
-        batch = Batch(project, names, steps_for(assets | _suites(checks) or {"raw_streams"}))
-        for progress in batch.run():
-            yield from reporter.events(progress)
+        with guarding_exports(context, project, assets) as project:
+            batch = Batch(project, names, steps_for(assets | _suites(checks) or {"raw_streams"}))
+            for progress in batch.run():
+                yield from reporter.events(progress)
         for progress in batch.sessions:
             session = (
                 project.session(progress.session.capture) if progress.outcome.error else progress.session

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.exports.clip_states import state_arrays, write_state
-from wildworld_assets.exports.export_folder import ExportFolder, Facts
+from wildworld_assets.exports.export_folder import Facts
 from wildworld_assets.exports.release import ExportSource
 from wildworld_assets.thresholds import ClipSettings
 from wildworld_assets.video.cutting import write_pictures
@@ -41,13 +41,17 @@ class Clip:
     sample_start_us: int
 
 
-def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Facts:
-    """Gives the clip's `folder`, `files`, `tokens` and `moments`.
+def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Facts | None:
+    """Gives the clip's `folder`, `files`, `tokens`, `moments` and `is_final`. None if it had to be withdrawn.
 
     Without a camera in every frame it has no pose file, and without that or joints, no skeleton video.
     """
     footage, spec, size = source.footage, source.footage.capture.spec, (settings.height, settings.width)
-    folder, encoding = ExportFolder(source.out, clip.folder), clip_encoding(size)
+    folder, encoding = source.folder(clip.folder), clip_encoding(size)
+    shown = [[source.versions["rgb"], spec.rgb.crop, footage.frames(clip.ticks).tolist()], size, settings.fps]
+    if not source.encodes and not folder.holds(VIDEO_FILE, shown):
+        source.withdraw(folder, CLIP_FILES)
+        return None
     states = footage.states(clip.ticks, extras=True)
     camera = footage.camera(states, size)
     logged = [source.versions["states"], clip.ticks.tolist()]
@@ -66,18 +70,22 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
     def write_arrays(path: Path) -> Facts:
         return write_state(state_arrays(states, game=spec.game, start_us=clip.sample_start_us), path)
 
-    shown = [source.versions["rgb"], spec.rgb.crop, footage.frames(clip.ticks).tolist()]
-    folder.make(VIDEO_FILE, [shown, size, settings.fps], write_video)
+    is_final = True
+    folder.make(VIDEO_FILE, shown, write_video)
     if camera.known.all():
         folder.put(CAMERA_FILE, camera.pose_file(settings.fps).encode())
         if np.isfinite(states.joints()).any():
             drawn = [logged, spec.skeleton_edges, footage.source_size, size, settings.fps]
             drawn += [hiding, source.versions["depth"]] if hiding else []
-            folder.make(SKELETON_VIDEO_FILE, drawn, write_skeleton)
+            is_final = source.encodes or folder.holds(SKELETON_VIDEO_FILE, drawn)
+            if is_final:
+                folder.make(SKELETON_VIDEO_FILE, drawn, write_skeleton)
+            else:
+                source.withdraw(folder, [SKELETON_VIDEO_FILE])
     if footage.input_names:
         arrays = footage.inputs_file(clip.ticks, settings.fps)
         folder.make(
             INPUT_ARRAYS_FILE, [logged, settings.fps], lambda path: np.savez_compressed(path, **arrays)
         )
     tallies = folder.make(STATE_ARRAYS_FILE, [logged, spec.game, clip.sample_start_us], write_arrays)
-    return folder.finish(CLIP_FILES) | tallies
+    return folder.finish(CLIP_FILES) | tallies | {"is_final": is_final}

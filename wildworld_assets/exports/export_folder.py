@@ -23,6 +23,10 @@ class ForeignFileError(WildWorldError):
         super().__init__(f"{uri} is in the way, and no receipt says that it is ours. Move it, and run again.")
 
 
+def has_receipt(out: Output, folder: str) -> bool:
+    return _read_receipt(out, folder) is not None
+
+
 def _read_receipt(out: Output, folder: str) -> Facts | None:
     """None also for one that was copied here from another folder."""
     receipt = out.read_document(f"{folder}/{RECEIPT_FILE}") or {}
@@ -42,10 +46,14 @@ def _sizes_in_table(out: Output, folder: str) -> dict[str, int]:
 
 
 class ExportFolder:
-    """Its receipt names each file before that is written, and says afterwards what it was made from."""
+    """Its receipt names each file before that is written, and says afterwards what it was made from.
 
-    def __init__(self, out: Output, folder: str) -> None:
-        self._out, self._folder = out, folder
+    A file that has changed since then is made again, unless `spares_edits`: only an export that the user asked
+    for may write over it.
+    """
+
+    def __init__(self, out: Output, folder: str, *, spares_edits: bool = False) -> None:
+        self._out, self._folder, self._spares_edits = out, folder, spares_edits
         self._sizes = {name: info.size_bytes for name, info in out.store.files(folder).items()}
         self._entries: dict[str, Facts] = self._own_files() if self._sizes else {}
         self._now: dict[str, Facts] = {}
@@ -63,20 +71,65 @@ class ExportFolder:
         receipt = {"folder": self._folder, "files": entries}
         self._out.write_document(f"{self._folder}/{RECEIPT_FILE}", receipt, indent=False)
 
+    @property
+    def files(self) -> dict[str, Facts]:
+        """The receipt's entry of each file that is there. It is empty if the writing was interrupted."""
+        return {name: entry for name, entry in (self._entries | self._now).items() if name in self._sizes}
+
+    def _entry(self, name: str) -> Facts:
+        return self._now.get(name) or self._entries.get(name, {})
+
+    def is_edited(self, name: str) -> bool:
+        return name in self._sizes and self._entry(name).get("bytes") not in (None, self._sizes[name])
+
+    def holds(self, name: str, made_from: object) -> bool:
+        is_there = name in self._sizes and (self._spares_edits or not self.is_edited(name))
+        return is_there and self._entry(name).get("made_from") == digest(made_from)
+
     def make(self, name: str, made_from: object, write: Callable[[Path], Facts | None]) -> Facts:
         """Gives what `write` said of the file, now or when it last ran."""
-        entry = self._entries.get(name, {})
-        if entry.get("made_from") != digest(made_from) or entry["bytes"] != self._sizes.get(name):
-            entry = {"made_from": digest(made_from), **self._write(name, write)}
-        self._now[name] = entry
+        if self.holds(name, made_from):
+            return self.keep(name)
+        if self._spares_edits and self.is_edited(name):
+            return self.spare(name)
+        entry = {"made_from": digest(made_from), **self._write(name, write)}
+        self._now[name], self._sizes[name] = entry, entry["bytes"]
         return dict(entry["facts"])
 
-    def withdraw(self, name: str) -> None:
-        """Removes a file of ours that is about to be made again."""
-        if name in self._entries and remove(
-            self._out.store, {f"{self._folder}/{name}": self._entries[name].get("bytes")}
-        ):
+    def keep(self, name: str) -> Facts:
+        """Leaves a file as it is, whatever it was made from."""
+        self._now[name] = self._entry(name)
+        return dict(self._now[name]["facts"])
+
+    def spare(self, name: str) -> Facts:
+        """Keeps an edited file that is out of date, and tells the user."""
+        store = self._out.store
+        store.guard.spared[store.uri(f"{self._folder}/{name}")] = "it has changed since it was written"
+        return self.keep(name)
+
+    def take(self, other: "ExportFolder", name: str, new_name: str) -> None:
+        """Moves a file of another folder here."""
+        entry = other.files[name]
+        self._claim(new_name)
+        self._out.store.move(f"{other._folder}/{name}", f"{self._folder}/{new_name}")
+        self._sizes[new_name] = other._sizes.pop(name)
+        other._now.pop(name, None)
+        self._save(self._entries | {new_name: entry})
+
+    def withdraw(self, *names: str, why: str = "") -> None:
+        """Removes files of ours, in this order."""
+        entries = self.files
+        listed = {f"{self._folder}/{name}": entries[name].get("bytes") for name in names if name in entries}
+        for key in remove(self._out.store, listed, why=why):
+            name = key.removeprefix(f"{self._folder}/")
             del self._sizes[name]
+            self._now.pop(name, None)
+
+    def drop_if_empty(self, why: str = "") -> None:
+        if self._entries and not self.files:
+            remove(self._out.store, [f"{self._folder}/{RECEIPT_FILE}"], why=why)
+            self._out.store.drop_if_empty(self._folder)
+            self._entries = {}
 
     def put(self, name: str, content: bytes) -> None:
         def write(path: Path) -> None:
@@ -84,10 +137,18 @@ class ExportFolder:
 
         self.make(name, hashlib.sha256(content).hexdigest(), write)
 
-    def _write(self, name: str, write: Callable[[Path], Facts | None]) -> Facts:
+    def save(self) -> None:
+        """For a change to some files alone. Unlike `finish`, it leaves the others."""
+        self._save(self._entries | self._now)
+
+    def _claim(self, name: str) -> None:
         if name in self._sizes and name not in self._entries:
             raise ForeignFileError(self._out.store.uri(f"{self._folder}/{name}"))
+        self._now.pop(name, None)
         self._save(self._entries | self._now | {name: {}})
+
+    def _write(self, name: str, write: Callable[[Path], Facts | None]) -> Facts:
+        self._claim(name)
         with self._out.store.writing(f"{self._folder}/{name}") as path:
             # Writers pick the format by the suffix, which a store's scratch file need not have.
             named = path.with_suffix(PurePosixPath(name).suffix)
@@ -108,7 +169,10 @@ class ExportFolder:
         )
         listed = {f"{self._folder}/{name}": self._entries[name].get("bytes") for name in outdated}
         remove(self._out.store, listed, why=why)
-        if self._now != self._entries:
+        if not self._now:
+            self._sizes = {}
+            self.drop_if_empty(why)
+        elif self._now != self._entries:
             self._save(self._now)
         files = [{"name": name, "bytes": e["bytes"], "sha256": e["sha256"]} for name, e in self._now.items()]
         return {"folder": self._folder, "files": files}

@@ -1,9 +1,10 @@
 """The files that span an export's sessions. Making them also removes what has left the dataset."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
@@ -11,26 +12,34 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from wildworld_assets.dataset.loader import kept_samples
-from wildworld_assets.engine.dataset import DatasetStage, Json
+from wildworld_assets.dataset.versions import FrozenOutput
+from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
+from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports import clips, vocabulary
 from wildworld_assets.exports.card import checksum_line, dataset_card, used_thresholds
-from wildworld_assets.exports.export_folder import ForeignFileError, remove_export, subfolders
+from wildworld_assets.exports.contents import overlaps_exclusion
+from wildworld_assets.exports.export_folder import remove_export
+from wildworld_assets.exports.index_files import (
+    CARD_FILE,
+    CHECKSUMS_FILE,
+    INDEX_KEYS,
+    METADATA_FILES,
+    has_been_exported,
+)
+from wildworld_assets.exports.mending import mend_sessions
 from wildworld_assets.exports.release import RELEASE_FILES, RELEASE_FOLDER
+from wildworld_assets.exports.stages import EXPORT_CLIPS, EXPORT_RELEASE, ExportStage
+from wildworld_assets.exports.upkeep import Upkeep, spanning_exports
+from wildworld_assets.hashing import digest
 from wildworld_assets.output.catalog import JUDGEMENTS
 from wildworld_assets.output.export_tables import RELEASE_SAMPLES, SAMPLE_CONTENTS, TRAINING_CLIPS
 from wildworld_assets.output.folder import Output
 from wildworld_assets.output.receipts import Receipt
 from wildworld_assets.output.schema import Table
 from wildworld_assets.sources.released.layout import EDGES_FILE, SAMPLE_FILE
-
-_CARD_FILE, _CHECKSUMS_FILE = "README.md", "SHA256SUMS"
-_METADATA_FILES = {
-    "metadata.json": None,
-    "metadata_camera.json": clips.CAMERA_FILE,
-    "metadata_skeleton.json": clips.SKELETON_VIDEO_FILE,
-}
+from wildworld_assets.wording import some_of
 
 
 class _WithUnseen(Output):
@@ -38,13 +47,13 @@ class _WithUnseen(Output):
 
     def __init__(self, out: Output, export: Table) -> None:
         super().__init__(out.store)
-        self._out, self._unseen = out, set(out.sessions(export)) - set(out.sessions(SAMPLE_CONTENTS))
+        self._out, self.unseen = out, set(out.sessions(export)) - set(out.sessions(SAMPLE_CONTENTS))
 
     def sessions(self, table: Table) -> list[str]:
-        return sorted({*self._out.sessions(table), *(self._unseen if table in JUDGEMENTS else ())})
+        return sorted({*self._out.sessions(table), *(self.unseen if table in JUDGEMENTS else ())})
 
     def _is_retired(self, table: Table, session: str) -> bool:
-        return session in self._unseen and self.store.size_bytes(table.key(session)) is None
+        return session in self.unseen and self.store.size_bytes(table.key(session)) is None
 
     def parquet(self, table: Table, session: str) -> AbstractContextManager[pq.ParquetFile]:  # type: ignore[override]
         return (self._out.retired_parquet if self._is_retired(table, session) else self._out.parquet)(
@@ -53,12 +62,16 @@ class _WithUnseen(Output):
 
     def receipt(self, table: Table, session: str) -> Receipt | None:
         return (
-            super().receipt(table, session) if session in self._unseen else self._out.receipt(table, session)
+            super().receipt(table, session) if session in self.unseen else self._out.receipt(table, session)
         )
 
 
 def _with_unseen(project: Project, export: Table) -> Project:
     return replace(project, out=_WithUnseen(project.out, export))
+
+
+def _unseen(project: Project) -> set[str]:
+    return project.out.unseen if isinstance(project.out, _WithUnseen) else set()
 
 
 def _receipts(project: Project, table: Table) -> dict[str, Receipt]:
@@ -68,12 +81,23 @@ def _receipts(project: Project, table: Table) -> dict[str, Receipt]:
 
 def _ingredients(project: Project, table: Table) -> dict[str, object]:
     project = _with_unseen(project, table)
+    sources = [data_versions(project, need) for need in project.graph.step_of[table.name].needs]
     exported, kept = _receipts(project, table), _receipts(project, SAMPLE_CONTENTS)
     return {
-        "sessions.exports": {session: receipt.data_version for session, receipt in exported.items()},
+        "sessions.exports": {
+            session: [receipt.data_version, receipt.complete, *(found.get(session) for found in sources)]
+            for session, receipt in exported.items()
+        },
+        "exclusions": [repr(project.exclusions.get(session)) for session in exported],
         "sessions.kept": {session: receipt.data_version for session, receipt in kept.items()},
         "sessions.splits": [project.splits.of(session) for session in exported],
     }
+
+
+def _present(project: Project, folder: str) -> tuple[set[str], set[str]]:
+    """The keys of the files in the subfolders of `folder`, and of those subfolders."""
+    keys = {f"{folder}/{key}" for key in project.out.store.files(folder) if "/" in key}
+    return keys, {key.rpartition("/")[0] for key in keys}
 
 
 def _still_kept(
@@ -81,16 +105,25 @@ def _still_kept(
 ) -> Iterator[pl.DataFrame]:
     """Each session's exported rows, less those that now reach outside a kept sample, whose files are removed.
 
-    A row whose folder is not `present` left earlier, and comes back with the next export.
+    A row whose files are not all `present` was withdrawn, and comes back with the next export.
     """
     ends = kept.select("sample_id", kept_until="last_tick")
+    unseen = _unseen(project)
     for session in _receipts(project, table):
         rows = project.out.read(table, session).join(ends, on="sample_id", how="left", maintain_order="left")
-        rows = rows.filter(pl.Series([folder in present for folder in rows["folder"]], dtype=pl.Boolean))
         is_kept = (rows["last_tick"] <= rows["kept_until"]).fill_null(False)
+        if session in unseen:
+            spans = rows.select("first_tick", "last_tick").iter_rows()
+            is_kept &= ~pl.Series(
+                [overlaps_exclusion(project, session, *span) for span in spans], dtype=pl.Boolean
+            )
         for folder in rows.filter(~is_kept)["folder"]:
             remove_export(project.out.store, folder, files)
-        yield rows.filter(is_kept).drop("kept_until")
+        is_whole = [
+            all(f"{folder}/{file['name']}" in present for file in listed)
+            for folder, listed in rows.select("folder", "files").iter_rows()
+        ]
+        yield rows.filter(is_kept & pl.Series(is_whole, dtype=pl.Boolean)).drop("kept_until")
 
 
 def _entries(rows: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -125,26 +158,40 @@ def _release_totals(samples: pl.DataFrame, receipts: dict[str, Receipt]) -> Json
     }
 
 
+def _unfinished(project: Project, name: str, receipts: dict[str, Receipt], left_out: set[str]) -> Json:
+    """What keeps an index from looking whole when its export was interrupted, or the dataset has grown."""
+    sessions = sorted({session for session, receipt in receipts.items() if not receipt.complete} | left_out)
+    if sessions:
+        project.observer.warn(
+            f"{project.out.store.uri(name)} lacks some or all of {some_of(sessions, 3)}. "
+            f"Run `wildworld export {name}` to make the rest."
+        )
+    return {"unfinished_sessions": sessions}
+
+
 def _index_release(project: Project) -> Json:
     project = _with_unseen(project, RELEASE_SAMPLES)
     store, kept = project.out.store, kept_samples(project.out, project.thresholds.bench)
-    present = subfolders(store, RELEASE_FOLDER)
-    for folder in present - set(f"{RELEASE_FOLDER}/" + kept["sample_id"]):
+    present, folders = _present(project, RELEASE_FOLDER)
+    for folder in folders - set(f"{RELEASE_FOLDER}/" + kept["sample_id"]):
         remove_export(store, folder, RELEASE_FILES)
     samples = pl.concat(
         [RELEASE_SAMPLES.empty(), *_still_kept(project, RELEASE_SAMPLES, kept, RELEASE_FILES, present)]
     )
     described = kept.select("sample_id", "game", "fps", "seconds", "has_depth", "split", "caption", "source")
     samples = samples.join(described, on="sample_id", maintain_order="left")
-    totals = _release_totals(samples, _receipts(project, RELEASE_SAMPLES))
+    receipts = _receipts(project, RELEASE_SAMPLES)
+    totals = _release_totals(samples, receipts) | _unfinished(
+        project, RELEASE_FOLDER, receipts, set(kept["session"]) - receipts.keys()
+    )
     shared = {
         EDGES_FILE: orjson.dumps(_merged_edges(project, samples)),
-        _CARD_FILE: dataset_card(totals, project.thresholds).encode(),
+        CARD_FILE: dataset_card(totals, project.thresholds).encode(),
     }
     lines = [checksum_line(hashlib.sha256(content).hexdigest(), name) for name, content in shared.items()]
     for sample_id, files in samples.select("sample_id", "files").iter_rows():
         lines += [checksum_line(file["sha256"], f"{sample_id}/{file['name']}") for file in files]
-    for name, content in (shared | {_CHECKSUMS_FILE: "".join(lines).encode()}).items():
+    for name, content in (shared | {CHECKSUMS_FILE: "".join(lines).encode()}).items():
         store.write(f"{RELEASE_FOLDER}/{name}", content)
     fps = (pl.col("frames") / pl.col("seconds")).round(9).fill_null(pl.col("fps")).alias("fps")
     listed = samples.select("sample_id", "session", "split", "frames", fps, "caption", "videos")
@@ -177,26 +224,48 @@ def _write_vocabulary(project: Project, tokens: pl.DataFrame, moments: pl.DataFr
     )
 
 
+def _cut_otherwise(project: Project, receipts: dict[str, Receipt]) -> set[str]:
+    """The sessions to leave out, so that clips of two shapes are never listed together.
+
+    They come of an export with other options that did not reach every session.
+    """
+    shapes = {session: digest(receipt.facts["settings"]) for session, receipt in receipts.items()}
+    unseen = _unseen(project)
+    counts = Counter([shape for session, shape in shapes.items() if session not in unseen] or shapes.values())
+    asked_for = digest(project.thresholds.clips.model_dump())
+    chosen = asked_for if asked_for in counts else max(counts, key=counts.__getitem__, default=None)
+    return {session for session, shape in shapes.items() if shape != chosen}
+
+
 def _index_clips(project: Project) -> Json:
     project = _with_unseen(project, TRAINING_CLIPS)
     store, kept = project.out.store, kept_samples(project.out, project.thresholds.bench).filter(split="train")
-    training, present = set(kept["session"]), subfolders(store, clips.SESSIONS_FOLDER)
-    for folder in present:
+    training, (present, folders) = set(kept["session"]), _present(project, clips.SESSIONS_FOLDER)
+    receipts = {
+        name: receipt for name, receipt in _receipts(project, TRAINING_CLIPS).items() if name in training
+    }
+    cut_otherwise = _cut_otherwise(project, receipts)
+    for folder in folders:
         if folder.split("/")[2] not in training:
             remove_export(store, folder, clips.CLIP_FILES, "their session has left the training split")
-    entries: dict[str, list[Json]] = {name: [] for name in _METADATA_FILES}
+    entries: dict[str, list[Json]] = {name: [] for name in METADATA_FILES}
     tokens, moments = ([_entries(TRAINING_CLIPS.empty(), column)] for column in ("tokens", "moments"))
     for rows in _still_kept(project, TRAINING_CLIPS, kept, clips.CLIP_FILES, present):
+        if rows.is_empty() or rows["session"][0] in cut_otherwise:
+            continue
         tokens.append(_entries(rows, "tokens").unique(maintain_order=True))
         moments.append(vocabulary.pooled(_entries(rows, "moments")))
         for clip in rows.select("folder", "caption", "files").iter_rows(named=True):
-            for name, control_file in _METADATA_FILES.items():
+            for name, control_file in METADATA_FILES.items():
                 if control_file in (None, *(file["name"] for file in clip["files"])):
                     entries[name].append(_trainer_entry(clip, control_file))
     _write_vocabulary(project, pl.concat(tokens), pl.concat(moments))
     for name, listed in entries.items():
         store.write(f"{clips.CLIPS_FOLDER}/{name}", orjson.dumps(listed, option=orjson.OPT_INDENT_2))
-    return {"totals": _clip_totals(project, training, entries)}
+    return {
+        "totals": _clip_totals(project, training - cut_otherwise, entries)
+        | _unfinished(project, clips.CLIPS_FOLDER, receipts, cut_otherwise | (training - receipts.keys()))
+    }
 
 
 def _clip_totals(project: Project, training: set[str], entries: dict[str, list[Json]]) -> Json:
@@ -210,42 +279,47 @@ def _clip_totals(project: Project, training: set[str], entries: dict[str, list[J
     }
 
 
-RELEASE = DatasetStage(
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ExportIndex(DatasetStage):
+    """Updating it exports nothing, but first mends what was exported."""
+
+    stage: ExportStage
+
+    def update(self, project: Project) -> Json:
+        if not isinstance(project.out, FrozenOutput) and self.why_stale(project):
+            mend_sessions(project, self.stage, self.name)
+            project = snapshot_of(project)[0]
+        return super().update(project)
+
+
+RELEASE = ExportIndex(
     name=RELEASE_FOLDER,
-    key=f"{RELEASE_FOLDER}/index.json",
-    other_keys=tuple(f"{RELEASE_FOLDER}/{name}" for name in (EDGES_FILE, _CARD_FILE, _CHECKSUMS_FILE)),
+    key=INDEX_KEYS[RELEASE_SAMPLES][0],
+    other_keys=INDEX_KEYS[RELEASE_SAMPLES][1:],
     ingredients=lambda project: (
         _ingredients(project, RELEASE_SAMPLES) | {"thresholds.used": used_thresholds(project.thresholds)}
     ),
     compute=_index_release,
+    stage=EXPORT_RELEASE,
 )
-CLIPS = DatasetStage(
+CLIPS = ExportIndex(
     name=clips.CLIPS_FOLDER,
-    key=f"{clips.CLIPS_FOLDER}/index.json",
-    other_keys=tuple(
-        f"{clips.CLIPS_FOLDER}/{name}"
-        for name in (*_METADATA_FILES, vocabulary.VOCABULARY_FILE, vocabulary.NORMALISATION_FILE)
-    ),
+    key=INDEX_KEYS[TRAINING_CLIPS][0],
+    other_keys=(*INDEX_KEYS[TRAINING_CLIPS][1:], f"{clips.CLIPS_FOLDER}/{vocabulary.VOCABULARY_FILE}"),
     ingredients=lambda project: _ingredients(project, TRAINING_CLIPS),
     compute=_index_clips,
+    stage=EXPORT_CLIPS,
 )
 INDEX_OF = {RELEASE_SAMPLES: RELEASE, TRAINING_CLIPS: CLIPS}
 
 
-def has_been_exported(out: Output, table: Table) -> bool:
-    return bool(out.sessions(table)) or "fingerprint" in (out.read_document(INDEX_OF[table].key) or {})
+def existing_indexes(project: Project) -> list[ExportIndex | Upkeep]:
+    """Those of the exports that have been asked for. Updating one encodes nothing, but withdraws what has left."""
+    indexes = [index for table, index in INDEX_OF.items() if has_been_exported(project.out, table)]
+    return [*spanning_exports(project), *indexes]
 
 
-def refuse_foreign_index(out: Output, table: Table) -> None:
-    """Before the first export, a file in the place of one of its indexes is somebody else's."""
-    index = INDEX_OF[table]
-    # A vocabulary may be put there on purpose, to number the ids as another export does.
-    keys = [key for key in (index.key, *index.other_keys) if not key.endswith(vocabulary.VOCABULARY_FILE)]
-    found = [key for key in keys if out.store.size_bytes(key) is not None]
-    if found and not has_been_exported(out, table):
-        raise UsageError(str(ForeignFileError(out.store.uri(found[0]))))
-
-
-def existing_indexes(project: Project) -> list[DatasetStage]:
-    """Those of the exports that have been asked for. Updating one exports nothing, but withdraws what has left."""
-    return [index for table, index in INDEX_OF.items() if has_been_exported(project.out, table)]
+def update_indexes(project: Project) -> None:
+    project = snapshot_of(project)[0]
+    for index in existing_indexes(project):
+        index.update(project)

@@ -1,8 +1,10 @@
-"""The kept samples as a LeRobot v3.0 dataset. Each episode has files of its own, so its times start from 0."""
+"""The kept samples as two LeRobot v3.0 datasets, one for each split.
 
-from collections import defaultdict
+Each episode has files of its own, so its times start from 0.
+"""
+
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,38 +15,46 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from wildworld_assets.errors import UsageError
+from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.exports.contents import Audit, Contents
 from wildworld_assets.exports.export_folder import ExportFolder, Facts, remove_export, subfolders
-from wildworld_assets.exports.lerobot_episodes import (
-    Layout,
-    episode_columns,
-    episode_ticks,
-    write_episode_video,
-)
+from wildworld_assets.exports.index_files import INDEX_FILE
+from wildworld_assets.exports.lerobot_episodes import Layout, episode_columns, episode_ticks
 from wildworld_assets.exports.lerobot_stats import Tally, picture_figures
-from wildworld_assets.exports.standalone import INDEX_FILE, LEROBOT, Job
-from wildworld_assets.output.receipts import encode_document
+from wildworld_assets.exports.lerobot_videos import (
+    CHUNK,
+    CHUNK_EPISODES,
+    FILE,
+    ROOTS,
+    VIDEO,
+    Videos,
+    place_of,
+)
+from wildworld_assets.exports.standalone import (
+    LEROBOT,
+    Job,
+    NothingToExportError,
+    put_contents,
+    stored_contents,
+)
+from wildworld_assets.output.tables import PLAYER_INPUTS
 from wildworld_assets.video.encoding import Size
 
-# Raise it when the same frames should give another video.
-_FILES_VERSION = 1
-_VIDEO = "observation.images.rgb"
-_CHUNK_EPISODES = 100
-_CHUNK, _FILE = "chunk-{chunk_index:03d}", "file-{file_index:03d}"
+INFO_FILE = "meta/info.json"
 _FEWER = "there are now fewer episodes"
 
 
-def _layout(job: Job, fps: float | None, size: Size | None) -> Layout:
-    samples = job.dataset.samples
-
+def _layout(job: Job, samples: pl.DataFrame, fps: float | None, size: Size | None) -> Layout:
     def commonest(*columns: str) -> tuple[Any, ...]:
         return samples.group_by(columns).agg(pl.col("frames").sum()).sort("frames", *columns).row(-1)[:-1]
 
     # Halved chroma needs even sides.
     height, width = size or (side - side % 2 for side in commonest("height", "width"))
-    has_inputs = any(job.footage(session).input_names for session in samples["session"].unique())
+    receipts = (job.out.receipt(PLAYER_INPUTS, session) for session in samples["session"].unique())
+    has_inputs = any(receipt and receipt.facts for receipt in receipts)
     inputs = {"keys": job.dataset.keys, "axes": job.dataset.axes} if has_inputs else None
-    return Layout(fps or commonest("fps")[0], (height, width), inputs)
+    # LeRobot's rate is an integer, and its tools cut off any fraction.
+    return Layout(float(fps or max(1, round(commonest("fps")[0]))), (height, width), inputs)
 
 
 def _parquet(table: pa.Table) -> bytes:
@@ -65,53 +75,64 @@ def _as_table(columns: dict[str, NDArray[Any]]) -> pa.Table:
 
 
 class _Writer:
-    def __init__(self, job: Job, layout: Layout, frames: int) -> None:
-        self.job, self.layout = job, layout
-        self.episodes: list[Facts] = []
+    """Of one split's dataset."""
+
+    def __init__(self, job: Job, layout: Layout, videos: Videos, frames: int) -> None:
+        self.job, self.layout, self.videos, self.expected_frames = job, layout, videos, frames
+        self.episodes: list[pa.Table] = []
         self.tasks: dict[str, int] = {}
         self.features: dict[str, Facts] = {}
-        self.tallies: dict[str, Tally] = defaultdict(partial(Tally, frames))
+        self.tallies: dict[str, Tally] = {}
         self.colours, self.frames = np.zeros((3, 256), np.int64), 0
 
-    def add(self, sample: Facts, videos: ExportFolder, tables: ExportFolder) -> None:
-        footage, layout, number = self.job.footage(sample["session"]), self.layout, len(self.episodes)
+    def add(self, samples: pl.DataFrame, tables: ExportFolder) -> None:
+        """A chunk of episodes."""
+        first = sum(map(len, self.episodes))
+        rows = samples.iter_rows(named=True)
+        self.episodes.append(
+            pa.Table.from_pylist([self._episode(first + n, row, tables) for n, row in enumerate(rows)])
+        )
+
+    def _episode(self, number: int, sample: Facts, tables: ExportFolder) -> Facts:
+        footage, layout = self.job.footage(sample["session"]), self.layout
         ticks, task = episode_ticks(footage, sample, layout.fps), sample["caption"] or ""
-        place = dict(zip(("chunk_index", "file_index"), divmod(number, _CHUNK_EPISODES), strict=True))
-        made_from = [_FILES_VERSION, footage.identity("rgb", ticks, layout.size), layout.fps]
-        write = partial(write_episode_video, footage, ticks, layout, self.job.advance)
-        self.colours += videos.make(f"{_FILE.format_map(place)}.mp4", made_from, write)["colours"]
+        video_place, colours = self.videos.make(sample)
+        self.colours += colours
         columns = episode_columns(footage, ticks, layout) | {
             "episode_index": np.full(len(ticks), number),
             "index": self.frames + np.arange(len(ticks)),
             "task_index": np.full(len(ticks), self.tasks.setdefault(task, len(self.tasks))),
         }
-        tables.put(f"{_FILE.format_map(place)}.parquet", _parquet(_as_table(columns)))
+        tables.put(f"{FILE.format_map(place_of(number))}.parquet", _parquet(_as_table(columns)))
+        figures = {VIDEO: picture_figures(colours, len(ticks))}
         for name, values in columns.items():
-            self.tallies[name].add(values)
+            names = layout.names.get(name)
+            self.tallies.setdefault(name, Tally(self.expected_frames, names)).add(values)
+            own = Tally(len(ticks), names)
+            own.add(values)
+            figures[name] = own.figures()
             self.features[name] = {
                 "dtype": values.dtype.name,
                 "shape": values.shape[1:] or [1],
-                "names": layout.names.get(name),
+                "names": names,
             }
-        self.episodes.append(
-            {"episode_index": number, "tasks": [task], "length": len(ticks)}
-            | {"dataset_from_index": self.frames, "dataset_to_index": self.frames + len(ticks)}
-            | {
-                f"{folder}/{key}": value
-                for folder in ("data", f"videos/{_VIDEO}")
-                for key, value in place.items()
-            }
-            | {f"meta/episodes/{key}": 0 for key in place}
-            | {
-                f"videos/{_VIDEO}/from_timestamp": 0.0,
-                f"videos/{_VIDEO}/to_timestamp": len(ticks) / layout.fps,
-            }
-            | {name: sample[name] for name in ("sample_id", "session", "split")}
-        )
         self.frames += len(ticks)
+        places = {"data": place_of(number), f"videos/{VIDEO}": video_place, "meta/episodes": place_of(0)}
+        return {
+            "episode_index": number,
+            "tasks": [task],
+            "length": len(ticks),
+            "dataset_from_index": self.frames - len(ticks),
+            "dataset_to_index": self.frames,
+            **{f"{folder}/{key}": value for folder, place in places.items() for key, value in place.items()},
+            f"videos/{VIDEO}/from_timestamp": 0.0,
+            f"videos/{VIDEO}/to_timestamp": len(ticks) / layout.fps,
+            **{f"stats/{name}/{key}": value for name, own in figures.items() for key, value in own.items()},
+            **{name: sample[name] for name in ("sample_id", "session", "split")},
+        }
 
-    def _info(self) -> Facts:
-        (height, width), episodes = self.layout.size, len(self.episodes)
+    def _info(self, split: str) -> Facts:
+        (height, width), episodes = self.layout.size, sum(map(len, self.episodes))
         fps = int(self.layout.fps) if self.layout.fps % 1 == 0 else self.layout.fps
         stream = {
             "height": height,
@@ -130,70 +151,142 @@ class _Writer:
             "names": ["height", "width", "channels"],
             "info": about,
         }
-        training = sum(episode["split"] == "train" for episode in self.episodes)
-        spans = {"train": (0, training), "test": (training, episodes)}
         return {
             "codebase_version": "v3.0",
             "robot_type": None,
             "fps": fps,
-            "features": {_VIDEO: video, **self.features},
+            "features": {VIDEO: video, **self.features},
             "total_episodes": episodes,
             "total_frames": self.frames,
             "total_tasks": len(self.tasks),
-            "chunks_size": _CHUNK_EPISODES,
+            "chunks_size": CHUNK_EPISODES,
             "data_files_size_in_mb": 100,
             "video_files_size_in_mb": 200,
-            "data_path": f"data/{_CHUNK}/{_FILE}.parquet",
-            "video_path": f"videos/{{video_key}}/{_CHUNK}/{_FILE}.mp4",
-            "splits": {split: f"{first}:{end}" for split, (first, end) in spans.items() if first < end},
+            "data_path": f"data/{CHUNK}/{FILE}.parquet",
+            "video_path": f"videos/{{video_key}}/{CHUNK}/{FILE}.mp4",
+            "splits": {split: f"0:{episodes}"},
         }
 
-    def metadata(self) -> Iterator[tuple[str, bytes]]:
+    def metadata(self, split: str) -> Iterator[tuple[str, bytes]]:
         figures = {name: tally.figures() for name, tally in self.tallies.items()}
-        yield "stats.json", orjson.dumps(figures | {_VIDEO: picture_figures(self.colours, self.frames)})
+        yield "stats.json", orjson.dumps(figures | {VIDEO: picture_figures(self.colours, self.frames)})
         # LeRobot finds a task's text in the pandas index.
         tasks = pd.DataFrame({"task_index": self.tasks.values()}, pd.Index(list(self.tasks), name="task"))
         yield "tasks.parquet", _parquet(pa.Table.from_pandas(tasks))
-        yield "episodes/chunk-000/file-000.parquet", _parquet(pa.Table.from_pylist(self.episodes))
-        yield "info.json", orjson.dumps(self._info(), option=orjson.OPT_INDENT_2)
+        yield (
+            "episodes/chunk-000/file-000.parquet",
+            _parquet(pa.concat_tables(self.episodes).combine_chunks()),
+        )
+        yield "info.json", orjson.dumps(self._info(split), option=orjson.OPT_INDENT_2)
 
 
-def export_lerobot(job: Job, *, fps: float | None, size: Size | None) -> Facts:
-    """Gives the totals. A video that is there already is not encoded again."""
-    samples = job.dataset.samples.sort(pl.col("split") == "test", maintain_order=True)
-    if samples.is_empty():
-        raise UsageError("the dataset has no kept sample to export. See why in statistics/report.html.")
-    layout, top, used = _layout(job, fps, size), ExportFolder(job.out, LEROBOT), set[str]()
-    job.expect(expected := round(float(samples["seconds"].sum()) * layout.fps))
-    writer, parents = _Writer(job, layout, expected), (f"{LEROBOT}/videos/{_VIDEO}", f"{LEROBOT}/data")
-    # Until the end there is no info.json, so that a half-written export does not open.
-    top.withdraw("meta/info.json")
-    for number, chunk in enumerate(samples.iter_slices(_CHUNK_EPISODES)):
-        keys = [f"{parent}/{_CHUNK.format(chunk_index=number)}" for parent in parents]
-        folders, used = [ExportFolder(job.out, key) for key in keys], used | {*keys}
-        for sample in chunk.iter_rows(named=True):
-            writer.add(sample, *folders)
-        for folder in folders:
-            folder.finish(why=_FEWER)
-    for key in {key for parent in parents for key in subfolders(job.out.store, parent)} - used:
-        remove_export(job.out.store, key, job.out.store.files(key), _FEWER)
-    is_as_recorded = (
-        (pl.col("fps") == layout.fps)
-        & (pl.col("height") == layout.size[0])
-        & (pl.col("width") == layout.size[1])
-    )
-    totals: Facts = {
+def _write_split(
+    job: Job, split: str, samples: pl.DataFrame, layout: Layout, videos: Videos, why: str
+) -> _Writer:
+    """All but the metadata."""
+    parent, used = f"{ROOTS[split]}/data", set()
+    writer = _Writer(job, layout, videos, round(float(samples["seconds"].sum()) * layout.fps))
+    for number, chunk in enumerate(samples.iter_slices(CHUNK_EPISODES)):
+        used.add(key := f"{parent}/{CHUNK.format(chunk_index=number)}")
+        tables = ExportFolder(job.out, key, spares_edits=videos.spares_edits)
+        writer.add(chunk, tables)
+        tables.finish(why=why)
+    for key in subfolders(job.out.store, parent) - used:
+        remove_export(job.out.store, key, job.out.store.files(key), why)
+    return writer
+
+
+def _totals(samples: pl.DataFrame, layout: Layout, frames: int) -> Facts:
+    height, width = layout.size
+    as_recorded = samples.filter("steady", fps=layout.fps, height=height, width=width)
+    return {
         "episodes": samples.height,
         "held_out": samples.filter(split="test").height,
-        "frames": writer.frames,
-    }
-    totals |= {
+        "frames": frames,
         "fps": layout.fps,
         "size": layout.size,
-        "converted": samples.filter(~(is_as_recorded & pl.col("steady"))).height,
+        "converted": samples.height - as_recorded.height,
     }
-    top.put(INDEX_FILE, encode_document(job.index(set(samples["session"]), totals), indent=True))
-    for name, content in writer.metadata():
-        top.put(f"meta/{name}", content)
-    top.finish()
+
+
+def _close(job: Job, *, spares_edits: bool) -> dict[str, ExportFolder]:
+    """Until the end there is no info.json, so that a half-written export does not open."""
+    tops = {split: ExportFolder(job.out, root, spares_edits=spares_edits) for split, root in ROOTS.items()}
+    for top in tops.values():
+        top.withdraw(INFO_FILE, INDEX_FILE)
+    return tops
+
+
+def _write(
+    job: Job, tops: dict[str, ExportFolder], samples: pl.DataFrame, layout: Layout, videos: Videos, why: str
+) -> Facts:
+    """Gives the totals, of both splits together."""
+    parts = {split: samples.filter(split=split) for split in ROOTS}
+    writers = {split: _write_split(job, split, part, layout, videos, why) for split, part in parts.items()}
+    videos.finish(why)
+    totals = _totals(samples, layout, sum(writer.frames for writer in writers.values()))
+    for split, writer in writers.items():
+        if writer.episodes:
+            for name, content in writer.metadata(split):
+                tops[split].put(f"meta/{name}", content)
+            own = _totals(parts[split], layout, writer.frames)
+            tops[split].put(INDEX_FILE, job.index(set(parts[split]["session"]), own))
+    return totals
+
+
+def export_lerobot(job: Job) -> None:
+    """A video that is there already, in either split, is not encoded again."""
+    asked = job.options.clips
+    fps, size = asked.get("fps"), (asked["height"], asked["width"]) if "height" in asked else None
+    if fps and fps % 1:
+        raise UsageError(f"--fps is {fps:g}, but LeRobot takes a whole number. Give {max(1, round(fps))}.")
+    samples = job.samples().samples
+    if samples.is_empty():
+        raise NothingToExportError(
+            "the dataset has no kept sample to export. See why in statistics/report.html."
+        )
+    layout, contents = _layout(job, samples, fps, size), job.contents(set(samples["sample_id"]))
+    videos = Videos(job, layout)
+    for sample in samples.iter_rows(named=True):
+        videos.find(sample)
+    tops, before = _close(job, spares_edits=False), Contents.model_validate(stored_contents(job.out, LEROBOT))
+    # The last export's rows stay until they are written over, so it is answered for until then.
+    spans = {session: [*own, *contents.spans.get(session, [])] for session, own in before.spans.items()}
+    meanwhile = contents.model_copy(
+        update={"origins": before.origins | contents.origins, "spans": contents.spans | spans}
+    )
+    put_contents(tops["train"], meanwhile, fps=layout.fps, size=layout.size)
+    videos.drop_others("an export of other samples, or with other options, replaces them")
+    job.expect(round(float(samples["seconds"].sum()) * layout.fps))
+    totals = _write(job, tops, samples, layout, videos, _FEWER)
+    contents.finished = True
+    put_contents(tops["train"], contents, fps=layout.fps, size=layout.size, totals=totals)
+    for top in tops.values():
+        top.finish(why=_FEWER)
+
+
+def mend_lerobot(audit: Audit, why: str) -> Facts:
+    """Writes the rows again, of the episodes whose video is still right, each in its split. Gives the totals."""
+    job = Job(audit.project, LEROBOT, audit.contents.options)
+    stored = stored_contents(job.out, LEROBOT)
+    samples = job.dataset.samples.filter(pl.col("session").is_in(list(audit.contents.spans)))
+    size = stored.get("size") or (2, 2)
+    layout = _layout(job, samples, stored.get("fps") or 1, (size[0], size[1]))
+    videos, found = Videos(job, layout, spares_edits=True), set()
+    for sample in samples.iter_rows(named=True):
+        # Its capture may have changed since the last scan.
+        with suppress(WildWorldError, FileNotFoundError):
+            if videos.find(sample):
+                found.add(sample["sample_id"])
+    samples = samples.filter(pl.col("sample_id").is_in(list(found)))
+    tops, waiting = _close(job, spares_edits=True), audit.unseen - audit.faults.keys()
+    videos.drop_others(why, but_of=waiting)
+    # The videos of an interrupted export wait for it to go on, but it must not open.
+    totals = _write(job, tops, samples if audit.contents.finished else samples.clear(), layout, videos, why)
+    if sessions := {*samples["session"], *waiting}:
+        put_contents(
+            tops["train"], audit.afterwards(sessions), fps=layout.fps, size=layout.size, totals=totals
+        )
+    for top in tops.values():
+        top.finish(why=why)
     return totals

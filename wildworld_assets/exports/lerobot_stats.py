@@ -1,19 +1,40 @@
-"""The figures of LeRobot's meta/stats.json, gathered an episode at a time."""
+"""The figures of LeRobot's meta/stats.json and of its episodes, gathered an episode at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+_NORMALISING_PAIRS = (("q01", "q99"), ("q10", "q90"))
+# Of a column's range. Quantiles that are closer would send its extremes beyond 200 or so.
+_NARROWEST_SHARE = 0.01
 _ROWS_FOR_QUANTILES = 100_000
+
+
+def _widen(figures: dict[str, NDArray[Any]], is_key: NDArray[np.bool_]) -> None:
+    """LeRobot divides by the distance between two quantiles, which is 0 for what seldom happens.
+
+    Such a pair gives way to the next wider one, and at last to the extremes. A key's pairs span 0 to 1 at the least,
+    even if it is never pressed here: it may be in the other split.
+    """
+    low, high = figures["min"], figures["max"]
+    narrowest = (high - low) * _NARROWEST_SHARE
+    for lower, upper in _NORMALISING_PAIRS:
+        is_narrow = figures[upper] - figures[lower] <= narrowest
+        low, high = np.where(is_narrow, low, figures[lower]), np.where(is_narrow, high, figures[upper])
+        low, high = np.where(is_key, 0, low), np.where(is_key, np.maximum(high, 1), high)
+        figures[lower], figures[upper] = low, high
 
 
 class Tally:
     """Of one feature. All but the quantiles are exact."""
 
-    def __init__(self, total_frames: int) -> None:
+    def __init__(self, total_frames: int, names: Sequence[str] | None) -> None:
+        """`names` are those of its components."""
         self._step = max(1, total_frames // _ROWS_FOR_QUANTILES)
+        self._is_key = np.array([name.startswith("keys.") for name in names or [""]])
         self._count = 0
         self._some: list[NDArray[Any]] = []
         self._parts: list[NDArray[np.float64]] = []
@@ -37,6 +58,7 @@ class Tally:
             np.quantile(np.concatenate(self._some), list(_QUANTILES.values()), axis=0),
             strict=True,
         )
+        _widen(figures, self._is_key)
         return {name: values.tolist() for name, values in figures.items()} | {"count": [self._count]}
 
 
@@ -55,4 +77,5 @@ def picture_figures(counts: NDArray[np.int64], frames: int) -> dict[str, Any]:
         "max": levels[::-1][(counts[:, ::-1] > 0).argmax(axis=1)],
     }
     figures |= {name: levels[(below >= share).argmax(axis=1)] for name, share in _QUANTILES.items()}
+    _widen(figures, np.array([False]))
     return {name: values.reshape(3, 1, 1).tolist() for name, values in figures.items()} | {"count": [frames]}

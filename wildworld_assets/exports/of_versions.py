@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from wildworld_assets.dataset.typed_keys import refuse_typed_keys
 from wildworld_assets.dataset.versions import FrozenOutput, open_version
 from wildworld_assets.engine.project import (
     Observer,
@@ -12,7 +13,8 @@ from wildworld_assets.engine.project import (
 )
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.exports.indexes import INDEX_OF, refuse_foreign_index
+from wildworld_assets.exports.index_files import refuse_foreign_index
+from wildworld_assets.exports.indexes import INDEX_OF
 from wildworld_assets.llm.prompt import Recipes
 from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
 from wildworld_assets.output.folder import Output
@@ -24,6 +26,8 @@ def frozen_project(out: str, name: str, jobs: int | None, observer: Observer) ->
     live = Output(open_store(out))
     live.store.guard = observer.guard
     frozen = open_version(live, name)
+    if warning := refuse_typed_keys(live, frozen):
+        observer.warn(warning)
     captures = open_store(frozen.captures)
     protect_captures(captures, live.store)
     return Project(

@@ -1,6 +1,6 @@
 """One kept sample, written in the released dataset's layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -37,6 +37,15 @@ _VIDEO_FILES = {"rgb": RGB_FILE, "depth": DEPTH_FILE}
 
 
 @dataclass(frozen=True)
+class Mending:
+    """A run is bringing an export in line with the dataset, though nobody has asked for that export."""
+
+    why: str
+    has_same_scan: bool
+    """The videos are the same, even if their files were copied or touched."""
+
+
+@dataclass(frozen=True)
 class ExportSource:
     """A session, as both exports need it."""
 
@@ -48,6 +57,23 @@ class ExportSource:
     """Its `segment_captions`."""
     advance: Callable[[int], None]
     """Hears of frames written, and may raise to stop the export."""
+    encodes: bool = True
+    """If not, only what costs no decoding is written, and a folder whose video is out of date is withdrawn."""
+    mending: Mending | None = None
+
+    def folder(self, key: str) -> ExportFolder:
+        return ExportFolder(self.out, key, spares_edits=self.mending is not None)
+
+    def withdraw(self, folder: ExportFolder, names: Iterable[str]) -> None:
+        """In silence, if an export is about to make them again."""
+        why = self.mending.why if self.mending else ""
+        folder.withdraw(*names, why=why)
+        folder.drop_if_empty(why)
+
+
+def _video_origin(source: ExportSource, stream: str, ticks: NDArray[np.int64]) -> list[Any]:
+    selection, fps = source.footage.selection(stream, ticks), source.footage.timeline(ticks).fps
+    return [source.versions[stream], selection.crop, fps, [address.frame for address in selection.addresses]]
 
 
 def _make_video(source: ExportSource, folder: ExportFolder, stream: str, ticks: NDArray[np.int64]) -> Facts:
@@ -58,13 +84,13 @@ def _make_video(source: ExportSource, folder: ExportFolder, stream: str, ticks: 
             return asdict(cut(selection, path, fps=fps, advance=source.advance))
         return asdict(cut(selection, path, fps=fps, lossless=True, advance=lambda _: source.advance(0)))
 
-    made_from = [
-        source.versions[stream],
-        selection.crop,
-        fps,
-        [address.frame for address in selection.addresses],
-    ]
-    return {"name": _VIDEO_FILES[stream], **folder.make(_VIDEO_FILES[stream], made_from, write)}
+    name = _VIDEO_FILES[stream]
+    facts = (
+        folder.make(name, _video_origin(source, stream, ticks), write)
+        if source.encodes
+        else folder.keep(name)
+    )
+    return {"name": name, **facts}
 
 
 def _source_frames(footage: SessionFootage, ticks: NDArray[np.int64]) -> bytes:
@@ -94,24 +120,42 @@ def _description(footage: SessionFootage, sample: Facts, fps: float) -> Facts:
     }
 
 
-def export_sample(source: ExportSource, sample: Facts) -> Facts:
+def export_sample(source: ExportSource, sample: Facts) -> Facts | None:
     """Takes a row of `filtered_samples` with `caption`, `source`, `split` and `derived_mode`.
 
-    Gives one of `release_samples`.
+    Gives one of `release_samples`, with `is_final`. None if it had to be withdrawn.
     """
     footage = source.footage
-    folder = ExportFolder(source.out, f"{RELEASE_FOLDER}/{sample['sample_id']}")
+    folder = source.folder(f"{RELEASE_FOLDER}/{sample['sample_id']}")
     ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
     streams = [stream for stream in _VIDEO_FILES if stream in footage.capture.spec.videos]
+    names = [_VIDEO_FILES[stream] for stream in streams]
+    current = {
+        _VIDEO_FILES[stream]
+        for stream in streams
+        if folder.holds(_VIDEO_FILES[stream], _video_origin(source, stream, ticks))
+    }
+    is_final = source.encodes or current == {*names}
+    if (
+        RGB_FILE in current
+        and source.mending
+        and source.mending.has_same_scan
+        and folder.files.get(DEPTH_FILE)
+    ):
+        current.add(DEPTH_FILE)
+    made_from = [source.versions["states"], ticks.tolist()]
+    # A folder counts as a sample while it has a state.csv, so that goes first and comes last.
+    if not source.encodes and not current.issuperset(names):
+        source.withdraw(folder, [name for name in (STATE_FILE, *RELEASE_FILES) if name not in current])
+        return None
+    if not folder.holds(STATE_FILE, made_from) and not folder.is_edited(STATE_FILE):
+        folder.withdraw(STATE_FILE)
     videos = [_make_video(source, folder, stream, ticks) for stream in streams]
     folder.put(SOURCE_FRAMES_FILE, _source_frames(footage, ticks))
     folder.put(CAPTIONS_FILE, encode_document(_captions(source, sample, ticks), indent=True))
     folder.put(SAMPLE_FILE, encode_document(_description(footage, sample, footage.timeline(ticks).fps)))
 
-    states, made_from = (
-        cache(lambda: pl.DataFrame(footage.rows(ticks))),
-        [source.versions["states"], ticks.tolist()],
-    )
+    states = cache(lambda: pl.DataFrame(footage.rows(ticks)))
     folder.make(SKELETON_FILE, made_from, lambda path: write_skeletons(states(), path))
     if footage.input_names:
         first_us, end_us = footage.edges_us(ticks)[[0, -1]].tolist()
@@ -120,6 +164,5 @@ def export_sample(source: ExportSource, sample: Facts) -> Facts:
             made_from,
             lambda path: write_events(footage.input_rows(first_us, end_us), first_us, end_us, path),
         )
-    # Last, since a folder counts as a sample once it has this file.
     folder.make(STATE_FILE, made_from, lambda path: write_state_csv(states(), path))
-    return sample | folder.finish(RELEASE_FILES) | {"videos": videos}
+    return sample | folder.finish(RELEASE_FILES) | {"videos": videos, "is_final": is_final}

@@ -1,7 +1,12 @@
-"""The stages that export, on request. Each lists in its table what it wrote."""
+"""The stages that export, on request. Each lists in its table what it wrote.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+Each goes over a session twice. The first pass decodes nothing: it corrects or withdraws what is there, so that an
+interruption never leaves files of two exports together. A run makes that pass alone, to mend an export.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -20,13 +25,21 @@ from wildworld_assets.exports.clips import (
     Clip,
     export_clip,
 )
-from wildworld_assets.exports.export_folder import remove_export, subfolders
-from wildworld_assets.exports.indexes import refuse_foreign_index
-from wildworld_assets.exports.release import RELEASE_FILES, ExportSource, export_sample
+from wildworld_assets.exports.export_folder import has_receipt, remove_export, subfolders
+from wildworld_assets.exports.index_files import refuse_foreign_index, withdraw_index
+from wildworld_assets.exports.release import (
+    RELEASE_FILES,
+    RELEASE_FOLDER,
+    ExportSource,
+    Mending,
+    export_sample,
+)
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
 from wildworld_assets.output.export_tables import FRAME_CONTENTS, RELEASE_SAMPLES, TRAINING_CLIPS
+from wildworld_assets.output.ingredients import changed_keys
 from wildworld_assets.output.receipts import Fingerprint
+from wildworld_assets.output.schema import Table
 from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
 from wildworld_assets.sources.stages import video_ingredients
 from wildworld_assets.wording import counted
@@ -37,9 +50,22 @@ Row = dict[str, Any]
 _FILES_VERSION = 1
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What a session's export is to hold."""
+
+    writers: dict[str, Callable[[ExportSource], Row | None]]
+    """By folder. Each gives its row of the table."""
+    frames: dict[str, int]
+    describe: Callable[[list[Row]], tuple[dict[str, Any], list[str]]]
+    """Gives the table's facts and warnings."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExportStage(Stage):
     """Also out of date when a file that it lists has gone, or has another size."""
+
+    plan: Callable[[Session, ExportSource], Plan]
 
     def why_stale(self, session: Session, fingerprint: Fingerprint) -> str | None:
         return super().why_stale(session, fingerprint) or self._why_damaged(session)
@@ -61,10 +87,11 @@ class ExportStage(Stage):
         return folder.str.replace("/[^/]*$", "") if self.tables[0] is TRAINING_CLIPS else folder
 
 
-def _source(session: Session) -> ExportSource:
+def _source(session: Session, mending: Mending | None) -> ExportSource:
     depth, traits = session.spec.depth, session.facts(QR_TIMESTAMPS).get("traits", {})
     versions = {
-        "rgb": session.facts(QR_TIMESTAMPS)["content_hash"],
+        "rgb": session.facts(QR_TIMESTAMPS)["content_hash"]
+        + ("stretched" if "stretched" in traits.get("rgb", []) else ""),
         "depth": depth and session.capture.info(depth.file).version + "".join(traits.get("depth", [])),
         "states": session.required_receipt(ENGINE_STATES).data_version + "".join(traits.get("rgb", [])),
     }
@@ -74,6 +101,8 @@ def _source(session: Session) -> ExportSource:
         {name: digest([version, _FILES_VERSION]) for name, version in versions.items()},
         session.read(SEGMENT_CAPTIONS),
         session.advance,
+        encodes=False,
+        mending=mending,
     )
 
 
@@ -81,52 +110,60 @@ def _split(session: Session) -> str:
     return session.project.splits.of(session.name)
 
 
-def _is_selected(session: Session, row: Row) -> bool:
-    selection = session.project.observer.selection
-    return selection is None or row["first_tick"] in selection.get(session.name, ())
+def _chosen_ticks(session: Session, table: Table) -> set[int] | None:
+    return (session.project.observer.selection or {}).get(table.key(session.name))
 
 
-def _selection(session: Session) -> dict[str, object]:
-    selection = session.project.observer.selection
-    return {} if selection is None else {"selection": sorted(selection.get(session.name, ()))}
+def _is_selected(session: Session, table: Table, source: ExportSource, row: Row) -> bool:
+    chosen = None if source.mending else _chosen_ticks(session, table)
+    return chosen is None or row["first_tick"] in chosen
 
 
-def _export_release(session: Session, write: Writes) -> None:
-    refuse_foreign_index(session.project.out, RELEASE_SAMPLES)
+def _selection(session: Session, table: Table) -> dict[str, object]:
+    chosen = _chosen_ticks(session, table)
+    return {} if chosen is None else {"selection": sorted(chosen)}
+
+
+def _plan_release(session: Session, source: ExportSource) -> Plan:
     captions = session.read(SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
     kept = session.read(FILTERED_SAMPLES).filter("kept").join(captions, on="sample_id", maintain_order="left")
-    kept = kept.filter(
-        pl.Series([_is_selected(session, row) for row in kept.iter_rows(named=True)], dtype=pl.Boolean)
-    )
-    if session.receipt(RELEASE_SAMPLES):
-        gone = session.read(RELEASE_SAMPLES, ["sample_id", "folder"]).join(kept, on="sample_id", how="anti")
-        for folder in gone["folder"]:
-            remove_export(
-                session.project.out.store,
-                folder,
-                RELEASE_FILES,
-                "their sample has left the dataset, or is not selected",
-            )
-    session.expect(int(kept["frames"].sum()))
-    source = _source(session)
     shared = {
         "split": _split(session),
         "derived_mode": session.facts(ENGINE_STATES).get("derived_mode", False),
     }
-    rows = [export_sample(source, sample | shared) for sample in kept.iter_rows(named=True)]
-    videos = [video for row in rows for video in row["videos"]]
-    facts = {
-        "samples": len(rows),
-        **{name: sum(video[name] for video in videos) for name in ("copied_frames", "encoded_frames")},
-        "unjudged": session.is_kept_whole,
-        **shared,
+    samples = {
+        f"{RELEASE_FOLDER}/{sample['sample_id']}": sample | shared
+        for sample in kept.iter_rows(named=True)
+        if _is_selected(session, RELEASE_SAMPLES, source, sample)
     }
-    warnings = {
-        f"{video['name']} was encoded in full for the export, since {video['why_not_spliced']}."
-        for video in videos
-        if video["why_not_spliced"]
-    }
-    write.table(RELEASE_SAMPLES, RELEASE_SAMPLES.from_rows(rows), facts, sorted(warnings))
+    # An interrupted export may have written folders that its table does not list.
+    before = {f"{RELEASE_FOLDER}/{sample_id}" for sample_id in kept["sample_id"]}
+    if session.receipt(RELEASE_SAMPLES):
+        before.update(session.read(RELEASE_SAMPLES, ["folder"])["folder"])
+    for folder in sorted(before - samples.keys()):
+        why = "their sample has left the dataset, or is not selected"
+        remove_export(source.out.store, folder, RELEASE_FILES, why)
+
+    def describe(rows: list[Row]) -> tuple[dict[str, Any], list[str]]:
+        videos = [video for row in rows for video in row["videos"]]
+        facts = {
+            "samples": len(rows),
+            **{name: sum(video[name] for video in videos) for name in ("copied_frames", "encoded_frames")},
+            "unjudged": session.is_kept_whole,
+            **shared,
+        }
+        warnings = {
+            f"{video['name']} was encoded in full for the export, since {video['why_not_spliced']}."
+            for video in videos
+            if video["why_not_spliced"]
+        }
+        return facts, sorted(warnings)
+
+    return Plan(
+        {folder: partial(export_sample, sample=sample) for folder, sample in samples.items()},
+        {folder: sample["frames"] for folder, sample in samples.items()},
+        describe,
+    )
 
 
 def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -> Iterator[tuple[Row, Clip]]:
@@ -148,32 +185,91 @@ def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -
             )
 
 
-def _export_clips(session: Session, write: Writes) -> None:
-    refuse_foreign_index(session.project.out, TRAINING_CLIPS)
-    settings, store, source = session.thresholds.clips, session.project.out.store, _source(session)
+def _plan_clips(session: Session, source: ExportSource) -> Plan:
+    settings, store = session.thresholds.clips, source.out.store
     samples = session.read(FILTERED_SAMPLES).filter("kept").to_dicts() if _split(session) == "train" else []
     planned = list(_planned_clips(session, source, samples))
     too_short = len(samples) - len({row["sample_id"] for row, _ in planned})
-    planned = [(row, clip) for row, clip in planned if _is_selected(session, row)]
-    for folder in subfolders(store, f"{SESSIONS_FOLDER}/{session.name}") - {
-        clip.folder for _, clip in planned
-    }:
-        remove_export(store, folder, CLIP_FILES, "the clips are now cut otherwise, held out or not selected")
-    session.expect(len(planned) * settings.frames)
-    rows = [row | export_clip(source, clip, settings) for row, clip in planned]
-    names = [file["name"] for row in rows for file in row["files"]]
-    facts = {
-        "clips": len(rows),
-        "short_samples": too_short,
-        "with_camera": names.count(CAMERA_FILE),
-        "with_skeleton": names.count(SKELETON_VIDEO_FILE),
-        "settings": settings.model_dump(),
+
+    def write(row: Row, clip: Clip, source: ExportSource) -> Row | None:
+        written = export_clip(source, clip, settings)
+        return written and row | written
+
+    writers: dict[str, Callable[[ExportSource], Row | None]] = {
+        clip.folder: partial(write, row, clip)
+        for row, clip in planned
+        if _is_selected(session, TRAINING_CLIPS, source, row)
     }
-    blind = len(rows) - names.count(CAMERA_FILE)
-    warning = (
-        f"the camera is unknown in part of {counted(blind, 'clip')}: no pose file or skeleton video is made."
-    )
-    write.table(TRAINING_CLIPS, TRAINING_CLIPS.from_rows(rows), facts, [warning] if blind else [])
+    for folder in subfolders(store, f"{SESSIONS_FOLDER}/{session.name}") - writers.keys():
+        remove_export(store, folder, CLIP_FILES, "the clips are now cut otherwise, held out or not selected")
+
+    def describe(rows: list[Row]) -> tuple[dict[str, Any], list[str]]:
+        names = [file["name"] for row in rows for file in row["files"]]
+        facts = {
+            "clips": len(rows),
+            "short_samples": too_short,
+            "with_camera": names.count(CAMERA_FILE),
+            "with_skeleton": names.count(SKELETON_VIDEO_FILE),
+            "settings": settings.model_dump(),
+        }
+        blind = len(rows) - names.count(CAMERA_FILE)
+        warning = f"the camera is unknown in part of {counted(blind, 'clip')}: no pose file or skeleton video is made."
+        return facts, [warning] if blind else []
+
+    return Plan(writers, dict.fromkeys(writers, settings.frames), describe)
+
+
+def _first_pass(source: ExportSource, plan: Plan) -> dict[str, Row]:
+    """The rows of the folders that were there, and are sound now."""
+    rows = {key: write(source) for key, write in plan.writers.items() if has_receipt(source.out, key)}
+    return {key: row for key, row in rows.items() if row}
+
+
+def _final(rows: dict[str, Row]) -> set[str]:
+    return {folder for folder, row in rows.items() if row["is_final"]}
+
+
+def _write_table(write: Writes, table: Table, plan: Plan, rows: dict[str, Row], *, complete: bool) -> None:
+    ordered = [rows[folder] for folder in plan.writers if folder in rows]
+    with write.pieces(table) as writer:
+        writer.append(table.from_rows(ordered))
+        writer.facts, writer.warnings = plan.describe(ordered)
+        writer.complete = complete
+
+
+def _export(
+    table: Table, plan_of: Callable[[Session, ExportSource], Plan], session: Session, write: Writes
+) -> None:
+    refuse_foreign_index(session.project.out, table)
+    before = session.receipt(table)
+    # The index stays true if a lost file is merely made again.
+    if before is None or changed_keys(before.fingerprint, write.fingerprint):
+        withdraw_index(session.project.out, table)
+    source = _source(session, None)
+    plan = plan_of(session, source)
+    rows = _first_pass(source, plan)
+    final = _final(rows)
+    if due := [folder for folder in plan.writers if folder not in final]:
+        # From here on, the table says what all of the session's files were made from.
+        _write_table(write, table, plan, rows, complete=False)
+    session.expect(sum(plan.frames[folder] for folder in due))
+    for folder in due:
+        rows[folder] = plan.writers[folder](replace(source, encodes=True)) or {}
+    _write_table(write, table, plan, rows, complete=True)
+
+
+def mend(stage: ExportStage, session: Session, mending: Mending) -> None:
+    """The first pass alone. The table is incomplete if that leaves something for an export to make."""
+    table, source = stage.tables[0], _source(session, mending)
+    before, listed = session.required_receipt(table), set(session.read(table, ["folder"])["folder"])
+    fingerprint = {key: value for key, value in stage.fingerprint(session).items() if key != "selection"}
+    plan = stage.plan(session, source)
+    rows = _first_pass(source, plan)
+    wanted = set(plan.writers)
+    if "selection" in before.fingerprint:
+        fingerprint["selection"], wanted = before.fingerprint["selection"], wanted & listed
+    due = wanted - _final(rows)
+    _write_table(Writes(session, fingerprint), table, plan, rows, complete=before.complete and not due)
 
 
 def _release_ingredients(session: Session) -> dict[str, object]:
@@ -183,7 +279,7 @@ def _release_ingredients(session: Session) -> dict[str, object]:
         "split": _split(session),
         "depth_scale": SessionFootage(session.project.out, session.capture).depth_scale,
         "spec.described": [described, session.is_kept_whole],
-        **_selection(session),
+        **_selection(session, RELEASE_SAMPLES),
     }
 
 
@@ -194,7 +290,7 @@ def _clip_ingredients(session: Session) -> dict[str, object]:
         "split": _split(session),
         "thresholds.clips": session.thresholds.clips.model_dump(),
         "spec.game_bones": [session.spec.game, session.spec.skeleton_edges],
-        **_selection(session),
+        **_selection(session, TRAINING_CLIPS),
     }
 
 
@@ -204,7 +300,8 @@ EXPORT_RELEASE = ExportStage(
     tables=(RELEASE_SAMPLES,),
     needs=(SAMPLE_CAPTIONS, *_NEEDS),
     ingredients=_release_ingredients,
-    compute=_export_release,
+    plan=_plan_release,
+    compute=partial(_export, RELEASE_SAMPLES, _plan_release),
     code_version=_FILES_VERSION + 1,
     group="export",
     vital=False,
@@ -214,8 +311,9 @@ EXPORT_CLIPS = ExportStage(
     tables=(TRAINING_CLIPS,),
     needs=(FRAME_CONTENTS, *_NEEDS),
     ingredients=_clip_ingredients,
-    compute=_export_clips,
-    code_version=_FILES_VERSION + 1,
+    plan=_plan_clips,
+    compute=partial(_export, TRAINING_CLIPS, _plan_clips),
+    code_version=_FILES_VERSION + 2,
     group="export",
     vital=False,
     on_request=True,

@@ -145,6 +145,7 @@ def _events(row: dict[str, Any], first_us: int, end_us: int) -> Iterator[tuple[i
             "key": ({"down" if is_press else "held": name}, {"up": name}),
             "axis": ({"axes": {name: row["x"]}}, {"axes": {name: 0}}),
             "known": ({"known": True}, {"known": False}),
+            "withheld": ({"typing": True}, {"typing": False}),
         }[kind]
         yield start_us, begins
         yield min(row["end_us"], end_us), ends

@@ -1,26 +1,33 @@
 """Training clips as WebDataset shards: tar files in which each clip is an .mp4, a .json and an .npz."""
 
 import io
+import math
 import tarfile
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
+from numpy.typing import NDArray
 
 from wildworld_assets.curation.windows import clip_id
-from wildworld_assets.dataset.windows import Windows
 from wildworld_assets.exports.clips import clip_encoding
+from wildworld_assets.exports.contents import NOT_KEPT, REALIGNED, Audit
 from wildworld_assets.exports.export_folder import ExportFolder, Facts
-from wildworld_assets.exports.standalone import INDEX_FILE, WEBDATASET, Job
+from wildworld_assets.exports.index_files import INDEX_FILE
+from wildworld_assets.exports.standalone import WEBDATASET, Job, NothingToExportError, put_contents
 from wildworld_assets.hashing import digest
 from wildworld_assets.output.receipts import encode_document
+from wildworld_assets.output.tables import ALIGNED_SAMPLES
 from wildworld_assets.thresholds import ClipSettings
 from wildworld_assets.video.cutting import write_pictures
 
 # Raise it when the same clips should give other shards.
 _FILES_VERSION = 1
+# Each worker of each rank needs a shard of its own. This serves 8 of each.
+_FEWEST_SHARDS = 64
 _IN_JSON = ("session", "sample_id", "caption", "sample_caption", "ticks", "frames")
 
 
@@ -49,6 +56,12 @@ def _files(job: Job, item: dict[str, Any], settings: ClipSettings, video: Path) 
     }
 
 
+def _add(shard: tarfile.TarFile, name: str, content: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    shard.addfile(member, io.BytesIO(content))
+
+
 def _write_shard(
     job: Job, clips: Iterator[dict[str, Any]], settings: ClipSettings, shard_bytes: float, path: Path
 ) -> Facts:
@@ -56,9 +69,7 @@ def _write_shard(
     with tarfile.open(path, "w") as shard:
         for item in clips:
             for name, content in _files(job, item, settings, path.with_name("clip.mp4")).items():
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                shard.addfile(member, io.BytesIO(content))
+                _add(shard, name, content)
             count += 1
             job.advance(settings.frames)
             if shard.offset >= shard_bytes:
@@ -66,30 +77,135 @@ def _write_shard(
     return {"clips": count}
 
 
-def export_webdataset(
-    job: Job, windows: Windows, settings: ClipSettings, *, seed: int, shard_mb: float
-) -> Facts:
-    """Gives the totals. A shard that is there already, from the same clips in the same order, is not written again."""
+def _shard_names(folder: ExportFolder) -> list[str]:
+    return sorted(name for name in folder.files if name.endswith(".tar"))
+
+
+def export_webdataset(job: Job) -> None:
+    """A shard that is there already, from the same clips in the same order, is not written again."""
+    windows, settings = job.clips(), job.project.thresholds.clips
+    seed, shard_mb = job.options.seed, job.options.shard_mb
+    if not len(windows):
+        raise NothingToExportError(
+            "no kept sample of the training split is long enough for a clip. Lower --frames, or check the splits."
+        )
     folder, order = ExportFolder(job.out, WEBDATASET), np.random.default_rng(seed).permutation(len(windows))
-    sessions = set(windows.table["session"])
-    clips = digest([windows.table[name].to_list() for name in ("session", "first_tick")])
-    made_from = [
-        _FILES_VERSION,
-        clips,
-        [job.versions[s] for s in sorted(sessions)],
-        settings.model_dump(),
-        seed,
-        shard_mb,
-    ]
-    made_from.append([job.dataset.keys, job.dataset.axes])
+    sessions, contents = set(windows.table["session"]), job.contents(set(windows.table["sample_id"]))
+    clips = [windows.table[name].to_list() for name in ("session", "first_tick")]
+    versions, columns = [job.versions[s] for s in sorted(sessions)], [job.dataset.keys, job.dataset.axes]
+    run = digest([_FILES_VERSION, clips, versions, settings.model_dump(), seed, shard_mb, columns])
+    entries = folder.files
+    others = [name for name in _shard_names(folder) if entries[name].get("facts", {}).get("run") != run]
+    # A glob finds every shard, so none of another run may be left once the first of this one is there.
+    folder.withdraw(INDEX_FILE)
+    folder.withdraw(*others, why="an export of other clips, or with other options, replaces them")
+    put_contents(folder, contents)
     job.expect(len(windows) * settings.frames)
     shards, done = dict[str, int](), 0
+
+    def write(path: Path) -> Facts:
+        most = math.ceil((len(windows) - done) / max(1, _FEWEST_SHARDS - len(shards)))
+        items = map(windows.__getitem__, order[done : done + most])
+        return _write_shard(job, items, settings, shard_mb * 1e6, path) | {"run": run}
+
     while done < len(windows):
-        write = partial(_write_shard, job, map(windows.__getitem__, order[done:]), settings, shard_mb * 1e6)
         name = f"train-{len(shards):06d}.tar"
-        shards[name] = folder.make(name, [made_from, done], write)["clips"]
+        shards[name] = folder.make(name, [run, done], write)["clips"]
         done += shards[name]
+    folder.withdraw(*(set(_shard_names(folder)) - shards.keys()), why="the clips now fill fewer shards")
     totals = {"clips": done, "shards": shards, "seed": seed, "settings": settings.model_dump()}
-    folder.put(INDEX_FILE, encode_document(job.index(sessions, totals), indent=True))
-    folder.finish(why="the clips now fill fewer shards")
-    return totals
+    totals["short_samples"] = windows.too_short
+    put_contents(folder, contents.model_copy(update={"finished": True}))
+    folder.put(INDEX_FILE, job.index(sessions, totals))
+    folder.finish()
+
+
+def _clip_test(audit: Audit) -> Callable[[Facts], bool]:
+    """Tells from a clip's JSON whether it may stay."""
+
+    @lru_cache(maxsize=256)
+    def aligned(session: str) -> NDArray[np.int64]:
+        return audit.project.out.read(ALIGNED_SAMPLES, session, ["tick", "frame"]).to_numpy().T
+
+    def may_stay(about: Facts) -> bool:
+        session, ticks = about["session"], about["ticks"]
+        if session not in audit.faults:
+            return session in audit.contents.spans
+        if audit.faults[session] not in (NOT_KEPT, REALIGNED) or not audit.is_kept(
+            session, ticks[0], ticks[-1]
+        ):
+            return False
+        if session in audit.unseen:
+            return True
+        all_ticks, frames = aligned(session)
+        places = all_ticks.searchsorted(ticks).clip(max=len(all_ticks) - 1)
+        return bool(all_ticks[places].tolist() == ticks and frames[places].tolist() == about["frames"])
+
+    return may_stay
+
+
+def _clips_in(shard: tarfile.TarFile) -> dict[str, Facts]:
+    """Each clip's JSON, by its key."""
+    files = {m.name.removesuffix(".json"): shard.extractfile(m) for m in shard if m.name.endswith(".json")}
+    return {key: orjson.loads(file.read()) for key, file in files.items() if file}
+
+
+def _with_only_keys(name: str, content: bytes, about: Facts, keys: set[str]) -> bytes:
+    """Every clip has a column for each key of any session, and their names would spell out what was typed."""
+    columns = [place for place, key in enumerate(about["keys"]) if key in keys]
+    if name.endswith(".json"):
+        return orjson.dumps(about | {"keys": [about["keys"][place] for place in columns]})
+    with np.load(io.BytesIO(content)) as stored:
+        arrays = dict(stored)
+    for array in ("inputs.held", "inputs.presses"):
+        arrays[array] = arrays[array][:, columns]
+    np.savez_compressed(archive := io.BytesIO(), allow_pickle=False, **arrays)
+    return archive.getvalue()
+
+
+def _copy_clips(shard: tarfile.TarFile, clips: dict[str, Facts], keys: set[str] | None, path: Path) -> Facts:
+    with tarfile.open(path, "w") as copy:
+        for member in shard.getmembers():
+            about = clips.get(member.name.partition(".")[0])
+            if about and (file := shard.extractfile(member)):
+                content = file.read()
+                if keys is not None and not member.name.endswith(".mp4"):
+                    content = _with_only_keys(member.name, content, about, keys)
+                _add(copy, member.name, content)
+    return {"clips": len(clips)}
+
+
+def mend_webdataset(audit: Audit, why: str) -> int:
+    """Copies each shard without the clips that must go, and gives how many those were."""
+    out, may_stay = audit.project.out, _clip_test(audit)
+    folder = ExportFolder(out, WEBDATASET, spares_edits=True)
+    index = out.read_document(f"{WEBDATASET}/{INDEX_FILE}")
+    folder.withdraw(INDEX_FILE)
+    shards, sessions, dropped = dict[str, int](), set[str](), 0
+    for name in _shard_names(folder):
+        if folder.is_edited(name):
+            folder.spare(name)
+            continue
+        with out.store.open(f"{WEBDATASET}/{name}") as file, tarfile.open(fileobj=file, mode="r:") as shard:
+            clips = _clips_in(shard)
+            staying = {key: about for key, about in clips.items() if may_stay(about)}
+            if not staying:
+                folder.withdraw(name, why=why)
+            elif staying == clips and audit.played_keys is None and folder.files[name]:
+                folder.keep(name)
+            else:
+                made_from = [sorted(staying), sorted(audit.played_keys or ())]
+                folder.make(name, made_from, partial(_copy_clips, shard, staying, audit.played_keys))
+        shards |= {name: len(staying)} if staying else {}
+        sessions.update(clips[key]["session"] for key in staying)
+        dropped += len(clips) - len(staying)
+    if shards:
+        if index and audit.contents.finished:
+            index["totals"] |= {"clips": sum(shards.values()), "shards": shards}
+            index["fingerprint"] = {
+                s: version for s, version in index["fingerprint"].items() if s in sessions
+            }
+            folder.put(INDEX_FILE, encode_document(index, indent=True))
+        put_contents(folder, audit.afterwards(sessions))
+    folder.finish(why=why)
+    return dropped

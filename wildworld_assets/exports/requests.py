@@ -1,0 +1,95 @@
+"""One way in to every export, for the commands and the assets alike."""
+
+from dataclasses import replace
+from typing import Any
+
+from wildworld_assets.dataset.versions import FrozenOutput
+from wildworld_assets.engine.batch import Batch
+from wildworld_assets.engine.project import Outcome, Project
+from wildworld_assets.errors import UsageError
+from wildworld_assets.exports.contents import Options
+from wildworld_assets.exports.index_files import INDEX_FILE
+from wildworld_assets.exports.indexes import CLIPS, RELEASE, update_indexes
+from wildworld_assets.exports.of_versions import export_version
+from wildworld_assets.exports.publishing import publish, published_index
+from wildworld_assets.exports.standalone import LEROBOT, WEBDATASET, Job, stored_contents
+from wildworld_assets.exports.webdataset import export_webdataset
+from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
+from wildworld_assets.output.folder import Output
+from wildworld_assets.plugins import Exporter, plugins_of
+from wildworld_assets.thresholds import resolve_thresholds
+from wildworld_assets.wording import listed
+
+BY_SESSION = {index.name: index for index in (RELEASE, CLIPS)}
+BUILT_IN = (*BY_SESSION, WEBDATASET, LEROBOT)
+_OPTIONS_KEY = ".wildworld/exports/{}.json"
+
+
+def exporter_named(name: str) -> Exporter:
+    exporters = {exporter.name: exporter for exporter in plugins_of(Exporter)}
+    if name not in exporters:
+        known = listed([*BUILT_IN, *exporters])
+        raise UsageError(f"there is no export {name}, only {known}. Load a plug-in's with --plugin.")
+    return exporters[name]
+
+
+def remember_options(job: Job) -> None:
+    """Of the release or the clips. The other exports keep theirs with their contents."""
+    job.out.write_document(_OPTIONS_KEY.format(job.name), {"options": job.options.model_dump()})
+
+
+def last_options(out: Output, name: str) -> Options | None:
+    if name in BY_SESSION:
+        stored = out.read_document(_OPTIONS_KEY.format(name))
+    elif name in BUILT_IN:
+        stored = stored_contents(out, name)
+    else:
+        stored = (published_index(out, name) or {}).get("contents")
+    return Options.model_validate(stored["options"]) if stored else None
+
+
+def job_of(project: Project, name: str, options: Options) -> Job:
+    """The options' clip settings hold for this export alone."""
+    settings = project.thresholds.model_dump(mode="json")
+    settings["clips"] |= options.clips
+    return Job(replace(project, thresholds=resolve_thresholds(settings, source="the options")), name, options)
+
+
+def write_export(job: Job) -> dict[str, Outcome]:
+    """Of the dataset as it stands. Gives how each session fared, for an export that takes them one by one."""
+    project, is_live = job.project, not isinstance(job.out, FrozenOutput)
+    outcomes: dict[str, Outcome] = {}
+    if index := BY_SESSION.get(job.name):
+        job.select(index.stage.tables[0])
+        if isinstance(project.out, FrozenOutput):
+            return export_version(project, project.out, index.stage)
+        remember_options(job)
+        batch = Batch(project, project.out.sessions(SAMPLE_CONTENTS), [index.stage])
+        outcomes = {progress.session.name: progress.outcome for progress in batch.run()}
+        index.update(project)
+        return outcomes
+    # An export answers only for what it writes, so the last one must be sound before it begins.
+    if is_live:
+        update_indexes(project)
+    if job.name == WEBDATASET:
+        export_webdataset(job)
+    elif job.name == LEROBOT:
+        # Imported late, since it brings pandas.
+        from wildworld_assets.exports.lerobot import export_lerobot
+
+        export_lerobot(job)
+    else:
+        publish(job, exporter_named(job.name))
+    # Another run may have changed a session meanwhile.
+    if is_live:
+        update_indexes(project)
+    return outcomes
+
+
+def totals_of(out: Output, name: str) -> dict[str, Any]:
+    """Empty if there is no such export."""
+    if name not in BUILT_IN:
+        index = published_index(out, name) or {}
+        return {key: index[key] for key in ("samples", "files")} if "fingerprint" in index else {}
+    document = stored_contents(out, name) if name == LEROBOT else out.read_document(f"{name}/{INDEX_FILE}")
+    return dict((document or {}).get("totals", {}))
