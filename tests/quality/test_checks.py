@@ -52,5 +52,7 @@ def test_each_blocking_check_stops_what_a_faulty_filter_lets_through(captures, o
     monkeypatch.setattr("wildworld_assets.curation.stages.filter_samples", keep_everything)
     make(captures / "bad")
     make_capture(captures / "good")
-    assert update(captures, out)["bad"].error.startswith(f"a blocking check failed. {check}: ")
+    assert update(captures, out, {"preset": "paper"})["bad"].error.startswith(
+        f"a blocking check failed. {check}: "
+    )
     assert table(out, "sample_captions")["session"].to_list() == ["good"]

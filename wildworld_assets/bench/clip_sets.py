@@ -109,7 +109,7 @@ def update_pose_file(store: Store, folder: str, size: Size) -> None:
         text = store.read(f"{folder}/{_POSE_FILE}").decode(errors="replace")
         if text.partition("\n")[0].endswith("format=1"):
             rewritten = CameraTrack.from_pose_file(text, size).pose_file(CLIP_FPS)
-            store.write(f"{folder}/{_POSE_FILE}", rewritten.encode())
+            write_if_changed(store, f"{folder}/{_POSE_FILE}", rewritten.encode())
 
 
 def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Fingerprint:

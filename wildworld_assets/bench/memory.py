@@ -148,7 +148,7 @@ def remembered(
         entry = Entry(**scored["row"].get("entry", {}))
         leak = find_leak(entry.videos, clip_ids) if entry.videos else None
         earlier_leak = scored.get("leak") if scored.get("leak_on") == clips.manifest["hash"] else None
-        if leak or (earlier_leak and not _is_at_hand(entry)):
+        if leak or earlier_leak:
             found.set_aside[name] = scored | {"leak": leak or earlier_leak, "leak_on": clips.manifest["hash"]}
         elif are_on(scored, clips, alignment):
             found.rows[name] = _with_its_tracker_named(scored["row"])
