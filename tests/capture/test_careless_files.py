@@ -68,8 +68,10 @@ def test_keys_close_to_known_ones(captures, out):
         for step in range(9)
     ]
     folder = make_capture(captures / "s", 9, states=[tick | {"mode": "comabt"} for tick in states])
+    write_spec(folder, veiw="first_person")
+    assert "Did you mean view?" in update(captures, out)["s"].error
     write_spec(
-        folder, veiw="first_person", dropped_frames=0, Game="other", clock={"file": "clock.mkv", "start_s": 1}
+        folder, veiw="from above", dropped_frames=0, Game="other", clock={"file": "clock.mkv", "start_s": 0}
     )
     warnings = " ".join(update(captures, out)["s"].warnings)
     assert warnings.count("Did you mean") == 4
@@ -124,19 +126,13 @@ def test_a_row_that_is_no_frame_is_named(lines, message):
         read_sheet(io.BytesIO("\n".join(["camera.K,npc.count", *lines]).encode()), "state.csv")
 
 
-def test_settings_that_name_nothing_are_warned_of(captures, out, tmp_path):
+def test_settings_that_name_nothing_stop_the_run_or_are_warned_of(captures, out, tmp_path):
     make_capture(captures / "hunt-1")
-    out.mkdir()
-    (out / "exclude.yaml").write_text("")
-    (tmp_path / "t.yaml").write_text("bench: {pinned_splits: {Hunt-1: test}, excluded_clips: [x-c0000000]}")
-    warnings = wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--json").json[
-        "warnings"
-    ]
-    assert warnings[0] == "bench.pinned_splits names Hunt-1, which is not a session (did you mean hunt-1?)."
-    assert ["excluded_clips names x" in warnings[1], "exclude.yaml is not read" in warnings[2]] == [
-        True,
-        True,
-    ]
+    run = ("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--json")
+    (tmp_path / "t.yaml").write_text("bench: {pinned_splits: {Hunt-1: test}}")
+    assert "names Hunt-1, which is not a session (did you mean hunt-1?)" in wildworld(*run).stderr
+    (tmp_path / "t.yaml").write_text("bench: {excluded_clips: [x-c0000000]}")
+    assert "excluded_clips names x" in wildworld(*run).json["warnings"][0]
 
 
 @pytest.mark.parametrize("name", ["exclusions.yml", "Exclusions.YAML", "exclusions.yaml.txt"])
