@@ -179,8 +179,9 @@ def test_materialize_all_completes_and_every_status_is_true(captures, out):
         for name, node in world.nodes().items():
             for entry in node["assetMaterializations"][0]["metadataEntries"]:
                 assert name == "dataset_versions" or Path(entry.get("path", out)).exists(), (name, entry)
-        for folder in ("release", "clips", "bench_inputs"):
+        for folder in ("release", "clips", "lerobot", "bench_inputs"):
             assert list((out / folder).rglob("*.mp4"))
+        assert list(out.glob("webdataset/*.tar"))
         assert not {"bench_cache", "bench_scores", "checkpoints"} & {path.name for path in out.iterdir()}
         assert "bench_inputs: 81 of 81 frames" in json.dumps(ask(world.site, LOGS))
 

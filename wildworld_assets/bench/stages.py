@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from wildworld_assets.bench.candidates import ClipSource, clip_candidates
 from wildworld_assets.bench.manifest import CHOICE_COLUMNS, MANIFEST_KEY, build_manifest, choose_clips
 from wildworld_assets.bench.upkeep import mend_inputs
+from wildworld_assets.curation.inputs import Times, edges_of, session_held_keys
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
 from wildworld_assets.curation.windows import parse_clip_id
 from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
@@ -48,17 +49,19 @@ def _inputs_used(session: Session) -> Callable[[int, int], list[str]]:
     keys, axes = (session.facts(ENGINE_STATES).get(kind, []) for kind in ("keys", "axes"))
 
     @cache
-    def by_frame() -> tuple[pl.Series, NDArray[np.bool_]]:
+    def by_frame() -> tuple[pl.Series, tuple[Times, Times], NDArray[np.bool_]]:
         frames = session.read(ALIGNED_SAMPLES, ["tick", "tick_us"])
-        inputs = session.inputs(frames["tick_us"], keys, axes)
-        return frames["tick"], np.column_stack(
-            [inputs["held"], inputs["axes"] != 0, inputs["mouse"].any(axis=1)]
-        )
+        inputs = session.inputs(frames["tick_us"], (), axes)
+        edges_us = edges_of(frames["tick_us"].to_numpy(), session.spec.fps)
+        held = session_held_keys(session.project.out, session.name, edges_us, keys)
+        return frames["tick"], held, np.column_stack([inputs["axes"] != 0, inputs["mouse"].any(axis=1)])
 
     def between(first_tick: int, last_tick: int) -> list[str]:
-        ticks, is_used = by_frame()
-        rows = is_used[ticks.search_sorted(first_tick) : ticks.search_sorted(last_tick)]
-        return list(compress([*keys, *axes, "mouse"], np.ravel(rows.any(axis=0))))
+        ticks, (rows, columns), is_moved = by_frame()
+        first, end = ticks.search_sorted(first_tick), ticks.search_sorted(last_tick)
+        pressed = np.unique(columns[np.searchsorted(rows, first) : np.searchsorted(rows, end)])
+        moved = compress([*axes, "mouse"], np.ravel(is_moved[first:end].any(axis=0)))
+        return [*(keys[column] for column in pressed), *moved]
 
     return between if session.has_inputs else lambda *_: []
 

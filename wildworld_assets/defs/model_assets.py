@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from pydantic import Field
 
 from wildworld_assets.defs.instance import state_folder
+from wildworld_assets.defs.progress import LoggedProgress
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.defs.sample_assets import ABOVE_CHECKPOINTS, ABOVE_GENERATED_VIDEOS
 from wildworld_assets.defs.version_assets import dataset_versions, report_versions
@@ -53,6 +54,9 @@ def _only_writer(project: Project, place: str) -> Iterator[None]:
 @contextmanager
 def _logged(observer: Observer, context: dg.AssetExecutionContext) -> Iterator[None]:
     """The run's log shows what a terminal does."""
+    if isinstance(observer, LoggedProgress):
+        yield
+        return
     observer.listeners.append(context.log.info)
     try:
         yield

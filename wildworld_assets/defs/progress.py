@@ -18,11 +18,12 @@ class _Task:
 
 
 class LoggedProgress(Observer):
-    """A line when a task begins and ends, and one every few seconds between."""
+    """A line when a task begins and ends, and one every few seconds between. Notes and warnings go there too."""
 
     def __init__(self) -> None:
         super().__init__()
         self._log = dg.get_dagster_logger("progress")
+        self.listeners.append(self._log.info)
         self._tasks: dict[str, _Task] = {}
         self._step_logged_at_s = time.monotonic()
 
