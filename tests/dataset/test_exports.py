@@ -304,6 +304,7 @@ def test_exports_and_the_loader_on_a_bucket(original, minio, tmp_path):  # noqa:
 @pytest.mark.slow
 @pytest.mark.usefixtures("copied")
 def test_a_plain_run_withdraws_a_removed_session(captures, out):
+    update(captures, out, SETTINGS)
     shutil.rmtree(captures / "hunt")
     (thresholds := out.with_suffix(".yaml")).write_text(json.dumps(SETTINGS))
     assert wildworld("run", captures, "--out", out, "--thresholds", thresholds).status == 0

@@ -16,7 +16,7 @@ def test_frames_meet_their_own_ticks_and_cuts_and_faults_end_samples(captures, o
     record_game(CountingGame(), captures / "faulty", seconds=ticks / 30, fault_seed=2)
     record_game(CountingGame(cut_at=90), captures / "cut", seconds=6)
 
-    assert {outcome.status for outcome in update(captures, out).values()} == {"ok"}
+    assert {outcome.status for outcome in update(captures, out, {"preset": "paper"}).values()} == {"ok"}
     samples = table(out, "filtered_samples", "cut").select("first_tick", "last_tick", "kept")
     assert samples.rows() == [(0, 89, True), (91, 179, True)]
 

@@ -14,7 +14,7 @@ from wildworld_assets.recorder import Recorder
 
 
 def window(out, frames=81):
-    return open_dataset(out).windows(frames=frames, fps=None, size=None)[0]
+    return open_dataset(out).windows(frames=frames, fps=None, size=None, split=None)[0]
 
 
 @pytest.mark.parametrize(

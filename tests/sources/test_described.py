@@ -39,7 +39,7 @@ def session(folder, log=None, /, **keys):
 
 
 def whole(out, frames=90, **options):
-    return open_dataset(out).windows(frames=frames, fps=None, size=None, **options)[0]
+    return open_dataset(out).windows(frames=frames, fps=None, size=None, split=None, **options)[0]
 
 
 def shown_and_logged(out):
@@ -128,7 +128,7 @@ def test_a_video_alone_goes_all_the_way_and_the_summary_names_idle_rules_once(ca
 def test_a_camera_that_is_only_sometimes_unknown_is_still_a_defect(captures, out):
     log = rows().with_columns(cz=pl.when(pl.col("anim") < 50).then(6))
     session(captures / "s", log, fields=FIELDS | {"camera.pos": [0, 0, "cz"]})
-    update(captures, out)
+    update(captures, out, {"preset": "paper"})
     assert table(out, "filtered_samples")["reasons"].to_list() == [["camera_occlusion"]]
 
 

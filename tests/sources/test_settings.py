@@ -71,24 +71,23 @@ def test_a_lag_comes_with_the_setting_that_corrects_it(room, captures, out, sync
     log = camera_rows(*(np.roll(part, -4, axis=0) for part in walk(FRAMES)))
     rgb = {"file": "video.mp4", "first_frame_ms": 0}
     assert setting in remedies(room(log, sync=sync, rgb=rgb))["picture lag"]
-    assert setting in "".join(update(captures, out)["s"].warnings)
+    assert "4 frames late, and has been moved" in update(captures, out)["s"].warnings[0]
     room(
         log,
         sync=sync,
         **({"lag_frames": 4} if sync == "index" else {"rgb": rgb | {"first_frame_ms": -133.333}}),
     )
-    if sync == "time":
-        # The log now outlasts the video, and the paper's matcher shifts every picture to gain a pair.
-        assert "Set alignment.match_reward_ms to 100" in update(captures, out)["s"].warnings[0]
-    assert update(captures, out, {"alignment": {"match_reward_ms": 100}})["s"].warnings == []
+    assert update(captures, out)["s"].warnings == []
 
 
 @pytest.mark.parametrize("lag", [-7, -2, 2, 7])
-def test_the_first_frame_time_that_is_offered_is_the_true_one(room, captures, out, lag):
-    room(
-        camera_rows(*walk(FRAMES)), sync="time", rgb={"file": "video.mp4", "first_frame_ms": lag * 1000 / 30}
-    )
-    offered = re.search(r"first_frame_ms to (\S+)", "".join(update(captures, out)["s"].warnings))
+def test_a_wrong_first_frame_time_is_corrected_and_the_true_one_is_offered(room, captures, out, lag):
+    rgb = {"file": "video.mp4", "first_frame_ms": lag * 1000 / 30}
+    folder = room(camera_rows(*walk(FRAMES)), sync="time", rgb=rgb)
+    update(captures, out)
+    pairs = table(out, "aligned_samples")
+    assert (pairs["tick"] == pairs["frame"]).all()
+    offered = re.search(r"first_frame_ms to (-?[\d.]*\d)", remedies(folder)["picture lag"])
     assert float(offered[1]) == pytest.approx(0, abs=0.01)
 
 
@@ -107,9 +106,8 @@ def test_lags_planted_in_doom(captures, out, tmp_path, logged):
         ).parent
         shutil.copy(tmp_path / "doom/rgb.mp4", folder)
         write_log(folder / "log.jsonl", states[lag:] + states[:lag])
-    for name, outcome in update(captures, out).items():
-        found = re.findall(r'"lag_frames": (-?\d+)', "".join(outcome.warnings))
-        assert found == ([] if name == "lag0" else [name.removeprefix("lag")])
+    for name in update(captures, out):
+        assert set(table(out, "aligned_samples", name)["lag_frames"]) == {int(name.removeprefix("lag"))}
 
 
 @pytest.mark.parametrize("layout", ["take1.{}", "take1/run.{}"])

@@ -29,7 +29,7 @@ def test_the_losses_add_up_from_recorded_to_kept(statistics):
     assert [statistics[f"{stage}_frames"] for stage in ("recorded", "aligned", "kept")] == [317, 315, 220]
     lost = {loss["reason"]: loss["frames"] for loss in statistics["loss"] if loss["frames"]}
     assert lost == {"unmatched": 2, "luma": 40, "duration": 55}
-    assert (statistics["sessions"], statistics["samples"], statistics["kept_samples"]) == (3, 4, 2)
+    assert (statistics["sessions"], statistics["samples"], statistics["kept_samples"]) == (3, 6, 2)
     assert statistics["kept_hours"] == pytest.approx(220 / 30 / 3600)
 
 

@@ -55,7 +55,7 @@ class Tally:
         figures["std"] = np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts))
         figures |= zip(
             _QUANTILES,
-            np.quantile(np.concatenate(self._some), list(_QUANTILES.values()), axis=0),
+            np.quantile(np.concatenate(self._some), list(_QUANTILES.values()), axis=0, method="nearest"),
             strict=True,
         )
         _widen(figures, self._is_key)

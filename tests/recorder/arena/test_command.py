@@ -17,7 +17,7 @@ def test_a_recording_reaches_the_loader_with_depth_at_its_joints(captures, out):
     assert record_arena(captures, "--seconds", 3, "--encoder", "libx264").status == 0
     assert reading.file_names(captures / "arena-0000") == reading.SESSION_FILES
     update(captures, out)
-    window = open_dataset(out).windows(frames=30, size=None, depth="world")[0]
+    window = open_dataset(out).windows(frames=30, size=None, depth="world", split=None)[0]
     poses, (focal, _, *centre) = window["camera"]["camera_to_world"], window["camera"]["K"][0]
     chest = np.einsum("fi,fij->fj", window["joints"][:, 0, 1] - poses[:, :3, 3], poses[:, :3, :3])
     columns, rows = (chest[:, :2] / chest[:, 2:] * focal + centre).astype(int).T
