@@ -12,11 +12,11 @@ from benchmarks.measuring import cost_of, report, work_folder
 from tests.support.commands import WILDWORLD, table
 from tests.support.model_server import ModelServer
 from wildworld_assets.captions.stages import CAPTION_SEGMENTS
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.curation.session import Session
-from wildworld_assets.engine.project import open_project
+from wildworld_assets.config.thresholds import load_thresholds
+from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.engine.stage import Writes
-from wildworld_assets.thresholds import load_thresholds
+from wildworld_assets.pipeline import open_project
+from wildworld_assets.sources.finding import capture_at
 
 IN_FLIGHT, CALL_S = 32, 1
 
@@ -24,7 +24,7 @@ IN_FLIGHT, CALL_S = 32, 1
 def caption_segments(work):
     """The whole stage, from reading its tables to writing its own, in a process that does nothing else."""
     project = open_project(work / "captures", work / "out", load_thresholds())
-    session = Session(project, Capture.at(project.captures, "hunt-0000"))
+    session = CuratedSession(project, capture_at(project.captures, "hunt-0000"))
     session.threads = project.jobs
     started = time.perf_counter()
     CAPTION_SEGMENTS.compute(session, Writes(session, {}))

@@ -12,8 +12,7 @@ from benchmarks import footage
 from benchmarks.measuring import report, work_folder
 from wildworld_assets.engine.project import available_cores
 from wildworld_assets.video.cutting import cut, encode_in_full
-from wildworld_assets.video.pictures import Selection
-from wildworld_assets.video.reader import FrameAddress
+from wildworld_assets.video.reader import FrameAddress, Selection
 from wildworld_assets.video.scan import scan_packets
 
 SAMPLE_FRAMES = 120 * footage.FPS

@@ -19,11 +19,11 @@ import numpy as np
 from benchmarks.measuring import cost_of, report
 from tests.support.commands import WILDWORLD, document
 from wildworld_assets import open_dataset
-from wildworld_assets.bench.inputs import VIDEO, mp4
-from wildworld_assets.bench.videos import read_pictures, sample_video
-from wildworld_assets.curation.windows import CLIP_FRAMES
+from wildworld_assets.curation.timeline import CLIP_FRAMES
 from wildworld_assets.model import Conditions, load_model
 from wildworld_assets.model.presets import METHODS
+from wildworld_assets.wildbench.clip_folder import VIDEO, mp4
+from wildworld_assets.wildbench.videos import read_pictures, sample_video
 
 SIZE = (180, 320)
 # Each is the seeds and seconds of the training sessions, those of the held-out ones, and the filters.

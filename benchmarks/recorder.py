@@ -13,8 +13,8 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from wildworld_assets.games.doom import Doom
 from wildworld_assets.recorder import Encoders, Recorder, Step
-from wildworld_assets.recorder.doom import Doom
 
 FPS = 30
 TARGET_MS = 2.0

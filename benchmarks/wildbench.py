@@ -17,19 +17,27 @@ import numpy as np
 
 from benchmarks.measuring import report, work_folder
 from tests.support.commands import update, wildworld
-from wildworld_assets.bench.backends.features import image_model
-from wildworld_assets.bench.clip_sets import update_inputs
-from wildworld_assets.bench.inputs import VIDEO, mp4
-from wildworld_assets.bench.measuring import PARTS, PIXELS_PART, measure, preview, sampling_of
-from wildworld_assets.bench.request import Entry
-from wildworld_assets.bench.scoring import Scorer
-from wildworld_assets.bench.videos import read_pictures, sample_video
-from wildworld_assets.bench.workers import in_threads, open_workers
-from wildworld_assets.dataset.framing import CLIP_SIZE
-from wildworld_assets.engine.project import available_cores, open_project
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.last_run import require_last_run
+from wildworld_assets.dataset.camera import CLIP_SIZE
+from wildworld_assets.engine.output import Output
+from wildworld_assets.engine.project import available_cores
+from wildworld_assets.engine.remembered import require_last_run
+from wildworld_assets.pipeline import open_project
 from wildworld_assets.storage import open_store
+from wildworld_assets.wildbench.clip_folder import VIDEO, mp4
+from wildworld_assets.wildbench.inputs import update_inputs
+from wildworld_assets.wildbench.measuring import (
+    PARTS,
+    PIXELS_PART,
+    in_threads,
+    measure,
+    open_workers,
+    preview,
+    sampling_of,
+)
+from wildworld_assets.wildbench.metrics.perceptual import image_model
+from wildworld_assets.wildbench.request import Entry
+from wildworld_assets.wildbench.scoring import Scorer
+from wildworld_assets.wildbench.videos import read_pictures, sample_video
 
 DELAY_FRAMES = 16
 # The tracker was tuned on seeds 0 to 7.

@@ -5,6 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests.support.model_server import ModelServer
 from tests.support.servers import minio  # noqa: F401
 
 sys.dont_write_bytecode = False
@@ -36,3 +37,22 @@ def captures(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def captioner(server, monkeypatch):
+    """The server, set for segments and summaries."""
+    server.set_environment(monkeypatch, "CAPTION", attempts=2)
+    return server
+
+
+@pytest.fixture
+def frequent_faults(monkeypatch):
+    """So that a few seconds hold every kind."""
+    monkeypatch.setattr("wildworld_assets.recorder.games._SECONDS_BETWEEN_FAULTS", (0.5, 1.0))

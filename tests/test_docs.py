@@ -7,8 +7,8 @@ from itertools import product
 import polars as pl
 
 from tests.support.commands import REPOSITORY, code_blocks
-from wildworld_assets.output.catalog import JUDGEMENTS, MEASUREMENTS
-from wildworld_assets.output.tables import ENTITY, EXTRA
+from wildworld_assets.tables.catalog import JUDGEMENTS, MEASUREMENTS
+from wildworld_assets.tables.curation import ENTITY, EXTRA
 
 TABLES_PAGE = REPOSITORY / "docs/tables.md"
 

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wildworld_assets.capture.root import Capture
-    from wildworld_assets.curation.defects import Defects
+    from wildworld_assets.curation.rules import Defects
     from wildworld_assets.dataset.camera import plucker_embedding
     from wildworld_assets.dataset.loader import open_dataset
     from wildworld_assets.errors import CaptureError, WildWorldError
-    from wildworld_assets.exports.vocabulary import ClipStates
+    from wildworld_assets.exports.clip_states import ClipStates
     from wildworld_assets.plugins import captioner, exporter, metric, rule, source
     from wildworld_assets.recorder import Recorder
     from wildworld_assets.sources.base import Source
+    from wildworld_assets.sources.capture import Capture
 
 __all__ = [
     "Capture",
@@ -33,9 +33,9 @@ __all__ = [
 
 # Imported on first use, so that the command line and a game's recorder do not wait for what they never call.
 _HOMES = {
-    "Capture": "capture.root",
-    "ClipStates": "exports.vocabulary",
-    "Defects": "curation.defects",
+    "Capture": "sources.capture",
+    "ClipStates": "exports.clip_states",
+    "Defects": "curation.rules",
     "Recorder": "recorder",
     "Source": "sources.base",
     "open_dataset": "dataset.loader",

@@ -31,3 +31,8 @@ class AccessDeniedError(UsageError):
 
 class PluginError(WildWorldError):
     """A plug-in raised, or gave something that it should not. That says nothing against a session."""
+
+
+class ForeignFileError(WildWorldError):
+    def __init__(self, uri: str) -> None:
+        super().__init__(f"{uri} is in the way, and no receipt says that it is ours. Move it, and run again.")

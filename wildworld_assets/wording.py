@@ -1,13 +1,18 @@
-"""Numbers, lists and validation errors in words."""
+"""Numbers, lists and validation errors in words, and the name that a typo was meant to be."""
 
 import difflib
 import re
 import reprlib
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 
-from pydantic import ValidationError
+from pydantic import BeforeValidator, ValidationError
 
 from wildworld_assets.errors import UsageError
+
+_ALIKE = 0.8
+ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+"""For a setting that is one of a few words."""
 
 
 def duration(seconds: float) -> str:
@@ -76,3 +81,32 @@ def height_and_width(size: str) -> tuple[int, int]:
 def change_in_words(key: str, before: object, now: object) -> str:
     old, new = ("not set" if value is None else "on" if value == {} else value for value in (before, now))
     return f"{key}: {old} -> {new}"
+
+
+def bare(name: str) -> str:
+    """Without letter case and the marks between words, so that `Motion ID` and `motionId` are `motion_id`."""
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def _likeness(name: str, known: str) -> float:
+    name, known = bare(name), bare(known)
+    if name == known:
+        return 1
+    has_swapped_letters = len(name) > 2 and name[0] == known[0] and sorted(name) == sorted(known)
+    if has_swapped_letters or name == f"{known}.txt":
+        return _ALIKE
+    return SequenceMatcher(None, name, known).ratio() if len(name) < 2 * len(known) else 0
+
+
+def is_typo_of(name: str, known: str) -> bool:
+    return name != known and _likeness(name, known) >= _ALIKE
+
+
+def meant_by(name: str, known: Iterable[str]) -> str | None:
+    """The known name that is closest to this unknown one, if any is close."""
+    closest = max(sorted(known), key=lambda one: _likeness(name, one), default=None)
+    return closest if closest and is_typo_of(name, closest) else None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    return f" (did you mean {meant}?)" if (meant := meant_by(name, known)) else ""

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wildworld_assets.captions.shots import once_a_second
+from wildworld_assets.captions.model_captions import once_a_second
 from wildworld_assets.errors import UsageError
 from wildworld_assets.llm import jpeg, model_settings
 from wildworld_assets.llm.prompt import load_prompt, read_caption

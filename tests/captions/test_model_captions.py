@@ -9,7 +9,7 @@ import pytest
 from tests.support.captures import NAMES, make_capture, number_of, state, write_spec
 from tests.support.commands import SHARED, document, needs_shared, table, update
 from tests.support.model_server import BAD_REPLIES, MODEL, ModelServer, error, says
-from wildworld_assets.captions import asking, stages
+from wildworld_assets.captions import model_captions, stages
 from wildworld_assets.video.reader import FrameReader
 
 CAPTIONS = ["segment_captions", "sample_captions"]
@@ -224,8 +224,8 @@ def test_a_log_with_next_to_nothing_in_it_is_captioned(captioner, captures, out)
     states = [{"timestamp_ms": state(step)["timestamp_ms"]} for step in range(90)]
     make_capture(captures / "s", 90, states=states, view="first_person")
     update(captures, out)
-    facts = {"view": "first_person", "seconds": 3, "player": {"action": "an unknown action"}}
-    assert (data_of(captioner.calls[0]), shown(captioner.calls[0])) == (facts, [14, 44, 74])
+    metadata = {"view": "first_person", "seconds": 3, "player": {"action": "an unknown action"}}
+    assert (data_of(captioner.calls[0]), shown(captioner.calls[0])) == (metadata, [14, 44, 74])
 
 
 def test_a_segment_that_the_model_refuses_does_not_cost_its_sample_the_summary(
@@ -260,14 +260,14 @@ def test_a_few_calls_that_are_all_refused_fail_the_session_and_nothing_is_summar
 
 def test_an_older_outputs_summary_of_templates_goes_with_no_server(server, captures, out):
     def with_templates(session):
-        return session.read(asking.SEGMENT_CAPTIONS).with_columns(
+        return session.read(model_captions.SEGMENT_CAPTIONS).with_columns(
             pl.col("caption").fill_null("Template.")
         ), set()
 
     server.reply = lambda call: error(400) if call.jpegs and shown(call)[0] == 44 else echo(call)
     make_capture(captures / "s")
     with pytest.MonkeyPatch.context() as earlier_release:
-        earlier_release.setattr(asking, "_to_summarise", with_templates)
+        earlier_release.setattr(model_captions, "_to_summarise", with_templates)
         earlier_release.setattr(stages, "refused_ticks", lambda session: [])
         server.set_environment(earlier_release, "CAPTION")
         update(captures, out)

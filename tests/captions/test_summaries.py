@@ -4,7 +4,7 @@ import pytest
 
 from wildworld_assets.captions.summaries import Passage, summarise
 from wildworld_assets.llm import Answer, ModelSettings, Reply, Unanswered
-from wildworld_assets.llm.prompt import Prompt, Recipe
+from wildworld_assets.llm.prompt import ModelRole, Prompt
 
 
 class Summariser:
@@ -32,7 +32,7 @@ def run(ask, limit, **counts):
         name: [Passage(1.5, f"{i} {i + 1} {'x' * 400}") for i in range(n)] for name, n in counts.items()
     }
     return summarise(
-        samples, Recipe(ModelSettings(role="SUMMARY", model="m"), Prompt("1", "{{data}}"), limit), ask
+        samples, ModelRole(ModelSettings(role="SUMMARY", model="m"), Prompt("1", "{{data}}"), limit), ask
     )
 
 

@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
+from wildworld_assets.config.thresholds import load_thresholds
 from wildworld_assets.curation.alignment import Rig, align
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.thresholds import load_thresholds
 
 PERIOD = 40_000
 

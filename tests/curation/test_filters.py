@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wildworld_assets.curation.defects import Footage
+from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.curation.filters import filter_samples
-from wildworld_assets.thresholds import resolve_thresholds
+from wildworld_assets.curation.rules import Footage
 
 
 def judged(

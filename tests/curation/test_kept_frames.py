@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from tests.support.captures import state
 from wildworld_assets.curation.kept_frames import kept_frames
-from wildworld_assets.curation.segments import in_whole_runs
+from wildworld_assets.curation.runs import in_whole_runs
 from wildworld_assets.sources.logs.state_columns import Tick, state_columns
 
 

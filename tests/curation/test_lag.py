@@ -8,8 +8,8 @@ from tests.support.captures import write_log
 from tests.support.commands import SHARED, needs_shared, table, update
 from tests.support.lags import lags_found
 from wildworld_assets.curation.lag import estimate_lag
+from wildworld_assets.games.doom import Doom
 from wildworld_assets.recorder import record_game
-from wildworld_assets.recorder.doom import Doom
 
 
 def speeds(seed, frames=400):

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from tests.support.commands import SHARED, needs_shared
-from wildworld_assets.curation.matching import TooManyCandidatesError, match
+from wildworld_assets.curation.alignment import TooManyCandidatesError, match
 
 LAG, LEAD = 45, 15
 times = st.lists(st.integers(0, 300), max_size=14)

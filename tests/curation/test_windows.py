@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.captures import make_capture, number_of, state, time_ms, write_log, write_spec
 from tests.support.commands import document, table, update
 from wildworld_assets import open_dataset
-from wildworld_assets.curation.windows import Timeline, window_offsets
+from wildworld_assets.curation.timeline import Timeline, window_offsets
 
 
 @given(st.sampled_from([(30, 30), (30, 29.97), (60, 60), (35, 35)]), st.integers(0, 99), st.integers(1, 200))

@@ -10,7 +10,7 @@ from tests.support.captures import make_capture, state
 from tests.support.commands import document, update, wildworld, write_times
 from tests.support.recordings import describe, numbered_video, write_events
 from wildworld_assets import open_dataset
-from wildworld_assets.dataset.window_captions import without_repeats
+from wildworld_assets.dataset.window_table import without_repeats
 from wildworld_assets.errors import UsageError
 
 SECOND = {"frames": 30, "fps": None, "size": None}

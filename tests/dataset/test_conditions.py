@@ -4,8 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.support.captures import character, state
 from wildworld_assets import plucker_embedding
-from wildworld_assets.dataset.camera import CameraTrack
-from wildworld_assets.dataset.framing import Framing
+from wildworld_assets.dataset.camera import CameraTrack, Framing
 from wildworld_assets.dataset.skeleton import bone_colour, project, skeleton_pictures
 from wildworld_assets.dataset.states import States
 from wildworld_assets.errors import UsageError

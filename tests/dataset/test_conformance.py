@@ -12,7 +12,7 @@ from tests.support.captures import number_of
 from tests.support.commands import SHARED, needs_shared, table, update
 from wildworld_assets import open_dataset
 from wildworld_assets.dataset.skeleton import project
-from wildworld_assets.video.luma import luma_plane
+from wildworld_assets.video.display import luma_plane
 
 pytestmark = [needs_shared, pytest.mark.slow]
 

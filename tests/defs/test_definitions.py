@@ -7,7 +7,7 @@ from tests.support.commands import REPOSITORY, table
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.records import known_versions
 from wildworld_assets.defs.resources import Locations
-from wildworld_assets.output.tables import FILTERED_SAMPLES
+from wildworld_assets.tables.curation import FILTERED_SAMPLES
 
 
 def test_the_graph_loads_and_has_the_promised_shape():

@@ -9,7 +9,7 @@ from wildworld_assets.definitions import sessions
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.records import known_versions
 from wildworld_assets.defs.resources import Locations
-from wildworld_assets.output.tables import FILTERED_SAMPLES
+from wildworld_assets.tables.curation import FILTERED_SAMPLES
 
 RANGE = {"dagster/asset_partition_range_start": "a", "dagster/asset_partition_range_end": "b"}
 
@@ -76,8 +76,8 @@ def test_they_share_a_run_with_ours_for_one_partition_or_a_range(graph, out):
 
 
 def test_a_failed_blocking_check_holds_them_back_and_names_the_session(graph, monkeypatch):
-    figures = {"longest_gap_periods": 9.0, "longest_extreme_run": 0, "fewest_frames": 90}
-    monkeypatch.setattr("wildworld_assets.curation.checks.kept_sample_figures", lambda *_, **__: figures)
+    metrics = {"longest_gap_periods": 9.0, "longest_extreme_run": 0, "fewest_frames": 90}
+    monkeypatch.setattr("wildworld_assets.curation.checks.kept_sample_metrics", lambda *_, **__: metrics)
     result = graph.run("filtered_samples", "by_argument", partition_key="a")
     [failure] = result.get_step_failure_events()
     assert "a: a blocking check failed. kept_gap" in failure.step_failure_data.error.message

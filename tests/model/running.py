@@ -5,9 +5,9 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.model.scenes import settings
-from wildworld_assets.engine.project import reopen_project
 from wildworld_assets.model.presets import settings_for
 from wildworld_assets.model.training import Request, train
+from wildworld_assets.pipeline import reopen_project
 
 # The other core runs other tests.
 torch.set_num_threads(1)

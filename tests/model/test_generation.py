@@ -6,11 +6,11 @@ pytest.importorskip("torch")
 from tests.model.running import trained
 from tests.model.scenes import THRESHOLDS, TINY, clip_folders, make_dataset, make_hunt, options
 from tests.support.commands import code_blocks, document, run_commands_of, update, wildworld, write_times
-from wildworld_assets.bench.inputs import mp4
-from wildworld_assets.engine.project import reopen_project
 from wildworld_assets.model import load_model
 from wildworld_assets.model.generated import records_in, why_incomplete
 from wildworld_assets.model.presets import METHODS, PRESETS
+from wildworld_assets.pipeline import reopen_project
+from wildworld_assets.wildbench.clip_folder import mp4
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ pytest.importorskip("torch")
 
 from tests.model.running import curve, trained
 from tests.model.scenes import clip_folders
-from wildworld_assets.bench.videos import read_pictures, sample_video
 from wildworld_assets.model import Conditions, load_model
 from wildworld_assets.model.presets import METHODS
+from wildworld_assets.wildbench.videos import read_pictures, sample_video
 
 pytestmark = pytest.mark.slow
 

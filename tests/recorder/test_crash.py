@@ -7,9 +7,9 @@ import pytest
 from tests.recorder import reading
 from tests.recorder.reading import SESSION_FILES, rgb_of
 from tests.support.commands import REPOSITORY, table, update, wildworld
-from wildworld_assets.capture.spec import parse_session_spec
 from wildworld_assets.errors import CaptureError, UsageError
 from wildworld_assets.recorder import Recorder, finish_recording
+from wildworld_assets.sources.description import parse_session_spec
 
 GAME = """
 import sys

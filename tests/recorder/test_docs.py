@@ -1,7 +1,7 @@
 import re
 
 from tests.support.commands import REPOSITORY, table, update
-from wildworld_assets.capture.spec import parse_session_spec
+from wildworld_assets.sources.description import parse_session_spec
 
 
 def examples(page, language):

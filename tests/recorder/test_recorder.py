@@ -7,10 +7,10 @@ import pytest
 
 from tests.recorder import reading
 from tests.recorder.reading import SESSION_FILES, depth_of, rgb_of
-from wildworld_assets.capture.spec import parse_session_spec
 from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.recorder import Description, Encoders, Recorder
 from wildworld_assets.recorder.streams import Streams
+from wildworld_assets.sources.description import parse_session_spec
 
 
 def record(recorder, numbers):

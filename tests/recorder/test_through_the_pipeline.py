@@ -6,7 +6,7 @@ from tests.recorder import reading
 from tests.recorder.reading import CountingGame
 from tests.support.commands import table, update
 from wildworld_assets.recorder import record_game
-from wildworld_assets.recorder.faults import Fault, fault_schedule
+from wildworld_assets.recorder.games import Fault, fault_schedule
 
 
 def test_frames_meet_their_own_ticks_and_cuts_and_faults_end_samples(captures, out, frequent_faults):

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from wildworld_assets.recorder.worker import Worker
+from wildworld_assets.recorder.streams import Worker
 
 SETTLE_S = 0.01
 PATIENCE_S = 20

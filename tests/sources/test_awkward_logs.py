@@ -15,7 +15,7 @@ from wildworld_assets import open_dataset
 from wildworld_assets.curation.inputs import held_keys, inputs_between
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.sources.inputs.collecting import InputLog, input_pieces
-from wildworld_assets.sources.logs.tables import table_rows
+from wildworld_assets.sources.logs.reading import table_rows
 
 
 def rows_of(*lines):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.captures import make_capture, number_of, numbered_picture
 from tests.support.commands import code_blocks, update, wildworld
 from wildworld_assets import open_dataset
-from wildworld_assets.dataset.stages import fit_depth_scale
+from wildworld_assets.dataset.depth_scale import fit_depth_scale
 from wildworld_assets.errors import UsageError
 from wildworld_assets.recorder import Recorder
 

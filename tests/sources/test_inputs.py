@@ -14,11 +14,11 @@ from tests.support.captures import make_capture, time_ms, write_log
 from tests.support.commands import document, table, update, wildworld
 from tests.support.recordings import describe, numbered_video, write_events
 from wildworld_assets import open_dataset
+from wildworld_assets.config.limits import LimitError
 from wildworld_assets.curation.inputs import inputs_between
-from wildworld_assets.limits import LimitError
 from wildworld_assets.sources.inputs import collecting
-from wildworld_assets.sources.inputs.events import read_events
 from wildworld_assets.sources.inputs.names import key_name
+from wildworld_assets.sources.logs.events import read_events
 
 TAPS = [(100 + 170 * tap + ms, {way: "space"}) for tap in range(27) for ms, way in ((0, "down"), (4, "up"))]
 NUDGES = [(50 + 16.3 * nudge, {"mouse": [1, -2]}) for nudge in range(301)]

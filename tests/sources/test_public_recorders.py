@@ -18,8 +18,9 @@ from tests.support.recordings import (
     write_owl,
 )
 from wildworld_assets import open_dataset
-from wildworld_assets.capture.root import list_captures
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.sources.base import source_of
+from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.sources.owamcap import _converted_ticks
 from wildworld_assets.storage import open_store
 
@@ -130,7 +131,7 @@ def test_vpt(captures, out):
 
 def states_of(captures, name="s"):
     capture = list_captures(open_store(captures))[name]
-    return list(capture.source.states(capture))
+    return list(source_of(capture).states(capture))
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import pytest
 from tests.support.captures import write_log, write_video
 from tests.support.commands import table, update, wildworld
 from tests.support.recordings import CAMERA_FIELDS, CONVENTIONS, camera_rows, describe, room_pictures, walk
+from wildworld_assets.games.doom import Doom
 from wildworld_assets.recorder import Recorder
-from wildworld_assets.recorder.doom import Doom
 
 FRAMES = 240
 

@@ -22,14 +22,14 @@ from tests.support.recordings import (
     write_owl,
 )
 from wildworld_assets import open_dataset
-from wildworld_assets.dataset.typed_keys import refuse_typed_keys, remove_typed_keys, typed_keys_in
-from wildworld_assets.dataset.versions import open_version
+from wildworld_assets.curation.read_log import READ_LOG
+from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import UsageError
-from wildworld_assets.output.folder import Output
 from wildworld_assets.recorder import Recorder
-from wildworld_assets.sources.inputs.events import read_events
-from wildworld_assets.sources.log_stage import READ_LOG
+from wildworld_assets.sources.logs.events import read_events
 from wildworld_assets.storage import open_store
+from wildworld_assets.versions.frozen import open_version
+from wildworld_assets.versions.typed_keys import refuse_typed_keys, remove_typed_keys, typed_keys_in
 
 SECRET = "hunk7"
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from tests.support.captures import make_capture
 from tests.support.commands import REPOSITORY, document, update, wildworld
-from wildworld_assets.bench.clip_sets import update_inputs
-from wildworld_assets.engine.project import reopen_project
 from wildworld_assets.errors import WildWorldError
+from wildworld_assets.pipeline import reopen_project
 from wildworld_assets.storage import LocalStore, remove
+from wildworld_assets.wildbench.inputs import update_inputs
 
 SETTINGS = {
     "bench": {"test_share": 0, "pinned_splits": {"held": "test"}},

@@ -11,7 +11,7 @@ import dagster as dg
 
 from tests.support.commands import REPOSITORY
 from tests.support.servers import Process, postgres_server, redis_server, wait_for
-from wildworld_assets.output.folder import Output
+from wildworld_assets.engine.output import Output
 from wildworld_assets.storage import open_store
 
 BIN = Path(sys.executable).parent

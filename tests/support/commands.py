@@ -15,17 +15,16 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from wildworld_assets.capture.root import list_captures
 from wildworld_assets.cli import main
-from wildworld_assets.dataset.typed_keys import remove_typed_keys
+from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.engine.batch import Batch
-from wildworld_assets.engine.dataset import departed_sessions, retire_sessions
-from wildworld_assets.engine.project import open_project
+from wildworld_assets.engine.dataset_stage import departed_sessions, retire_sessions
+from wildworld_assets.engine.remembered import LastRun, record_last_run
 from wildworld_assets.exports.indexes import existing_indexes
-from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS, steps_for
-from wildworld_assets.output.catalog import JUDGEMENTS, MEASUREMENTS
-from wildworld_assets.output.last_run import LastRun, record_last_run
-from wildworld_assets.thresholds import resolve_thresholds
+from wildworld_assets.pipeline import DATASET_STAGES, ROUTINE_STEPS, open_project, steps_for
+from wildworld_assets.sources.finding import list_captures
+from wildworld_assets.tables.catalog import JUDGEMENTS, MEASUREMENTS
+from wildworld_assets.versions.typed_keys import remove_typed_keys
 
 REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
@@ -75,7 +74,7 @@ def update(captures, out, thresholds=None, *, on_request=()):
     remove_typed_keys(project.out)
     for stage in (*DATASET_STAGES, *existing_indexes(project)):
         stage.update(project)
-    return project.observer.outcomes
+    return project.command.results.outcomes
 
 
 def table(out, name, session="*"):

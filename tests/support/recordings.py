@@ -9,7 +9,8 @@ from mcap.writer import Writer
 from scipy.spatial.transform import Rotation
 
 from tests.support.captures import numbered_picture, write_video
-from wildworld_assets.capture.root import list_captures
+from wildworld_assets.sources.base import source_of
+from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.storage import open_store
 
 EPOCH_S = 1_750_000_000
@@ -125,7 +126,7 @@ def vpt_line(keys=(), buttons=(), chars="", dx=0, **more):
 def stored_inputs(captures, name, seconds):
     """The rows of `player_inputs` for a public recorder's events, with EPOCH_S as 0. No video is decoded."""
     capture, first_us = list_captures(open_store(captures))[name], EPOCH_S * 10**6
-    rows = capture.source.events(capture).stored(first_us, first_us + seconds * 10**6).rows
+    rows = source_of(capture).events(capture).stored(first_us, first_us + seconds * 10**6).rows
     return rows.with_columns(pl.col("start_us", "end_us") - first_us)
 
 

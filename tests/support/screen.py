@@ -5,7 +5,7 @@ import urllib.request
 
 import polars as pl
 
-from wildworld_assets.graph import CHECK_STAGES, STAGES
+from wildworld_assets.pipeline import CHECK_STAGES, STAGES
 
 TABLES = [table.name for stage in STAGES if not stage.on_request for table in stage.tables]
 

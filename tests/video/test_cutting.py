@@ -10,9 +10,8 @@ import pytest
 from tests.support.captures import number_of, numbered_picture, write_video
 from tests.support.commands import SHARED, needs_shared
 from wildworld_assets.video.cutting import cut
-from wildworld_assets.video.luma import luma_plane
-from wildworld_assets.video.pictures import Selection
-from wildworld_assets.video.reader import FrameAddress
+from wildworld_assets.video.display import luma_plane
+from wildworld_assets.video.reader import FrameAddress, Selection
 from wildworld_assets.video.scan import scan_packets
 
 FRAMES = 72

@@ -22,13 +22,12 @@ from tests.support.captures import (
 )
 from tests.support.commands import SHARED, needs_shared, table, update, wildworld
 from wildworld_assets import open_dataset
-from wildworld_assets.bench.videos import read_pictures, sample_video
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.skeleton import project
 from wildworld_assets.video.index import rising_times
-from wildworld_assets.video.pictures import Selection
-from wildworld_assets.video.reader import FrameAddress
+from wildworld_assets.video.reader import FrameAddress, Selection
 from wildworld_assets.video.scan import scan_frames, scan_packets
+from wildworld_assets.wildbench.videos import read_pictures, sample_video
 
 TRAIN = {"bench": {"test_share": 0}}
 STEPS = list(range(100))

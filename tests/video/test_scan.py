@@ -7,7 +7,7 @@ import pytest
 from tests.support.captures import number_of, numbered_picture, write_video
 from tests.support.commands import SHARED, needs_shared
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.video.luma import luma_plane
+from wildworld_assets.video.display import luma_plane
 from wildworld_assets.video.reader import FrameAddress, read_frames
 from wildworld_assets.video.scan import StreamPass, scan_frames, scan_packets
 

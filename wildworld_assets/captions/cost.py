@@ -11,26 +11,32 @@ from pathlib import Path
 import polars as pl
 import pyarrow.parquet as pq
 
-from wildworld_assets.captions.asking import cache_scope, sample_passages, session_shots
-from wildworld_assets.captions.shots import SHORT_SIDE_PIXELS, whole_log
+from wildworld_assets.captions.model_captions import (
+    SHORT_SIDE_PIXELS,
+    cache_scope,
+    sample_passages,
+    session_shots,
+    whole_log,
+)
 from wildworld_assets.captions.stages import CAPTION_SAMPLES, recipe_for, template_segments
 from wildworld_assets.captions.summaries import summarise
-from wildworld_assets.curation.segments import action_segments
-from wildworld_assets.curation.session import Session
+from wildworld_assets.curation.exclusions import exclusions_of
+from wildworld_assets.curation.measure import SCAN_VIDEOS
+from wildworld_assets.curation.read_log import READ_LOG
+from wildworld_assets.curation.runs import action_segments
+from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.curation.stages import ALIGN, FILTER
+from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import Plan
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.llm import Answer, Question, Reply, ReplyCache, Usage, cached_answer, read_cache
-from wildworld_assets.llm.messages import scaled_size
-from wildworld_assets.llm.prompt import Recipe, read_caption
-from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.schema import Table
-from wildworld_assets.output.tables import ENGINE_STATES, QR_TIMESTAMPS
-from wildworld_assets.sources.log_stage import READ_LOG
-from wildworld_assets.sources.stages import SCAN_VIDEOS
+from wildworld_assets.llm.prompt import ModelRole, read_caption
+from wildworld_assets.llm.responses import scaled_size
 from wildworld_assets.storage import LocalStore
+from wildworld_assets.tables.curation import ENGINE_STATES, QR_TIMESTAMPS
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.tables.training import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
 
 _CHARACTERS_PER_TOKEN = 4
 _PIXELS_PER_TOKEN_SIDE = 32  # Qwen3-VL's
@@ -63,18 +69,18 @@ class _Draft(Output):
 
 
 @contextmanager
-def _as_it_will_be(session: Session, stages: Sequence[Stage]) -> Iterator[Session]:
+def _as_it_will_be(session: CuratedSession, stages: Sequence[Stage]) -> Iterator[CuratedSession]:
     with tempfile.TemporaryDirectory() as folder:
         project = replace(session.project, out=_Draft(Path(folder), session.project))
         # Resolved already, against the real output.
-        vars(project)["exclusions"] = session.project.exclusions
-        draft = Session(project, session.capture)
+        project.memo[exclusions_of] = exclusions_of(session.project)
+        draft = CuratedSession(project, session.capture)
         for stage in stages:
             stage.compute(draft, Writes(draft, {}))
         yield draft
 
 
-def _a_tick_per_frame(session: Session) -> pl.DataFrame:
+def _a_tick_per_frame(session: CuratedSession) -> pl.DataFrame:
     ticks = session.read(ENGINE_STATES, ["tick", "tick_us"])
     period = ((pl.col("tick_us") - pl.col("tick_us").first()) * session.spec.fps / 1e6).round()
     frames = whole_log(ticks.filter(period.ne_missing(period.shift())), session.states())
@@ -88,8 +94,8 @@ def _a_tick_per_frame(session: Session) -> pl.DataFrame:
 class _Tally:
     """Answers from the cache, or else counts the call and makes up a reply of the usual length."""
 
-    def __init__(self, recipe: Recipe, cache: ReplyCache | None, made_up: MadeUp) -> None:
-        self._model, self._cache, self._made_up = recipe.settings.model, cache, made_up
+    def __init__(self, model_role: ModelRole, cache: ReplyCache | None, made_up: MadeUp) -> None:
+        self._model, self._cache, self._made_up = model_role.settings.model, cache, made_up
         self.usage = Usage()
 
     def answer(self, key: str, text: str, images: int = 0, tokens_per_image: int = 0) -> Answer[str]:
@@ -107,25 +113,27 @@ class _Tally:
 
 
 def _usage(
-    session: Session, frames: pl.DataFrame, cache: ReplyCache | None, made_up: MadeUp
+    session: CuratedSession, frames: pl.DataFrame, cache: ReplyCache | None, made_up: MadeUp
 ) -> dict[str, Usage]:
     usage = {}
-    if recipe := recipe_for(session, SEGMENT_CAPTIONS):
-        picture = session.facts(QR_TIMESTAMPS) if cache else _USUAL_PICTURE
+    if model_role := recipe_for(session, SEGMENT_CAPTIONS):
+        picture = session.metadata(QR_TIMESTAMPS) if cache else _USUAL_PICTURE
         size = scaled_size(picture["width"], picture["height"], SHORT_SIDE_PIXELS)
         tokens = math.prod(math.ceil(side / _PIXELS_PER_TOKEN_SIDE) for side in size)
-        tally, segments = _Tally(recipe, cache, made_up), action_segments(frames)
+        tally, segments = _Tally(model_role, cache, made_up), action_segments(frames)
         captions = [
-            tally.answer(shot.key, recipe.prompt.filled(shot.data), len(shot.frames), tokens).value
-            for shot in session_shots(session, segments, frames, recipe)
+            tally.answer(shot.key, model_role.prompt.filled(shot.data), len(shot.frames), tokens).value
+            for shot in session_shots(session, segments, frames, model_role)
         ]
         segments = segments.with_columns(caption=pl.Series(captions, dtype=pl.String))
-        usage[SEGMENT_CAPTIONS.name] = tally.usage if recipe.settings.base_url else Usage()
+        usage[SEGMENT_CAPTIONS.name] = tally.usage if model_role.settings.base_url else Usage()
     else:
         segments = template_segments(session, frames)
-    if recipe := session.project.recipes.samples:
+    if model_role := session.project.model_roles.samples:
         summarise(
-            sample_passages(segments, session.spec.fps), recipe, tally := _Tally(recipe, cache, made_up)
+            sample_passages(segments, session.spec.fps),
+            model_role,
+            tally := _Tally(model_role, cache, made_up),
         )
         usage[SAMPLE_CAPTIONS.name] = tally.usage
     return usage

@@ -8,17 +8,22 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.captions.asking import describe_segments, refused_ticks, rgb_frames, summarise_samples
+from wildworld_assets.captions.model_captions import (
+    describe_segments,
+    refused_ticks,
+    rgb_frames,
+    summarise_samples,
+)
 from wildworld_assets.captions.template import TEMPLATE_SOURCE, sample_caption, segment_caption
-from wildworld_assets.curation.segments import action_segments, whole_samples
-from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
-from wildworld_assets.engine.stage import CheckStage, Stage, Writes
+from wildworld_assets.curation.checks import load_suite
+from wildworld_assets.curation.runs import action_segments, whole_samples
+from wildworld_assets.curation.session import KEPT_FRAME_TABLES, CuratedSession
+from wildworld_assets.engine.stage import CheckStage, Metrics, Stage, Writes
 from wildworld_assets.errors import UsageError, WildWorldError
-from wildworld_assets.llm.prompt import Recipe
-from wildworld_assets.output.caption_tables import CAPTION_CHECKS, SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
-from wildworld_assets.output.schema import Table
+from wildworld_assets.llm.prompt import ModelRole
 from wildworld_assets.plugins import Captioner, captioner, plugins_of
-from wildworld_assets.quality.suites import Figures, load_suite
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.tables.training import CAPTION_CHECKS, SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
 
 TEMPLATE = captioner(version=1, name=TEMPLATE_SOURCE)(segment_caption)
 
@@ -31,14 +36,14 @@ def chosen_captioner() -> Captioner:
     return first
 
 
-def recipe_for(session: Session, table: Table) -> Recipe | None:
+def recipe_for(session: CuratedSession, table: Table) -> ModelRole | None:
     """None for templates. A model's captions stay when a later command has no server set."""
-    recipes = session.project.recipes
+    model_roles = session.project.model_roles
     if table is SEGMENT_CAPTIONS and chosen_captioner() is not TEMPLATE:
         return None
-    if chosen := recipes.segments if table is SEGMENT_CAPTIONS else recipes.samples:
+    if chosen := model_roles.segments if table is SEGMENT_CAPTIONS else model_roles.samples:
         return chosen
-    return Recipe.remembered(receipt.facts) if (receipt := session.receipt(table)) else None
+    return ModelRole.remembered(receipt.metadata) if (receipt := session.receipt(table)) else None
 
 
 def _with_templates(rows: pl.DataFrame, captions: list[str], source: str = TEMPLATE_SOURCE) -> pl.DataFrame:
@@ -51,7 +56,7 @@ def _with_templates(rows: pl.DataFrame, captions: list[str], source: str = TEMPL
     )
 
 
-def template_segments(session: Session, frames: pl.DataFrame) -> pl.DataFrame:
+def template_segments(session: CuratedSession, frames: pl.DataFrame) -> pl.DataFrame:
     segments, chosen = action_segments(frames), chosen_captioner()
 
     def caption(segment: dict[str, Any]) -> str:
@@ -67,9 +72,9 @@ def template_segments(session: Session, frames: pl.DataFrame) -> pl.DataFrame:
     return _with_templates(segments, list(map(caption, segments.iter_rows(named=True))), chosen.name)
 
 
-def _caption_segments(session: Session, write: Writes) -> None:
-    if recipe := recipe_for(session, SEGMENT_CAPTIONS):
-        describe_segments(session, write, recipe)
+def _caption_segments(session: CuratedSession, write: Writes) -> None:
+    if model_role := recipe_for(session, SEGMENT_CAPTIONS):
+        describe_segments(session, write, model_role)
     else:
         segments = template_segments(session, session.kept.frames)
         write.table(
@@ -77,7 +82,7 @@ def _caption_segments(session: Session, write: Writes) -> None:
         )
 
 
-def _template_samples(session: Session) -> pl.DataFrame:
+def _template_samples(session: CuratedSession) -> pl.DataFrame:
     samples = whole_samples(session.kept.frames)
     segments = session.read(SEGMENT_CAPTIONS).partition_by("sample_id", as_dict=True)
     captions = [
@@ -92,43 +97,43 @@ def _template_samples(session: Session) -> pl.DataFrame:
     return _with_templates(samples, captions)
 
 
-def _fail_if_not_served(session: Session) -> None:
+def _fail_if_not_served(session: CuratedSession) -> None:
     """Only now that both tables are written, so that readers find them in step with the samples."""
     for table in (SEGMENT_CAPTIONS, SAMPLE_CAPTIONS):
-        recipe, receipt = recipe_for(session, table), session.required_receipt(table)
-        if recipe is None or receipt.complete:
+        model_role, receipt = recipe_for(session, table), session.required_receipt(table)
+        if model_role is None or receipt.complete:
             continue
-        client = session.project.observer.clients.get(recipe.settings)
+        client = session.project.command.clients.get(model_role.settings)
         if client.outage:
             raise WildWorldError(f"{table.name} is unfinished. {client.outage}. Run again when it is back.")
         if client.why_no_reply and not session.read(table, ["caption"])["caption"].count():
             raise WildWorldError(
                 f"{table.name} has no caption, since {client.why_no_reply}. "
-                f"Check the server and {recipe.settings.variable('model')}, then run again."
+                f"Check the server and {model_role.settings.variable('model')}, then run again."
             )
 
 
-def _caption_samples(session: Session, write: Writes) -> None:
-    if recipe := recipe_for(session, SAMPLE_CAPTIONS):
-        summarise_samples(session, write, recipe)
+def _caption_samples(session: CuratedSession, write: Writes) -> None:
+    if model_role := recipe_for(session, SAMPLE_CAPTIONS):
+        summarise_samples(session, write, model_role)
     else:
         samples = _template_samples(session)
         write.table(SAMPLE_CAPTIONS, samples, {"samples": samples.height, "source": TEMPLATE_SOURCE})
     _fail_if_not_served(session)
 
 
-def _ingredients(session: Session, table: Table) -> dict[str, object]:
-    spec, recipe = session.spec, recipe_for(session, table)
-    ingredients: dict[str, object] = {"spec.names_fps": [spec.names.model_dump(), spec.fps]}
-    if recipe:
-        ingredients["caption.model"] = recipe.settings.model
-        ingredients["caption.prompt"] = recipe.prompt.version
+def _inputs(session: CuratedSession, table: Table) -> dict[str, object]:
+    spec, model_role = session.spec, recipe_for(session, table)
+    inputs: dict[str, object] = {"spec.names_fps": [spec.names.model_dump(), spec.fps]}
+    if model_role:
+        inputs["caption.model"] = model_role.settings.model
+        inputs["caption.prompt"] = model_role.prompt.version
         left_out = refused_ticks(session) if table is SAMPLE_CAPTIONS else []
-        ingredients["caption.request"] = [recipe.limit, spec.view, spec.rgb.crop, *left_out]
-    return ingredients | (chosen_captioner().ingredients if table is SEGMENT_CAPTIONS else {})
+        inputs["caption.request"] = [model_role.limit, spec.view, spec.rgb.crop, *left_out]
+    return inputs | (chosen_captioner().inputs if table is SEGMENT_CAPTIONS else {})
 
 
-def _coverage(session: Session) -> Figures:
+def _coverage(session: CuratedSession) -> Metrics:
     def share(table: Table) -> float | None:
         captions = session.read(table, ["caption"])["caption"]
         return captions.count() / len(captions) if len(captions) else None
@@ -141,7 +146,7 @@ _SUITE = load_suite("captions")
 CAPTION_SEGMENTS = Stage(
     tables=(SEGMENT_CAPTIONS,),
     needs=KEPT_FRAME_TABLES,
-    ingredients=lambda session: _ingredients(session, SEGMENT_CAPTIONS),
+    inputs=lambda session: _inputs(session, SEGMENT_CAPTIONS),
     compute=_caption_segments,
     code_version=2,
     group="caption",
@@ -150,7 +155,7 @@ CAPTION_SEGMENTS = Stage(
 CAPTION_SAMPLES = Stage(
     tables=(SAMPLE_CAPTIONS,),
     needs=(SEGMENT_CAPTIONS, *KEPT_FRAME_TABLES),
-    ingredients=lambda session: _ingredients(session, SAMPLE_CAPTIONS),
+    inputs=lambda session: _inputs(session, SAMPLE_CAPTIONS),
     compute=_caption_samples,
     code_version=2,
     group="caption",
@@ -159,10 +164,12 @@ CAPTION_SAMPLES = Stage(
 CHECK_COVERAGE = CheckStage(
     tables=(CAPTION_CHECKS,),
     needs=(SEGMENT_CAPTIONS, SAMPLE_CAPTIONS),
-    ingredients=lambda session: {
-        "caption.suite": [(check.name, check.type, check.resolved(session.thresholds)) for check in _SUITE]
+    inputs=lambda session: {
+        "caption.suite": [
+            (check.name, check.type, check.resolved(session.thresholds)) for check in _SUITE.checks
+        ]
     },
-    checks=_SUITE,
+    suite=_SUITE,
     measure=_coverage,
     blocking=False,
     vital=False,

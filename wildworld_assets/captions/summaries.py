@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from wildworld_assets.hashing import digest
 from wildworld_assets.llm import Answer, Question, Unanswered
-from wildworld_assets.llm.prompt import Recipe, quoted
+from wildworld_assets.llm.prompt import ModelRole, quoted
 
 Ask = Callable[[list[Question]], Mapping[str, Answer[str] | Unanswered]]
 
@@ -48,9 +48,9 @@ def _groups(passages: Sequence[Passage], limit: int) -> list[_Group]:
 class _Summary:
     """One sample's way up the levels."""
 
-    def __init__(self, passages: Sequence[Passage], recipe: Recipe) -> None:
+    def __init__(self, passages: Sequence[Passage], model_role: ModelRole) -> None:
         self.result: str | Unanswered | None = None
-        self._prompt, self._limit = recipe.prompt, recipe.limit
+        self._prompt, self._limit = model_role.prompt, model_role.limit
         self._groups = _groups(passages, self._limit)
 
     def _question(self, group: _Group) -> Question | None:
@@ -80,10 +80,10 @@ class _Summary:
 
 
 def summarise(
-    samples: Mapping[str, Sequence[Passage]], recipe: Recipe, ask: Ask
+    samples: Mapping[str, Sequence[Passage]], model_role: ModelRole, ask: Ask
 ) -> dict[str, str | Unanswered]:
     """All samples go up a level together, which keeps the server busy."""
-    summaries = {sample_id: _Summary(passages, recipe) for sample_id, passages in samples.items()}
+    summaries = {sample_id: _Summary(passages, model_role) for sample_id, passages in samples.items()}
     while going := [summary for summary in summaries.values() if summary.result is None]:
         answers = ask([question for summary in going for question in summary.questions()])
         for summary in going:

@@ -12,9 +12,9 @@ from wildworld_assets.cli.options import AsJson, Jobs, Out, Plugins
 from wildworld_assets.cli.terminal import plain, print_json, stdout
 
 if TYPE_CHECKING:
-    from wildworld_assets.bench.clip_sets import ClipSet
     from wildworld_assets.defs.runner import Runner
     from wildworld_assets.engine.project import Project
+    from wildworld_assets.wildbench.inputs import ClipSet
 
 app = typer.Typer()
 bench = typer.Typer(help="WildBench: write a model's inputs, and score its videos.", no_args_is_help=True)
@@ -38,15 +38,16 @@ def _named(place: str, help_text: str) -> Any:
 @contextmanager
 def open_with_progress(out: str, jobs: int | None) -> Iterator["Project"]:
     from wildworld_assets.cli.bench_output import ClipProgress
-    from wildworld_assets.engine.project import reopen_project
+    from wildworld_assets.cli.progress import terminal_command
+    from wildworld_assets.pipeline import reopen_project
 
-    with ClipProgress() as progress:
-        yield reopen_project(out, jobs=jobs, observer=progress)
+    with terminal_command(ClipProgress()) as command:
+        yield reopen_project(out, jobs=jobs, command=command)
 
 
 def prepare_inputs(runner: "Runner", project: "Project", size: str = "") -> None:
-    from wildworld_assets.bench.clip_sets import current_manifest
     from wildworld_assets.defs.bench_assets import PREPARE_BENCH, inputs_config
+    from wildworld_assets.wildbench.inputs import current_manifest
 
     # The asset takes a manifest with no clip as nothing to do. A command says how to get some.
     current_manifest(project.out)
@@ -54,9 +55,9 @@ def prepare_inputs(runner: "Runner", project: "Project", size: str = "") -> None
 
 
 def _write_inputs(out: str, size: str, jobs: int | None, as_json: bool, name: str | None = None) -> None:
-    from wildworld_assets.bench import clip_sets as bench_inputs
-    from wildworld_assets.bench.request import parse_size
     from wildworld_assets.defs.runner import open_runner
+    from wildworld_assets.wildbench import inputs as bench_inputs
+    from wildworld_assets.wildbench.request import parse_size
 
     parse_size(size)
     with open_with_progress(out, jobs) as project, open_runner(project) as runner:
@@ -97,7 +98,7 @@ def freeze(
     plugin: Plugins = None,
 ) -> None:
     """Keep the manifest and its inputs in OUT/bench_frozen/NAME, where no later run changes them."""
-    from wildworld_assets.bench.clip_sets import check_name
+    from wildworld_assets.wildbench.inputs import check_name
 
     check_name(name)
     _write_inputs(out, size, jobs, as_json, name)
@@ -126,15 +127,15 @@ def score(
     plugin: Plugins = None,
 ) -> None:
     """Score models' videos, beside the true video and a frozen frame, and write OUT/bench_results."""
-    from wildworld_assets.bench.clip_sets import current_manifest, open_clips
-    from wildworld_assets.bench.memory import earlier_scores
-    from wildworld_assets.bench.page import PAGE_KEY, RESULTS_KEY
-    from wildworld_assets.bench.request import parse_entries
-    from wildworld_assets.bench.scores import Request, plan_scoring
     from wildworld_assets.cli.bench_output import print_problems, print_results
     from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.model.generated import find_leak
+    from wildworld_assets.wildbench.inputs import current_manifest, open_clips
+    from wildworld_assets.wildbench.page import PAGE_KEY, RESULTS_KEY
+    from wildworld_assets.wildbench.request import parse_entries
+    from wildworld_assets.wildbench.scoring import Request, plan_scoring
+    from wildworld_assets.wildbench.stored_scores import earlier_scores
 
     places = {"models": models or [], "poses": poses or [], "tracks": tracks or [], "vbench": vbench or []}
     request = Request(parse_entries(**places), verdicts_file=verdicts)
@@ -166,9 +167,9 @@ def forget(
     plugin: Plugins = None,
 ) -> None:
     """Remove models from the benchmark's results. Their own videos are not touched."""
-    from wildworld_assets.bench import memory as bench_memory
     from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
+    from wildworld_assets.wildbench import stored_scores as bench_memory
     from wildworld_assets.wording import listed
 
     with open_with_progress(out, None) as project, open_runner(project) as runner:

@@ -5,9 +5,18 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len, set_cell_size
 
-from wildworld_assets.bench.metrics import FRECHET, FROZEN_FRAME, PERCEPTUAL, ROTATION, Metric, metrics_in
-from wildworld_assets.bench.results import Json
-from wildworld_assets.bench.sheets import (
+from wildworld_assets.cli.progress import ProgressBars
+from wildworld_assets.cli.terminal import plain, say_error, stderr, stdout
+from wildworld_assets.wildbench.metrics.catalog import (
+    FRECHET,
+    FROZEN_FRAME,
+    PERCEPTUAL,
+    ROTATION,
+    Metric,
+    metrics_in,
+)
+from wildworld_assets.wildbench.results import Json
+from wildworld_assets.wildbench.tables import (
     NOT_AVAILABLE,
     OTHER_PROTOCOL_MARK,
     all_rows,
@@ -15,8 +24,6 @@ from wildworld_assets.bench.sheets import (
     marks_of,
     notes,
 )
-from wildworld_assets.cli.progress import ProgressBars
-from wildworld_assets.cli.terminal import plain, say_error, stderr, stdout
 from wildworld_assets.wording import counted
 
 _PROBLEMS_SHOWN = 20

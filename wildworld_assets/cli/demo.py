@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from wildworld_assets.cli.options import Plugins
-from wildworld_assets.cli.recording import local_folder, record_with_progress, session_name
+from wildworld_assets.cli.record import local_folder, record_with_progress, session_name
 from wildworld_assets.cli.run import run_and_report
 from wildworld_assets.cli.terminal import plain, stderr, stdout
 from wildworld_assets.errors import UsageError
@@ -83,8 +83,8 @@ def demo(
 
 def _refuse_another_dataset(folder: Path, captures: Path) -> None:
     """Running on the demo's captures would retire all of that dataset's sessions."""
-    from wildworld_assets.output.folder import Output
-    from wildworld_assets.output.last_run import read_last_run
+    from wildworld_assets.engine.output import Output
+    from wildworld_assets.engine.remembered import read_last_run
     from wildworld_assets.storage import open_store
 
     last_run = read_last_run(Output(open_store(folder)))
@@ -95,9 +95,9 @@ def _refuse_another_dataset(folder: Path, captures: Path) -> None:
 def _record(chosen: DemoGame, seeds: list[int], captures: Path) -> None:
     from filelock import FileLock
 
-    from wildworld_assets.recorder.arena import Arena
-    from wildworld_assets.recorder.doom import Doom
-    from wildworld_assets.storage.scratch import scratch_folder
+    from wildworld_assets.games.arena import Arena
+    from wildworld_assets.games.doom import Doom
+    from wildworld_assets.storage.local import scratch_folder
 
     is_doom = chosen is DemoGame.DOOM
     games: list[Doom | Arena] = [Doom(seed) if is_doom else Arena(seed) for seed in seeds]
@@ -125,7 +125,7 @@ def _pins(game: DemoGame) -> str:
 
 
 def _thresholds_text(game: DemoGame) -> str:
-    from wildworld_assets.thresholds import resolve_thresholds
+    from wildworld_assets.config.thresholds import resolve_thresholds
 
     defaults = resolve_thresholds()
     return _THRESHOLDS.format(**dict(defaults), pins=_pins(game))

@@ -5,19 +5,19 @@ from typing import Any
 
 import typer
 
-from wildworld_assets.cli.progress import ProgressBars
+from wildworld_assets.cli.progress import terminal_command
 from wildworld_assets.cli.summary import print_problems, usage_line
 from wildworld_assets.cli.terminal import plain, print_json, stdout
 from wildworld_assets.defs.runner import run_export, turn_on
-from wildworld_assets.engine.project import Outcome, reopen_project
+from wildworld_assets.engine.command import Outcome
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.clips import CLIPS_FOLDER
 from wildworld_assets.exports.contents import Options
-from wildworld_assets.exports.of_versions import frozen_project
 from wildworld_assets.exports.requests import job_of, totals_of, write_export
 from wildworld_assets.exports.standalone import WEBDATASET, Job
-from wildworld_assets.llm import Clients
-from wildworld_assets.llm.prompt import Recipes
+from wildworld_assets.llm.prompt import ModelRoles
+from wildworld_assets.pipeline import PIPELINE, reopen_project
+from wildworld_assets.versions.export import frozen_project
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Exported:
         return self.job.out.store.uri(self.job.name)
 
     def finish(self, lines: list[str], *, as_json: bool, **fields: Any) -> None:
-        observer = self.job.project.observer
+        command = self.job.project.command
         print_problems(self.outcomes)
         if as_json:
             print_json(
@@ -39,14 +39,14 @@ class Exported:
                     "folder": self.folder,
                     "totals": self.totals,
                     "sessions": {name: outcome.as_json() for name, outcome in self.outcomes.items()},
-                    "model_usage": asdict(observer.clients.usage),
-                    "removed": observer.guard.removed,
-                    "warnings": observer.warnings,
+                    "model_usage": asdict(command.clients.usage),
+                    "removed": command.guard.removed,
+                    "warnings": command.observer.warnings,
                     **fields,
                 }
             )
         else:
-            spent = [f"Models: {usage_line(observer.clients.usage)}"] if observer.clients.usage.calls else []
+            spent = [f"Models: {usage_line(command.clients.usage)}"] if command.clients.usage.calls else []
             stdout.print(plain("\n".join([*lines, *spent])), soft_wrap=True)
         raise typer.Exit(int(any(outcome.status == "failed" for outcome in self.outcomes.values())))
 
@@ -62,18 +62,17 @@ def export_to(
     **options: Any,
 ) -> Exported:
     """`options` are the fields of `Options`. The live dataset is brought up to date first."""
-    with ProgressBars() as bars:
-        bars.clients, bars.asks_models = Clients(max_calls), captions or max_calls is not None
+    with terminal_command(max_calls=max_calls, asks_models=captions or max_calls is not None) as command:
         if version is None:
-            project = reopen_project(out, jobs=jobs, observer=bars)
-            if not bars.asks_models and Recipes.from_environment() != Recipes():
-                bars.note(
+            project = reopen_project(out, jobs=jobs, command=command)
+            if not command.asks_models and ModelRoles.from_environment() != ModelRoles():
+                command.observer.note(
                     "A model server is set, but is not asked. To pay for missing captions, add --captions."
                 )
         elif captions:
             raise UsageError(f"the captions of {version} are frozen. Leave out --captions.")
         else:
-            project = frozen_project(out, version, jobs, bars)
+            project = frozen_project(PIPELINE, out, version, jobs, command)
         job = job_of(project, name, Options(**options))
         # A bad condition is refused before anything changes.
         if job.where is not None:

@@ -82,13 +82,13 @@ def generate(
     plugin: Plugins = None,
 ) -> None:
     """Write <clip_id>.mp4 for each clip of the benchmark, for `wildworld bench score`."""
-    from wildworld_assets.bench.clip_sets import open_clips
     from wildworld_assets.defs.model_assets import GENERATE_VIDEOS, config_of, generated_videos
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.hashing import digest
     from wildworld_assets.model.generation import plan_generation
     from wildworld_assets.model.provenance import leaked_clips
     from wildworld_assets.model.requirements import require_extra
+    from wildworld_assets.wildbench.inputs import open_clips
     from wildworld_assets.wording import counted
 
     require_extra()

@@ -37,7 +37,7 @@ MaxCalls = Annotated[
 
 
 def _load(entries: list[str] | None) -> None:
-    from wildworld_assets.plugins.loading import ask_for, loaded
+    from wildworld_assets.plugins import ask_for, loaded
 
     ask_for(entries or ())
     loaded()

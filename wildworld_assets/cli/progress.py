@@ -1,6 +1,8 @@
 """Progress bars on a terminal, and a line now and then anywhere else."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from rich.progress import (
@@ -15,8 +17,9 @@ from rich.progress import (
 from rich.text import Text
 
 from wildworld_assets.cli.terminal import plain, stderr
-from wildworld_assets.engine.project import Observer, Outcome
-from wildworld_assets.storage.removal import removal_notes
+from wildworld_assets.engine.command import Command, Observer
+from wildworld_assets.llm import Clients
+from wildworld_assets.storage.base import removal_notes
 from wildworld_assets.wording import duration
 
 _FRAMES_PER_UPDATE = 30
@@ -58,8 +61,6 @@ class ProgressBars(Observer):
     def __exit__(self, *_: object) -> None:
         if stderr.is_terminal:
             self._bars.stop()
-        for note in removal_notes(self.guard):
-            self.note(note)
 
     def note(self, message: str) -> None:
         super().note(message)
@@ -81,17 +82,17 @@ class ProgressBars(Observer):
             if not stderr.is_terminal and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
                 self._log(next(task for task in self._bars.tasks if task.id == self._videos[session]))
 
-    def step_done(self, step: int, steps: int, loss: float) -> None:
+    def steps_done(self, done: int, total: int, detail: str) -> None:
         if self._training is None:
             for encoded in list(self._videos):
                 self._remove_video(encoded)
-            self._training = self._bars.add_task("", total=steps, completed=step)
-        self._bars.update(self._training, completed=step, description=f"loss {loss:.4f}")
+            self._training = self._bars.add_task("", total=total, completed=done)
+        self._bars.update(self._training, completed=done, description=detail)
         if not stderr.is_terminal and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
             self._logged_at = time.monotonic()
             task = next(task for task in self._bars.tasks if task.id == self._training)
             left = f", {duration(task.time_remaining)} left" if task.time_remaining else ""
-            self.note(f"step {step:,} of {steps:,}: {task.description}{left}")
+            self.note(f"step {done:,} of {total:,}: {detail}{left}")
 
     def _log(self, task: Task) -> None:
         self._logged_at = time.monotonic()
@@ -105,11 +106,19 @@ class ProgressBars(Observer):
     def session_measured(self, session: str) -> None:
         self._remove_video(session)
         self._measured.add(session)
-        self._show_sessions()
-
-    def session_done(self, session: str, outcome: Outcome) -> None:
-        super().session_done(session, outcome)
-        self.session_measured(session)
-
-    def _show_sessions(self) -> None:
         self._bars.update(self._sessions, completed=len(self._measured))
+
+
+@contextmanager
+def terminal_command(
+    bars: ProgressBars | None = None, *, max_calls: int | None = None, asks_models: bool = True
+) -> Iterator[Command]:
+    """A command that shows its progress, and says at its end what it removed."""
+    bars = bars or ProgressBars()
+    command = Command(bars, clients=Clients(max_calls), asks_models=asks_models)
+    try:
+        with bars:
+            yield command
+    finally:
+        for note in removal_notes(command.guard):
+            bars.note(note)

@@ -1,27 +1,80 @@
 """Commands that make captures."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from wildworld_assets.cli import demo
-from wildworld_assets.cli.recording import local_folder, record_with_progress, session_name
 from wildworld_assets.cli.terminal import plain, stderr, stdout
 from wildworld_assets.errors import UsageError
 
 if TYPE_CHECKING:
-    from wildworld_assets.recorder.arena import Arena
-    from wildworld_assets.recorder.doom import Doom
-
+    from wildworld_assets.games.arena import Arena
+    from wildworld_assets.games.doom import Doom
+    from wildworld_assets.recorder import Encoders, Game
 app = typer.Typer()
 record_app = typer.Typer(help="Record a game, or finish a recording that crashed.", no_args_is_help=True)
-app.add_typer(demo.app)
 app.add_typer(record_app, name="record")
+
+To = Annotated[str, typer.Option(metavar="CAPTURES", help="The folder that gets one folder a session.")]
+Sessions = Annotated[int, typer.Option(min=1, help="How many to record.")]
+Seconds = Annotated[float, typer.Option(help="The length of each.")]
+Seed = Annotated[int, typer.Option(min=0, help="The first session's. Each next one has the next.")]
+Faults = Annotated[
+    bool, typer.Option("--faults", help="Add dropped and repeated frames, hitches and torn codes.")
+]
+Encoder = Annotated[str, typer.Option(help="FFmpeg's encoder for RGB, such as hevc_nvenc.")]
+
+
+def session_name(game: str, seed: int) -> str:
+    return f"{game}-{seed:04}"
+
+
+def doom_session_name(seed: int) -> str:
+    return session_name("doom", seed)
+
+
+def local_folder(text: str, *, option: str) -> Path:
+    if "://" in text:
+        raise UsageError(f"{option} is {text}, but recording needs a local folder. Upload it afterwards.")
+    return Path(text).expanduser()
+
+
+def record_with_progress(
+    game: "Game", folder: Path, seconds: float, fault_seed: int | None, encoders: "Encoders | None" = None
+) -> int:
+    """Record one session, and return its number of frames."""
+    from wildworld_assets.recorder.games import record_game, tick_count
+
+    title = TextColumn("{task.description}", markup=False)
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    progress = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
+    with progress, _termination_as_ctrl_c():
+        task = progress.add_task(f"Recording {folder.name}", total=tick_count(game, seconds))
+        return record_game(
+            game,
+            folder,
+            seconds=seconds,
+            fault_seed=fault_seed,
+            encoders=encoders,
+            on_tick=lambda: progress.advance(task),
+        ).frames
+
+
+@contextmanager
+def _termination_as_ctrl_c() -> Iterator[None]:
+    """So that `kill` and `timeout` too leave a whole session, and no engine running."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class View(StrEnum):
@@ -40,16 +93,6 @@ class Resolution(StrEnum):
         return height, width
 
 
-To = Annotated[str, typer.Option(metavar="CAPTURES", help="The folder that gets one folder a session.")]
-Sessions = Annotated[int, typer.Option(min=1, help="How many to record.")]
-Seconds = Annotated[float, typer.Option(help="The length of each.")]
-Seed = Annotated[int, typer.Option(min=0, help="The first session's. Each next one has the next.")]
-Faults = Annotated[
-    bool, typer.Option("--faults", help="Add dropped and repeated frames, hitches and torn codes.")
-]
-Encoder = Annotated[str, typer.Option(help="FFmpeg's encoder for RGB, such as hevc_nvenc.")]
-
-
 def _record_sessions(
     name: str,
     game_of: Callable[[int], "Doom | Arena"],
@@ -59,8 +102,8 @@ def _record_sessions(
     faults: bool,
     encoder: str,
 ) -> None:
-    from wildworld_assets.capture.spec import SESSION_FILE
     from wildworld_assets.recorder import Encoders
+    from wildworld_assets.sources.description import SESSION_FILE
 
     # The capture format holds 2,000,000 ticks.
     if not 0 < seconds <= 50_000:
@@ -88,7 +131,7 @@ def doom(
     encoder: Encoder = "libx265",
 ) -> None:
     """Play Doom unattended and record it. A session that is there already is left as it is."""
-    from wildworld_assets.recorder.doom import Doom
+    from wildworld_assets.games.doom import Doom
 
     game_of = partial(Doom, size=size.size, view=view.value)
     _record_sessions("doom", game_of, to, range(seed, seed + sessions), seconds, faults, encoder)
@@ -105,7 +148,7 @@ def arena(
     encoder: Encoder = "libx265",
 ) -> None:
     """Play a hunting game with jointed bodies and record it. A session that is there already is left as it is."""
-    from wildworld_assets.recorder.arena import Arena
+    from wildworld_assets.games.arena import Arena
 
     game_of = partial(Arena, size=size.size)
     _record_sessions("arena", game_of, to, range(seed, seed + sessions), seconds, faults, encoder)
@@ -125,7 +168,7 @@ def clock(
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the page and serve none.")] = None,
 ) -> None:
     """Show the time as a QR code, on a page for OBS to record beside a game."""
-    from wildworld_assets.recorder.clock_page import clock_page, clock_server
+    from wildworld_assets.recorder.clock import clock_page, clock_server
     from wildworld_assets.recorder.folder import folder_errors
 
     if save is not None:

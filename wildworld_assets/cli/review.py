@@ -29,11 +29,11 @@ def inspect(
     plugin: Plugins = None,
 ) -> None:
     """Say within seconds whether a rig is right, from a few stretches of one capture. Writes nothing."""
-    from wildworld_assets.capture.root import Capture
-    from wildworld_assets.capture.shared import describe_from
-    from wildworld_assets.review.preflight import preflight
+    from wildworld_assets.config.thresholds import load_thresholds
+    from wildworld_assets.preflight.inspection import preflight
+    from wildworld_assets.sources.finding import capture_at
+    from wildworld_assets.sources.shared_description import describe_from
     from wildworld_assets.storage import open_store
-    from wildworld_assets.thresholds import load_thresholds
 
     location = session_dir.rstrip("/") if "://" in session_dir else str(Path(session_dir).resolve())
     root, _, name = location.rpartition("/")
@@ -41,7 +41,7 @@ def inspect(
     if describe:
         describe_from(store, describe)
     is_a_file = store.size_bytes(name) is not None
-    capture = Capture.at(store, name := Path(name).stem if is_a_file else name)
+    capture = capture_at(store, name := Path(name).stem if is_a_file else name)
     if capture.is_waiting:
         raise UsageError(
             f"{session_dir} is waiting for {capture.waiting_for}. Give one finished session, with its session.json."
@@ -68,7 +68,7 @@ def init(
     ],
 ) -> None:
     """Print a captures.json to start from, and say what was guessed. Writes nothing."""
-    from wildworld_assets.review.drafting import draft_description
+    from wildworld_assets.preflight.init import draft_description
     from wildworld_assets.storage import open_store
 
     draft = draft_description(open_store(folder))
@@ -99,13 +99,13 @@ def what_if(
     plugin: Plugins = None,
 ) -> None:
     """Show the hours that other thresholds would keep and lose. Opens no video and changes nothing."""
-    from wildworld_assets.cli.progress import ProgressBars
+    from wildworld_assets.cli.progress import terminal_command
     from wildworld_assets.cli.what_if import candidates_for, print_hours
-    from wildworld_assets.engine.project import reopen_project
-    from wildworld_assets.review.what_if import hours_under, with_defects
+    from wildworld_assets.curation.what_if import hours_under, with_defects
+    from wildworld_assets.pipeline import reopen_project
 
-    with ProgressBars() as bars:
-        project = reopen_project(out, jobs=jobs, observer=bars)
+    with terminal_command() as command:
+        project = reopen_project(out, jobs=jobs, command=command)
         cases = [("today", project.thresholds)] + [
             (label, with_defects(candidate, on_defect))
             for one_sweep in ([sweep] if isinstance(sweep, str) else sweep or [""])
@@ -126,15 +126,14 @@ def what_if(
 @app.command("fit-depth")
 def fit_depth(out: Out, jobs: Jobs = None, as_json: AsJson = False, plugin: Plugins = None) -> None:
     """Fit each session's world units per depth code from its joints, for the loader to apply."""
-    from wildworld_assets.cli.progress import ProgressBars
+    from wildworld_assets.cli.progress import terminal_command
     from wildworld_assets.cli.summary import print_problems
     from wildworld_assets.defs.runner import run_graph
-    from wildworld_assets.engine.project import reopen_project
-    from wildworld_assets.output.tables import DEPTH_SCALES
+    from wildworld_assets.pipeline import reopen_project
+    from wildworld_assets.tables.curation import DEPTH_SCALES
 
-    with ProgressBars() as bars:
-        bars.asks_models = False
-        project = reopen_project(out, jobs=jobs, observer=bars)
+    with terminal_command(asks_models=False) as command:
+        project = reopen_project(out, jobs=jobs, command=command)
         outcomes = run_graph(project, on_request=[DEPTH_SCALES.name])
     print_problems(outcomes)
     fitted = [name for name, outcome in outcomes.items() if outcome.status == "ok"]
@@ -161,10 +160,11 @@ def preview(
 ) -> None:
     """Render a sample with its skeletons, depth, action and caption drawn on."""
     from wildworld_assets.cli.progress import ProgressBars
-    from wildworld_assets.engine.project import reopen_project
-    from wildworld_assets.review.preview import write_preview
+    from wildworld_assets.engine.command import Command
+    from wildworld_assets.pipeline import reopen_project
+    from wildworld_assets.viewer.preview import write_preview
 
     frames = write_preview(
-        reopen_project(out, observer=ProgressBars()), sample_id, to, start_s=start, seconds=seconds
+        reopen_project(out, command=Command(ProgressBars())), sample_id, to, start_s=start, seconds=seconds
     )
     stdout.print(plain(f"Wrote {frames:,} frames to {to}"), soft_wrap=True)

@@ -35,28 +35,26 @@ def run_and_report(
     allow_removal: bool = False,
 ) -> int:
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
-    from wildworld_assets.cli.progress import ProgressBars
+    from wildworld_assets.cli.progress import terminal_command
     from wildworld_assets.cli.summary import print_problems, print_summary
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
     from wildworld_assets.defs.runner import run_graph
     from wildworld_assets.engine.guard import refuse_losing_sessions
-    from wildworld_assets.engine.project import open_project
-    from wildworld_assets.llm import Clients
+    from wildworld_assets.pipeline import open_project
 
-    with ProgressBars() as bars:
-        bars.clients = Clients(max_calls)
+    with terminal_command(max_calls=max_calls) as command:
         project = open_project(
             given_captures(captures, out),
             out,
             given_thresholds(thresholds_file, out),
             jobs=jobs,
-            observer=bars,
+            command=command,
             dropped_plugins=dropped_plugins,
             describe=describe,
         )
         project = replace(project, allows_removal=allow_removal)
         refuse_losing_sessions(project, remember=False)
-        changes = tell_changes(project, bars)
+        changes = tell_changes(project, command.observer)
         outcomes = run_graph(project)
     print_problems(outcomes)
     if as_json:
@@ -64,14 +62,14 @@ def run_and_report(
         print_json(
             {
                 "sessions": sessions,
-                "model_usage": asdict(bars.clients.usage),
-                "removed": bars.guard.removed,
-                "warnings": bars.warnings,
+                "model_usage": asdict(command.clients.usage),
+                "removed": command.guard.removed,
+                "warnings": command.observer.warnings,
                 **changes,
             }
         )
     else:
-        print_summary(project.out, outcomes, bars.clients.usage)
+        print_summary(project.out, outcomes, command.clients.usage)
     return int(any(outcome.status == "failed" for outcome in outcomes.values()))
 
 
@@ -116,11 +114,11 @@ def run(
             )
         )
 
-    from wildworld_assets.cli import dry_run as planning
+    from wildworld_assets.cli import summary as planning
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
     from wildworld_assets.engine.guard import refuse_losing_sessions
-    from wildworld_assets.engine.project import open_project
+    from wildworld_assets.pipeline import open_project
 
     project = open_project(
         given_captures(captures, out),

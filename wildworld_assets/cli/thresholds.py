@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from wildworld_assets.engine.project import Observer, Project
+from wildworld_assets.config.thresholds import Thresholds, differences, load_thresholds
+from wildworld_assets.curation.splits import Splits
+from wildworld_assets.engine.command import Observer
+from wildworld_assets.engine.output import Output, OutputSnapshot
+from wildworld_assets.engine.project import Project
+from wildworld_assets.engine.remembered import LastRun, read_last_run, require_last_run
 from wildworld_assets.errors import StorageError, UsageError
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.last_run import LastRun, read_last_run, require_last_run
-from wildworld_assets.output.snapshot import OutputSnapshot
-from wildworld_assets.output.splits import Splits
-from wildworld_assets.output.tables import ALIGNED_SAMPLES
 from wildworld_assets.storage import open_store
-from wildworld_assets.thresholds import Thresholds, differences, load_thresholds
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES
 from wildworld_assets.wording import change_in_words, listed
 
 _NO_CHANGES = Path(os.devnull)

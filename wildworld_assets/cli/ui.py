@@ -36,15 +36,15 @@ def ui(
     plugin: Plugins = None,
 ) -> None:
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
-    from wildworld_assets.capture.root import list_captures
-    from wildworld_assets.capture.shared import remember_description
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, thresholds_file
+    from wildworld_assets.config.settings import WORKSPACE
     from wildworld_assets.defs.instance import database_errors, open_instance
     from wildworld_assets.defs.internals import home_of
     from wildworld_assets.defs.partitions import sync_partitions
     from wildworld_assets.engine.guard import refuse_losing_sessions
-    from wildworld_assets.engine.project import open_project
-    from wildworld_assets.shipped import WORKSPACE
+    from wildworld_assets.engine.remembered import remember_description
+    from wildworld_assets.pipeline import open_project
+    from wildworld_assets.sources.finding import list_captures
 
     project = open_project(
         given_captures(captures, out), out, given_thresholds(thresholds, out), describe=describe

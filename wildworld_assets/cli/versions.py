@@ -17,16 +17,15 @@ _IDS_SHOWN = 5
 @app.command()
 def freeze(name: Name, out: Out, as_json: AsJson = False, plugin: Plugins = None) -> None:
     """Name the dataset as it is now. No video is copied, and the name never means anything else."""
-    from wildworld_assets.cli.progress import ProgressBars
-    from wildworld_assets.dataset.versions import VERSIONS, manifest_key
+    from wildworld_assets.cli.progress import terminal_command
     from wildworld_assets.defs.runner import run_freeze
-    from wildworld_assets.engine.project import reopen_project
+    from wildworld_assets.pipeline import reopen_project
+    from wildworld_assets.versions.frozen import VERSIONS, manifest_key
     from wildworld_assets.wording import counted, duration
 
     manifest_key(name)
-    with ProgressBars() as bars:
-        bars.asks_models = False
-        manifest = run_freeze(project := reopen_project(out, observer=bars), name)
+    with terminal_command(asks_models=False) as command:
+        manifest = run_freeze(project := reopen_project(out, command=command), name)
     totals, card = manifest["totals"], project.out.store.uri(f"{VERSIONS}/{name}/README.md")
     if as_json:
         print_json(
@@ -35,7 +34,7 @@ def freeze(name: Name, out: Out, as_json: AsJson = False, plugin: Plugins = None
                 "hash": manifest["hash"],
                 "totals": totals,
                 "card": card,
-                "warnings": bars.warnings,
+                "warnings": command.observer.warnings,
             }
         )
     else:
@@ -69,9 +68,9 @@ def diff(
     plugin: Plugins = None,
 ) -> None:
     """Say which samples came, went and changed since a version, and why. Writes nothing."""
-    from wildworld_assets.output.folder import Output
-    from wildworld_assets.review.differences import compare, current_state, frozen_state
+    from wildworld_assets.engine.output import Output
     from wildworld_assets.storage import open_store
+    from wildworld_assets.versions.diff import compare, current_state, frozen_state
 
     output = Output(open_store(out))
     report = compare(

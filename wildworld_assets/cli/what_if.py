@@ -9,8 +9,8 @@ from rich import box
 from rich.table import Table
 
 from wildworld_assets.cli.terminal import plain, stdout
+from wildworld_assets.config.thresholds import Thresholds, load_thresholds, resolve_thresholds
 from wildworld_assets.errors import UsageError
-from wildworld_assets.thresholds import Thresholds, load_thresholds, resolve_thresholds
 
 
 def candidates_for(today: Thresholds, file: Path | None, sweep: str | None) -> list[tuple[str, Thresholds]]:

@@ -7,13 +7,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.curation.defects import Defects, Evidence, Footage
-from wildworld_assets.curation.rules import FIRST_RULES, LAST_RULES, OPTIONAL_RULES
+from wildworld_assets.config.thresholds import FilterThresholds, Thresholds
+from wildworld_assets.curation.rules import (
+    FIRST_RULES,
+    LAST_RULES,
+    OPTIONAL_RULES,
+    Defects,
+    Evidence,
+    Footage,
+)
 from wildworld_assets.curation.runs import Span, in_runs_over, split_at
 from wildworld_assets.errors import UsageError
 from wildworld_assets.plugins import Rule, plugins_of
-from wildworld_assets.slips import did_you_mean
-from wildworld_assets.thresholds import FilterThresholds, Thresholds
+from wildworld_assets.wording import did_you_mean
 
 _EXACT = ("excluded", "picture_lag")
 """These cost only their own ticks, also when other defects discard whole samples."""

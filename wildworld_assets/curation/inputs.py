@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.tables import PLAYER_INPUTS
+from wildworld_assets.engine.output import Output
+from wildworld_assets.tables.curation import PLAYER_INPUTS
 
 Times = NDArray[np.int64]
 Inputs = dict[str, NDArray[Any]]

@@ -1,9 +1,17 @@
 """What the engine says of each kept frame, flattened for captions, tallies and the benchmark."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import polars as pl
+
+from wildworld_assets.config.thresholds import BenchThresholds
+from wildworld_assets.curation.splits import Splits
+from wildworld_assets.engine.output import Output
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.tables.training import SAMPLE_CAPTIONS, SAMPLE_CONTENTS
 
 ACTION = ("weapon_id", "motion_bank_id", "motion_id")
 
@@ -127,3 +135,22 @@ def conditions(cond: str | None) -> list[str]:
     """The words of a monster's `cond`, however they are separated."""
     words = "".join(c if c.isalnum() or c == "_" else " " for c in cond or "").split()
     return [word for word in words if word.lower() != "none"]
+
+
+def _all_rows(out: Output, table: Table, columns: Sequence[str]) -> pl.DataFrame:
+    parts = [table.empty().select(columns)]
+    for session in out.sessions(table):
+        # A run that is under way may retire a session.
+        with suppress(FileNotFoundError):
+            parts.append(out.read(table, session, columns))
+    return pl.concat(parts, rechunk=True)
+
+
+def kept_samples(out: Output, bench: BenchThresholds) -> pl.DataFrame:
+    samples = _all_rows(out, SAMPLE_CONTENTS, list(SAMPLE_CONTENTS.columns))
+    captions = _all_rows(out, SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
+    split_of = cache(Splits(out, bench).of)
+    splits = pl.Series(list(map(split_of, samples["session"])), dtype=pl.String)
+    return samples.with_columns(split=splits).join(
+        captions, on="sample_id", how="left", maintain_order="left"
+    )

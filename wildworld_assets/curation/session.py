@@ -3,24 +3,41 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from wildworld_assets.curation.exclusions import Exclusion, exclusions_of
 from wildworld_assets.curation.inputs import MOVEMENT_KEYS, Inputs, edges_of, movements, session_inputs
 from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
-from wildworld_assets.curation.overlap import OVERLAP_COLUMNS, character_overlap
-from wildworld_assets.curation.windows import Timeline
-from wildworld_assets.engine import session
-from wildworld_assets.geometry import lenses_as_shown
-from wildworld_assets.output.exclusions import Exclusion
-from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.curation.timeline import Timeline
+from wildworld_assets.engine.project import Session
+from wildworld_assets.geometry import Camera, largest_overlap, lenses_as_shown
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
 
+OVERLAP_COLUMNS = ("tick", "camera_K", "camera_pos", "camera_rot", "npcs.list.element.joints")
 KEPT_FRAME_TABLES = (FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS)
-"""What a stage needs if it reads `Session.kept`."""
+"""What a stage needs if it reads `CuratedSession.kept`."""
 
 
-class Session(session.Session):
+def camera_of(state: dict[str, Any]) -> Camera:
+    """The camera in a row of `engine_states`."""
+    return Camera(*(np.array(state[name], np.float64) for name in ("camera_K", "camera_pos", "camera_rot")))
+
+
+def character_overlap(states: pl.DataFrame, tick: int, *, width: int, height: int) -> float | None:
+    """None if the camera is unknown. `states` has OVERLAP_COLUMNS, and holds the tick."""
+    state = states.row(states["tick"].search_sorted(tick), named=True)
+    if not (camera := camera_of(state)).is_known:
+        return None
+    skeletons = [np.array(npc["joints"], np.float64).reshape(-1, 3) for npc in state["npcs"]]
+    return largest_overlap(skeletons, camera, width=width, height=height)
+
+
+class CuratedSession(Session):
+    """A session with the views of its tables that several stages share."""
+
     @cached_property
     def kept(self) -> KeptFrames:
         return kept_frames(*self._pairs_and_samples(), self.states())
@@ -35,7 +52,7 @@ class Session(session.Session):
     def states(self) -> Iterator[pl.DataFrame]:
         """With `movement` where the session has inputs and no action ids."""
         pieces = self.project.out.read_pieces(ENGINE_STATES, self.name, STATE_COLUMNS)
-        if self.facts(ENGINE_STATES).get("has_action_ids", True):
+        if self.metadata(ENGINE_STATES).get("has_action_ids", True):
             return pieces
         ticks = self.read(
             ALIGNED_SAMPLES if self.receipt(ALIGNED_SAMPLES) else ENGINE_STATES, ["tick", "tick_us"]
@@ -50,12 +67,14 @@ class Session(session.Session):
     def exclusions(self) -> list[Exclusion]:
         """Those of its own name, and of the names that its capture had before."""
         scan = self.receipt(QR_TIMESTAMPS)
-        names = [*(scan.facts.get("former_names", []) if scan else []), self.name]
-        return list(dict.fromkeys(entry for name in names for entry in self.project.exclusions.get(name, [])))
+        names = [*(scan.metadata.get("former_names", []) if scan else []), self.name]
+        return list(
+            dict.fromkeys(entry for name in names for entry in exclusions_of(self.project).get(name, []))
+        )
 
     @property
     def has_inputs(self) -> bool:
-        return "inputs_version" in self.facts(ENGINE_STATES)
+        return "inputs_version" in self.metadata(ENGINE_STATES)
 
     def inputs(self, times_us: pl.Series, keys: Sequence[str] = (), axes: Sequence[str] = ()) -> Inputs:
         """From each of these times to the next, and for one more period."""
@@ -79,7 +98,7 @@ class Session(session.Session):
     @contextmanager
     def overlaps(self) -> Iterator[Callable[[int], float | None]]:
         """Character overlap by tick. Joints are most of the log, so only the row groups asked for are read."""
-        picture = self.facts(QR_TIMESTAMPS)
+        picture = self.metadata(QR_TIMESTAMPS)
         with self.project.out.parquet(ENGINE_STATES, self.name) as parquet:
             tick_column = parquet.schema.names.index("tick")
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
@@ -100,5 +119,5 @@ class Session(session.Session):
     def _with_lenses_as_shown(self, rows: pl.DataFrame) -> pl.DataFrame:
         aligned = self.read(ALIGNED_SAMPLES, ["tick", "frame"])
         frames = rows.select("tick").join_asof(aligned, on="tick", strategy="nearest")["frame"].to_numpy()
-        lenses = lenses_as_shown(rows["camera_K"].to_numpy(), frames, self.facts(QR_TIMESTAMPS))
+        lenses = lenses_as_shown(rows["camera_K"].to_numpy(), frames, self.metadata(QR_TIMESTAMPS))
         return rows.with_columns(camera_K=lenses)

@@ -8,20 +8,26 @@ from typing import Any
 import polars as pl
 from pydantic_core import to_jsonable_python
 
+from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.curation.alignment import Alignment, pair_up
-from wildworld_assets.curation.defects import Footage
+from wildworld_assets.curation.exclusions import EXCLUDED_SAMPLES, EXCLUSIONS_KEY, LAST_TICK, Exclusion
 from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
 from wildworld_assets.curation.inputs import edges_of, session_activity
-from wildworld_assets.curation.lag import neighbour_frames, picture_lag, with_mouse
-from wildworld_assets.curation.lag_correction import Lags, corrected_pairs, measure_lags
+from wildworld_assets.curation.lag import (
+    Lags,
+    corrected_pairs,
+    measure_lags,
+    neighbour_frames,
+    picture_lag,
+    with_mouse,
+)
+from wildworld_assets.curation.rules import Footage
 from wildworld_assets.curation.runs import Flags
-from wildworld_assets.curation.session import Session
-from wildworld_assets.engine.exclusions import EXCLUDED_SAMPLES
+from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.output.exclusions import EXCLUSIONS_KEY, LAST_TICK, Exclusion
-from wildworld_assets.output.schema import Table
-from wildworld_assets.output.tables import (
+from wildworld_assets.plugins import Rule
+from wildworld_assets.tables.curation import (
     ALIGNED_SAMPLES,
     ENGINE_STATES,
     FILTERED_SAMPLES,
@@ -29,14 +35,13 @@ from wildworld_assets.output.tables import (
     QR_TIMESTAMPS,
     SAMPLE_DEFECTS,
 )
-from wildworld_assets.plugins.kinds import Rule
-from wildworld_assets.thresholds import resolve_thresholds
+from wildworld_assets.tables.schema import Table
 from wildworld_assets.wording import counted
 
 _STICK_DRIFT = 0.15
 
 
-def _added(session: Session) -> dict[Rule, dict[str, Any]]:
+def _added(session: CuratedSession) -> dict[Rule, dict[str, Any]]:
     return {} if session.is_kept_whole else added_rules(session.thresholds)
 
 
@@ -51,14 +56,14 @@ def _unjudged(sample: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_motions(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
+def with_motions(session: CuratedSession, pairs: pl.DataFrame) -> pl.DataFrame:
     """With all that a lag is measured from."""
     cameras = session.read(ENGINE_STATES, ["tick", "camera_pos", "camera_rot"])
     frames = aligned_with_luma(session, pairs).join(cameras, on="tick", maintain_order="left")
     return with_mouse(frames, session.inputs(frames["tick_us"])) if session.has_inputs else frames
 
 
-def _without_lag(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
+def _without_lag(session: CuratedSession, pairs: pl.DataFrame) -> pl.DataFrame:
     if session.thresholds.preset == "paper" or session.is_kept_whole:
         return corrected_pairs(pairs, Lags.steady(pairs.height))
     corrected = corrected_pairs(pairs, measure_lags(with_motions(session, pairs)))
@@ -73,8 +78,8 @@ def _without_lag(session: Session, pairs: pl.DataFrame) -> pl.DataFrame:
     return corrected
 
 
-def alignment_of(session: Session) -> Alignment:
-    log = session.facts(ENGINE_STATES)
+def alignment_of(session: CuratedSession) -> Alignment:
+    log = session.metadata(ENGINE_STATES)
     alignment = pair_up(
         session.read(ENGINE_STATES, ["tick", "tick_us"]),
         session.read(QR_TIMESTAMPS, ["frame", "stamp_us", "time_us", "intact", "depth_frame"]),
@@ -85,19 +90,19 @@ def alignment_of(session: Session) -> Alignment:
     return replace(alignment, pairs=_without_lag(session, alignment.pairs))
 
 
-def sync_ingredients(session: Session) -> dict[str, object]:
+def sync_inputs(session: CuratedSession) -> dict[str, object]:
     """Named only where they are not the usual ones, so that no other session goes out of date."""
     spec = session.spec
     is_usual = spec.sync == ("index" if spec.is_released else "clock") and not spec.frames_stand
     return {} if is_usual else {"spec.sync": [spec.sync, spec.lag_frames, spec.frames_stand]}
 
 
-def _align(session: Session, write: Writes) -> None:
+def _align(session: CuratedSession, write: Writes) -> None:
     alignment = alignment_of(session)
     pairs = alignment.pairs
     ticks_us = session.read(ENGINE_STATES, ["tick_us"])["tick_us"].to_numpy()
     offsets_ms = pairs["offset_us"] / 1000
-    facts = {
+    metadata = {
         "matched_ticks": pairs.height,
         "match_rate": alignment.match_rate,
         "unbroken_runs": pairs["sample_first_tick"].n_unique(),
@@ -111,31 +116,31 @@ def _align(session: Session, write: Writes) -> None:
     }
     warnings = []
     if lag := int(max(pairs["lag_frames"].unique(), key=abs)):
-        facts["lag_frames"] = lag
+        metadata["lag_frames"] = lag
         warnings.append(
             f"the picture was {counted(abs(lag), 'frame')} {'late' if lag > 0 else 'early'}, and has been moved onto "
             "the ticks that it shows."
         )
     if varying := pairs["lag_varies"].sum():
-        facts["lag_varies_frames"] = varying
+        metadata["lag_varies_frames"] = varying
         warnings.append(
             f"the picture's lag behind the log varies, so {counted(int(varying), 'frame')} will be rejected as "
             "picture_lag. Look for frames or rows that the recorder dropped."
         )
-    write.table(ALIGNED_SAMPLES, pairs, facts, warnings)
+    write.table(ALIGNED_SAMPLES, pairs, metadata, warnings)
 
 
-def aligned_with_luma(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
+def aligned_with_luma(session: CuratedSession, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
     aligned = session.read(ALIGNED_SAMPLES) if pairs is None else pairs
     return aligned.hstack(session.read(FRAME_LUMA, ["luma", "motion"])[aligned["frame"]])
 
 
-def judge_samples(session: Session, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
+def judge_samples(session: CuratedSession, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
     """The rows of `filtered_samples` under the session's thresholds, for the stored pairs or for others."""
     return FILTERED_SAMPLES.from_rows(_judged(session, pairs)[0])
 
 
-def _ticks(session: Session, pairs: pl.DataFrame, columns: Sequence[str] | None) -> pl.DataFrame:
+def _ticks(session: CuratedSession, pairs: pl.DataFrame, columns: Sequence[str] | None) -> pl.DataFrame:
     def further(table: Table) -> list[str]:
         return [
             name for name in table.columns if name not in pairs.columns and name in (columns or table.columns)
@@ -148,16 +153,16 @@ def _ticks(session: Session, pairs: pl.DataFrame, columns: Sequence[str] | None)
     )
 
 
-def _has_input(session: Session, times_us: pl.Series) -> Flags:
+def _has_input(session: CuratedSession, times_us: pl.Series) -> Flags:
     edges_us = edges_of(times_us.to_numpy(), session.spec.fps)
     return session_activity(session.project.out, session.name, edges_us, _STICK_DRIFT)
 
 
 def _exclusions(
-    session: Session, judge: Callable[[list[Exclusion]], list[dict[str, Any]]]
+    session: CuratedSession, judge: Callable[[list[Exclusion]], list[dict[str, Any]]]
 ) -> list[Exclusion]:
     """Each with its last tick. That of a sample is not known until the session has been judged once."""
-    entries, log = session.exclusions, session.facts(ENGINE_STATES)
+    entries, log = session.exclusions, session.metadata(ENGINE_STATES)
     ticks = log["ticks"] + log["torn_lines"]
     if beyond := [entry for entry in entries if entry.first_tick >= ticks]:
         raise CaptureError(
@@ -178,7 +183,7 @@ def _exclusions(
 
 
 def _judged(
-    session: Session, pairs: pl.DataFrame | None = None
+    session: CuratedSession, pairs: pl.DataFrame | None = None
 ) -> tuple[list[dict[str, Any]], list[Exclusion]]:
     """The samples, and the exclusions that were applied."""
     positions = session.read(ENGINE_STATES, ["tick", "camera_pos", "player_pos"])
@@ -189,10 +194,10 @@ def _judged(
             pairs.join(positions, on="tick", maintain_order="left"),
             overlap_at,
             session.spec.fps,
-            fast_log=session.facts(ALIGNED_SAMPLES)["fast_log"],
+            fast_log=session.metadata(ALIGNED_SAMPLES)["fast_log"],
             first_person=session.spec.view == "first_person",
             frames_stand=session.spec.frames_stand,
-            has_bodies=session.facts(ENGINE_STATES).get("max_joints", 1) > 0,
+            has_bodies=session.metadata(ENGINE_STATES).get("max_joints", 1) > 0,
             ticks=partial(_ticks, session, pairs),
             has_input=partial(_has_input, session, pairs["tick_us"]) if session.has_inputs else None,
             lag_varies=pairs["lag_varies"].fill_null(False).to_numpy(),
@@ -210,7 +215,7 @@ def _judged(
         return judge(exclusions), exclusions
 
 
-def _filter(session: Session, write: Writes) -> None:
+def _filter(session: CuratedSession, write: Writes) -> None:
     judged, exclusions = _judged(session)
     samples, defects = (
         FILTERED_SAMPLES.from_rows(judged),
@@ -220,7 +225,7 @@ def _filter(session: Session, write: Writes) -> None:
     frames = dict.fromkeys(("kept", *known), 0)
     for reasons, count in samples.select("reasons", "frames").iter_rows():
         frames[reasons[0] if reasons else "kept"] += count
-    facts: dict[str, Any] = {
+    metadata: dict[str, Any] = {
         "samples": samples.height,
         "kept_samples": samples["kept"].sum(),
         "kept_frames": frames["kept"],
@@ -228,22 +233,22 @@ def _filter(session: Session, write: Writes) -> None:
         **{f"hours_lost_to_{reason}": frames[reason] / session.spec.fps / 3600 for reason in known},
     }
     if unapplied := judged[0]["not_applied"] * (not session.is_kept_whole):
-        facts["rules_not_applied"] = unapplied
+        metadata["rules_not_applied"] = unapplied
     if by_id := [[entry.first_tick, entry.last_tick] for entry in exclusions if entry.sample_id]:
-        facts[EXCLUDED_SAMPLES] = by_id
-    write.table(FILTERED_SAMPLES, samples, facts)
+        metadata[EXCLUDED_SAMPLES] = by_id
+    write.table(FILTERED_SAMPLES, samples, metadata)
     write.table(SAMPLE_DEFECTS, SAMPLE_DEFECTS.from_rows(defects))
 
 
 ALIGN = Stage(
     tables=(ALIGNED_SAMPLES,),
     needs=(QR_TIMESTAMPS, ENGINE_STATES, FRAME_LUMA),
-    ingredients=lambda session: {
+    inputs=lambda session: {
         "thresholds.alignment": session.thresholds.alignment.model_dump(),
         "thresholds.preset": session.thresholds.preset,
         "spec.fps_depth": [session.spec.fps, session.spec.depth is not None],
         "spec.frame_rate": session.spec.frame_rate,
-        **sync_ingredients(session),
+        **sync_inputs(session),
     },
     compute=_align,
     code_version=3,
@@ -252,14 +257,14 @@ ALIGN = Stage(
 FILTER = Stage(
     tables=(FILTERED_SAMPLES, SAMPLE_DEFECTS),
     needs=(ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS),
-    ingredients=lambda session: {
+    inputs=lambda session: {
         "thresholds.filters": None if session.is_kept_whole else session.thresholds.filters.model_dump(),
         "exclusions": [
             entry.model_dump(exclude={"last_tick"} if entry.sample_id else None)
             for entry in session.exclusions
         ],
         "spec.fps_view": [session.spec.fps, session.spec.view],
-        **sync_ingredients(session),
+        **sync_inputs(session),
         **{
             rule.key: [rule.version, to_jsonable_python(settings)]
             for rule, settings in _added(session).items()

@@ -1,4 +1,4 @@
-"""One session's pictures and states by tick: what the loader, the exports and the benchmark all read.
+"""One session's pictures and states by tick: what the loader, the exports and the benchmark read.
 
 This runs in a DataLoader's workers, so it uses no polars and keeps no file open.
 """
@@ -11,24 +11,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wildworld_assets.capture.contents import Contents, is_untouched, true_version
-from wildworld_assets.capture.depth_curve import depth_of_each_code
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.spec import StreamSpec
 from wildworld_assets.curation.inputs import Inputs, read_inputs, session_inputs
-from wildworld_assets.curation.windows import Timeline
-from wildworld_assets.dataset.camera import CameraTrack
-from wildworld_assets.dataset.framing import Framing
+from wildworld_assets.curation.timeline import Timeline
+from wildworld_assets.dataset.camera import CameraTrack, Framing
 from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Room, States, as_numpy, places_of, read_ticks
-from wildworld_assets.dataset.versions import FrozenCapture
-from wildworld_assets.dataset.video_checks import has_pictures
+from wildworld_assets.engine.output import Output
+from wildworld_assets.engine.receipts import Receipt
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.geometry import lenses_as_shown
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.receipts import FORMAT, Receipt
-from wildworld_assets.output.schema import Table
-from wildworld_assets.output.tables import (
+from wildworld_assets.sources.capture import Capture, Contents, is_untouched, true_version
+from wildworld_assets.sources.description import StreamSpec, depth_of_each_code
+from wildworld_assets.sources.scan import changes_size, has_pictures, stored_hash
+from wildworld_assets.storage.documents import FORMAT
+from wildworld_assets.tables.curation import (
     ALIGNED_SAMPLES,
     DEPTH_SCALES,
     ENGINE_STATES,
@@ -36,13 +32,12 @@ from wildworld_assets.output.tables import (
     QR_TIMESTAMPS,
     RAW_STREAMS,
 )
-from wildworld_assets.sources.streams import changes_size, stored_hash
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.versions.frozen import FrozenCapture
 from wildworld_assets.video.encoding import Size
-from wildworld_assets.video.pictures import Selection
-from wildworld_assets.video.reader import FrameAddress
+from wildworld_assets.video.reader import FrameAddress, Selection
 
 Ticks = Sequence[int] | NDArray[np.int64]
-
 _JITTER_PERIODS = 0.1
 _ADDRESS_COLUMNS = {"rgb": FrameAddress._fields, "depth": [f"depth_{name}" for name in FrameAddress._fields]}
 
@@ -82,11 +77,11 @@ class SessionFootage:
 
     @cached_property
     def _contents(self) -> Contents:
-        return dict(self._receipt(RAW_STREAMS).facts.get("contents", {}))
+        return dict(self._receipt(RAW_STREAMS).metadata.get("contents", {}))
 
     @property
     def _picture(self) -> dict[str, Any]:
-        return self._scan.facts
+        return self._scan.metadata
 
     @property
     def source_size(self) -> Size:
@@ -102,10 +97,10 @@ class SessionFootage:
             table.name: self._out.receipt(table, self.capture.name)
             for table in (QR_TIMESTAMPS, ENGINE_STATES)
         }
-        if fit is None or fit.facts["depth_bytes"] != self._measured_bytes["depth"]:
+        if fit is None or fit.metadata["depth_bytes"] != self._measured_bytes["depth"]:
             return None
         is_current = all(made and made.data_version == fit.fingerprint[name] for name, made in inputs.items())
-        return fit.facts["scale"] if is_current else None
+        return fit.metadata["scale"] if is_current else None
 
     def framing(self, size: Size | None = None) -> Framing:
         return Framing(self.source_size, size or self.source_size)
@@ -168,15 +163,15 @@ class SessionFootage:
         stream = self._stream(stream_name)
         rows = self._addresses.select(_ADDRESS_COLUMNS[stream_name]).take(self.frames(ticks))
         addresses = list(map(FrameAddress, *(column.to_pylist() for column in rows.columns)))
-        traits = self._picture.get("traits", {}).get(stream_name, ())
+        stream_properties = self._picture.get("traits", {}).get(stream_name, ())
         return Selection(
             partial(self.capture.open, stream.file),
             stream.file,
             addresses,
             stream.crop,
             self.threads,
-            traits,
-            stretches="stretched" in traits,
+            stream_properties,
+            stretches="stretched" in stream_properties,
         )
 
     def identity(self, stream_name: str, ticks: Ticks, size: Size | None) -> list[Any]:
@@ -237,7 +232,7 @@ class SessionFootage:
     def input_names(self) -> dict[str, list[str]] | None:
         """The session's own `keys` and `axes`. None if it has no inputs."""
         receipt = self._out.receipt(PLAYER_INPUTS, self.capture.name)
-        return receipt.facts if receipt and receipt.facts else None
+        return receipt.metadata if receipt and receipt.metadata else None
 
     def edges_us(self, ticks: Ticks, fps: float | None = None) -> NDArray[np.int64]:
         """The times of a window's frames at this rate, and of its end one period later."""

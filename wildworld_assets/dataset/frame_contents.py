@@ -1,6 +1,8 @@
-"""The stage that says what happens in each kept frame."""
+"""What happens in each kept frame and sample, worked out once so that a query reads no log."""
 
+from collections.abc import Iterable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,20 +10,85 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wildworld_assets.captions.story import input_action, scene_sentence
-from wildworld_assets.captions.template import action_in_words
+from wildworld_assets.captions.template import action_in_words, input_action, scene_sentence
 from wildworld_assets.curation.inputs import edges_of, session_held_keys
-from wildworld_assets.curation.kept_frames import ACTION
-from wildworld_assets.curation.session import KEPT_FRAME_TABLES, Session
+from wildworld_assets.curation.kept_frames import ACTION, KeptFrames
+from wildworld_assets.curation.session import KEPT_FRAME_TABLES, CuratedSession
 from wildworld_assets.curation.stages import aligned_with_luma
-from wildworld_assets.dataset.in_view import entities_in_view
+from wildworld_assets.dataset.camera import CameraTrack
+from wildworld_assets.dataset.skeleton import project
+from wildworld_assets.dataset.states import as_numpy, owners_of, spread_extras
 from wildworld_assets.engine.stage import Stage, Writes
-from wildworld_assets.output.export_tables import FRAME_CONTENTS
-from wildworld_assets.output.tables import ENGINE_STATES, FRAME_LUMA
+from wildworld_assets.geometry import lenses_as_shown
+from wildworld_assets.sources.description import Names
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS
+from wildworld_assets.tables.training import FRAME_CONTENTS
 
+_KINDS = ("npcs", "monsters")
+_COLUMNS = [
+    *("tick", "player", "camera_K", "camera_pos", "camera_rot"),
+    *(f"{kind}.list.element.{part}" for kind in _KINDS for part in ("pos", "joints", "extra")),
+]
+# A body's outline is told well enough by this many of its joints.
+_MOST_JOINTS = 8
 # A hand's pause within one turn, and the least motion that is a turn and no tremor.
 _TURN_PAUSE_S, _TURN_COUNTS = 0.15, 20
 _SCENE = ("stage", "character_id", "weapon_id", "mode", "nearest_in_view", "companions")
+
+
+def _in_view(entities: pa.Array, rows: NDArray[np.intp], camera: CameraTrack) -> pl.Series:
+    """Null where it cannot be told. An entity's own `visible` goes before geometry, which knows of no walls."""
+    if not len(entities):
+        return pl.Series([], dtype=pl.Boolean)
+    skeletons = entities.field("joints")
+    owners, places = owners_of(skeletons)
+    step = max(1, -(-(int(places.max(initial=0)) + 1) // _MOST_JOINTS))
+    chosen = places % step == 0
+    points = np.full((len(entities), _MOST_JOINTS + 1, 3), np.nan)
+    points[:, -1] = as_numpy(entities.field("pos"))
+    points[owners[chosen], places[chosen] // step] = as_numpy(skeletons.flatten())[chosen]
+    seen_by = CameraTrack(camera.intrinsics[rows], camera.camera_to_world[rows], camera.size)
+    pixels: Any = project(points, seen_by)
+    is_seen: Any = ((pixels >= 0) & (pixels < camera.size[::-1])).all(axis=2).any(axis=1)
+    is_known = seen_by.known & np.isfinite(points).all(axis=2).any(axis=1)
+    if (said := spread_extras(entities.field("extra"), only="visible").get("visible")) is not None:
+        if said.ndim == 2:
+            said = said[:, 0]
+        else:
+            said = np.select([np.isin(said, ["true", "1"]), np.isin(said, ["false", "0"])], [1, 0], np.nan)
+        is_seen, is_known = np.where(np.isnan(said), is_seen, said != 0), is_known | ~np.isnan(said)
+    return pl.Series(is_seen).scatter(np.flatnonzero(~is_known), None)
+
+
+def entities_in_view(session: CuratedSession) -> pl.DataFrame:
+    """A row per companion and monster of each tick: `tick`, `is_monster`, its `entry` in its list, `in_view`."""
+    picture, aligned = session.metadata(QR_TIMESTAMPS), session.read(ALIGNED_SAMPLES, ["tick", "frame"])
+    found = []
+    with session.project.out.parquet(ENGINE_STATES, session.name) as parquet:
+        for group in range(parquet.num_row_groups):
+            states = parquet.read_row_group(group, _COLUMNS, use_threads=False)
+            ticks, player, lenses, positions, turns = (
+                as_numpy(states[n].combine_chunks()) for n in _COLUMNS[:5]
+            )
+            frames = (
+                aligned["frame"].to_numpy().take(aligned["tick"].to_numpy().searchsorted(ticks), mode="clip")
+            )
+            camera = CameraTrack.from_log(
+                lenses_as_shown(lenses, frames, picture),
+                positions,
+                turns,
+                (picture["height"], picture["width"]),
+            )
+            for kind in _KINDS:
+                rows, entries = owners_of(lists := states[kind].combine_chunks())
+                columns = {
+                    "tick": ticks[rows],
+                    "entry": entries,
+                    "in_view": _in_view(lists.flatten(), rows, camera),
+                }
+                entities = pl.DataFrame(columns).with_columns(is_monster=kind == "monsters")
+                found.append(entities.filter((entries != player[rows]) | (kind == "monsters")))
+    return pl.concat(found)
 
 
 def _turns(across: NDArray[np.float32], fps: float) -> NDArray[np.int64]:
@@ -34,8 +101,8 @@ def _turns(across: NDArray[np.float32], fps: float) -> NDArray[np.int64]:
     return turns
 
 
-def _input_columns(session: Session, times_us: pl.Series) -> dict[str, pl.Series]:
-    keys, fps, inputs = session.facts(ENGINE_STATES)["keys"], session.spec.fps, session.inputs(times_us)
+def _input_columns(session: CuratedSession, times_us: pl.Series) -> dict[str, pl.Series]:
+    keys, fps, inputs = session.metadata(ENGINE_STATES)["keys"], session.spec.fps, session.inputs(times_us)
     edges_us = edges_of(times_us.to_numpy(), fps)
     rows, columns = session_held_keys(session.project.out, session.name, edges_us, keys)
     names = pa.array(keys, pa.large_string()).take(columns)
@@ -48,7 +115,7 @@ def _input_columns(session: Session, times_us: pl.Series) -> dict[str, pl.Series
     }
 
 
-def _measured(session: Session) -> pl.DataFrame:
+def _measured(session: CuratedSession) -> pl.DataFrame:
     """Of every aligned frame."""
     cameras = session.read(ENGINE_STATES, ["tick", "camera_pos", "camera_rot"])
     frames = aligned_with_luma(session).join(cameras, on="tick", maintain_order="left")
@@ -67,7 +134,7 @@ def _measured(session: Session) -> pl.DataFrame:
     return frames.with_columns(**_input_columns(session, frames["tick_us"]))
 
 
-def _seen(session: Session) -> pl.DataFrame:
+def _seen(session: CuratedSession) -> pl.DataFrame:
     """Per tick that has any companion or monster."""
     entities, monsters, names = entities_in_view(session), session.kept.monsters, session.spec.names
     in_view, may_be_seen = pl.col("in_view").fill_null(False), pl.col("in_view").fill_null(True)
@@ -95,7 +162,7 @@ def _seen(session: Session) -> pl.DataFrame:
     return counts.join(of_monsters, on="tick", how="left")
 
 
-def _action_columns(session: Session, frames: pl.DataFrame) -> dict[str, pl.Series]:
+def _action_columns(session: CuratedSession, frames: pl.DataFrame) -> dict[str, pl.Series]:
     names = session.spec.names
 
     @cache
@@ -111,7 +178,7 @@ def _action_columns(session: Session, frames: pl.DataFrame) -> dict[str, pl.Seri
     }
 
 
-def _describe_frames(session: Session, write: Writes) -> None:
+def _describe_frames(session: CuratedSession, write: Writes) -> None:
     if (frames := session.kept.frames).is_empty():
         write.table(FRAME_CONTENTS, FRAME_CONTENTS.empty())
         return
@@ -136,8 +203,45 @@ def _describe_frames(session: Session, write: Writes) -> None:
 DESCRIBE_FRAMES = Stage(
     tables=(FRAME_CONTENTS,),
     needs=(*KEPT_FRAME_TABLES, FRAME_LUMA),
-    ingredients=lambda session: {"spec.names_fps": [session.spec.names.model_dump(), session.spec.fps]},
+    inputs=lambda session: {"spec.names_fps": [session.spec.names.model_dump(), session.spec.fps]},
     compute=_describe_frames,
     group="summarise",
     vital=False,
 )
+
+
+def _known(values: Iterable[Any]) -> list[Any]:
+    return sorted(set(values) - {None})
+
+
+def _commonest(values: pl.Series) -> Any:
+    return values.drop_nulls().mode().sort().first()
+
+
+def _contents(frames: pl.DataFrame, monsters: pl.DataFrame, names: Names) -> dict[str, Any]:
+    monster_ids, weapon_ids = _known(monsters["type_id"].unique()), _known(frames["weapon_id"].unique())
+    actions = frames.select(ACTION).drop_nulls("motion_id").unique().rows()
+    return {
+        "sample_id": frames["sample_id"][0],
+        "first_tick": frames["tick"][0],
+        "last_tick": frames["tick"][-1],
+        "frames": frames.height,
+        **{name: _commonest(frames[name]) for name in ("stage", "mode", "monster_id", "weapon_id")},
+        "monster_ids": monster_ids,
+        "monsters": _known(names.of("monster", id_) for id_ in monster_ids),
+        "weapon_ids": weapon_ids,
+        "weapons": _known(names.of("weapon", id_) for id_ in weapon_ids),
+        "action_ids": _known("/".join("?" if id_ is None else str(id_) for id_ in ids) for ids in actions),
+        "actions": _known(names.of_action(*ids).name for ids in actions),
+        "max_characters": (frames["npc_count"] + frames["player"].is_null()).max(),
+        "max_monsters": monsters["tick"].unique_counts().max() or 0,
+    }
+
+
+def sample_contents(kept: KeptFrames, names: Names) -> list[dict[str, Any]]:
+    """The columns of `sample_contents` that differ between a session's samples."""
+    rows = []
+    for frames in kept.frames.partition_by("sample_id"):
+        first, last = map(kept.monsters["tick"].search_sorted, (frames["tick"][0], frames["tick"][-1] + 1))
+        rows.append(_contents(frames, kept.monsters[first:last], names))
+    return rows

@@ -1,32 +1,26 @@
 """`open_dataset`: the kept samples of a run, read straight from the captures."""
 
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
 from copy import copy
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import polars as pl
 
-from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
+from wildworld_assets.config.thresholds import Split, Thresholds
+from wildworld_assets.curation.kept_frames import kept_samples
+from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
+from wildworld_assets.dataset.camera import CLIP_SIZE
 from wildworld_assets.dataset.footage import SessionFootage
-from wildworld_assets.dataset.framing import CLIP_SIZE
 from wildworld_assets.dataset.picture_cache import PictureCache
-from wildworld_assets.dataset.typed_keys import typed_keys_in
-from wildworld_assets.dataset.versions import open_version
 from wildworld_assets.dataset.window_table import chosen_rows, whole_samples_table
 from wildworld_assets.dataset.windows import Columns, Library, Windows, window_shape
+from wildworld_assets.engine.output import Output
+from wildworld_assets.engine.remembered import require_last_run
 from wildworld_assets.errors import UsageError
-from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS
-from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.last_run import require_last_run
-from wildworld_assets.output.schema import Table
-from wildworld_assets.output.splits import Splits
 from wildworld_assets.storage import Store, open_store
-from wildworld_assets.thresholds import BenchThresholds, Split, Thresholds
+from wildworld_assets.versions.frozen import open_version
+from wildworld_assets.versions.typed_keys import typed_keys_in
 from wildworld_assets.video.encoding import Size
 
 
@@ -106,25 +100,6 @@ class Dataset:
             if cache is None
             else PictureCache(Path(cache).expanduser().absolute(), cache_gb * 1e9),
         )
-
-
-def _all_rows(out: Output, table: Table, columns: Sequence[str]) -> pl.DataFrame:
-    parts = [table.empty().select(columns)]
-    for session in out.sessions(table):
-        # A run that is under way may retire a session.
-        with suppress(FileNotFoundError):
-            parts.append(out.read(table, session, columns))
-    return pl.concat(parts, rechunk=True)
-
-
-def kept_samples(out: Output, bench: BenchThresholds) -> pl.DataFrame:
-    samples = _all_rows(out, SAMPLE_CONTENTS, list(SAMPLE_CONTENTS.columns))
-    captions = _all_rows(out, SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
-    split_of = cache(Splits(out, bench).of)
-    splits = pl.Series(list(map(split_of, samples["session"])), dtype=pl.String)
-    return samples.with_columns(split=splits).join(
-        captions, on="sample_id", how="left", maintain_order="left"
-    )
 
 
 def open_dataset(

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from wildworld_assets.errors import UsageError
-from wildworld_assets.output.tables import ENGINE_STATES, ENTITY
-from wildworld_assets.sources.logs.log_values import UNKNOWN_WORDS
+from wildworld_assets.sources.values import UNKNOWN_WORDS
+from wildworld_assets.tables.curation import ENGINE_STATES, ENTITY
 
 UNKNOWN_ID = -1
 

@@ -15,25 +15,28 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.shared import recall_description
+from wildworld_assets.config.limits import MAX_SIDE_PIXELS
 from wildworld_assets.curation.kept_frames import ACTION
-from wildworld_assets.curation.windows import Timeline, window_offsets, window_starts
+from wildworld_assets.curation.timeline import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.picture_cache import PictureCache
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.dataset.states import Room, States, places_of, spread_extras
-from wildworld_assets.dataset.versions import FrozenOutput
-from wildworld_assets.dataset.window_captions import SessionCaptions
-from wildworld_assets.dataset.window_captions import window_caption as window_caption
-from wildworld_assets.dataset.window_table import Cuts, balancing_weights, chosen_rows, window_table
+from wildworld_assets.dataset.window_table import (
+    Cuts,
+    SessionCaptions,
+    balancing_weights,
+    chosen_rows,
+    window_table,
+)
+from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import available_cores
+from wildworld_assets.engine.remembered import check_needs, recall_description
 from wildworld_assets.errors import UsageError, WildWorldError
-from wildworld_assets.limits import MAX_SIDE_PIXELS
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.tables import ALIGNED_SAMPLES
-from wildworld_assets.plugins.needs import check_needs
+from wildworld_assets.sources.finding import capture_at
 from wildworld_assets.storage import Store
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES
+from wildworld_assets.versions.frozen import FrozenOutput
 from wildworld_assets.wording import invalid_keys
 
 _SESSIONS_REMEMBERED = 64
@@ -107,7 +110,7 @@ class Library:
         if isinstance(self.out, FrozenOutput):
             frozen = self.out.capture(session, self._captures)
             return _Shelved(SessionFootage(self.out, frozen), SessionCaptions(self.out, session))
-        capture = Capture.at(self._captures, session)
+        capture = capture_at(self._captures, session)
         if capture.is_waiting:
             check_needs(self.out)
             raise UsageError(

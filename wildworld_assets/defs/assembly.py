@@ -6,7 +6,7 @@ from wildworld_assets.defs import bench_assets, export_assets, model_assets
 from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
 from wildworld_assets.defs.plugin_assets import JOB_NAME, kept_up_to_date, plugin_assets
-from wildworld_assets.defs.progress import logged_progress
+from wildworld_assets.defs.progress import logged_command
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sample_assets import dataset_samples
 from wildworld_assets.defs.sections import SECTION_SPECS
@@ -14,10 +14,10 @@ from wildworld_assets.defs.sensor import watch_captures
 from wildworld_assets.defs.session_assets import session_tables
 from wildworld_assets.defs.status import backfill_thresholds, thresholds_status
 from wildworld_assets.defs.version_assets import dataset_versions
-from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.command import Command
 
 
-def build_definitions(locations: Locations, observer: Observer | None = None) -> dg.Definitions:
+def build_definitions(locations: Locations, command: Command | None = None) -> dg.Definitions:
     added = [key for asset in kept_up_to_date() for key in asset.keys]
     added_jobs = (
         [dg.define_asset_job(JOB_NAME, added, description="Runs the assets of plug-ins.")] if added else []
@@ -42,14 +42,14 @@ def build_definitions(locations: Locations, observer: Observer | None = None) ->
             UPDATE_SESSIONS,
             UPDATE_DATASET,
             backfill_thresholds,
-            *bench_assets.JOBS,
-            *model_assets.JOBS,
-            *export_assets.JOBS,
+            *bench_assets.Jobserver,
+            *model_assets.Jobserver,
+            *export_assets.Jobserver,
             *added_export_jobs,
             *added_jobs,
         ],
         sensors=[watch_captures.with_updated_jobs([UPDATE_SESSIONS, UPDATE_DATASET, *added_jobs])],
-        resources={"locations": locations, "observer": observer or logged_progress},
+        resources={"locations": locations, "command": command or logged_command},
         # A process per step would cost seconds each, and a step already keeps the cores busy with threads.
         executor=dg.in_process_executor,
     )

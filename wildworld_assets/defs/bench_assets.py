@@ -6,11 +6,11 @@ from typing import Any, Literal
 import dagster as dg
 from pydantic import Field
 
-from wildworld_assets.bench.metrics import REFERENCES
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.defs.sample_assets import ABOVE_BENCH_INPUTS, ABOVE_BENCH_RESULTS, ABOVE_BENCH_SCORES
-from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.command import Command
 from wildworld_assets.hashing import digest
+from wildworld_assets.wildbench.metrics.catalog import REFERENCES
 
 _GROUP = "wildbench"
 _NO_MODEL = "No model has been scored. Name one in `models`, or with `wildworld bench score`."
@@ -46,15 +46,15 @@ def _nothing(why: str) -> dg.MaterializeResult[Any]:
 
 @dg.asset(deps=ABOVE_BENCH_INPUTS, group_name=_GROUP, kinds={"file"})
 def bench_inputs(
-    config: InputsConfig, locations: Locations, observer: dg.ResourceParam[Observer]
+    config: InputsConfig, locations: Locations, command: dg.ResourceParam[Command]
 ) -> dg.MaterializeResult[Any]:
     """A folder per clip of the manifest, with what a model is given and the true video."""
-    from wildworld_assets.bench.clip_sets import update_inputs
-    from wildworld_assets.bench.manifest import MANIFEST_KEY
-    from wildworld_assets.bench.request import parse_size
+    from wildworld_assets.wildbench.clip_folder import MANIFEST_KEY
+    from wildworld_assets.wildbench.inputs import update_inputs
+    from wildworld_assets.wildbench.request import parse_size
 
-    with plain_failures(observer):
-        project = locations.open(config, observer)
+    with plain_failures(command):
+        project = locations.open(config, command)
         if (manifest := project.out.read_document(MANIFEST_KEY)) and not manifest["clips"]:
             return _nothing(
                 "The manifest holds no clip. A clip takes five seconds of kept play in a held-out session."
@@ -71,16 +71,16 @@ def bench_inputs(
 
 @dg.asset(deps=ABOVE_BENCH_SCORES, group_name=_GROUP, kinds={"json"})
 def bench_scores(
-    config: ScoresConfig, locations: Locations, observer: dg.ResourceParam[Observer]
+    config: ScoresConfig, locations: Locations, command: dg.ResourceParam[Command]
 ) -> dg.MaterializeResult[Any]:
     """Each model's scores on each clip. A video is measured once, whatever it is called."""
-    from wildworld_assets.bench.clip_sets import open_clips
-    from wildworld_assets.bench.request import parse_entries
-    from wildworld_assets.bench.scores import Request, refresh_scores, update_scores
     from wildworld_assets.model.generated import find_leak
+    from wildworld_assets.wildbench.inputs import open_clips
+    from wildworld_assets.wildbench.request import parse_entries
+    from wildworld_assets.wildbench.scoring import Request, refresh_scores, update_scores
 
-    with plain_failures(observer):
-        project = locations.open(config, observer)
+    with plain_failures(command):
+        project = locations.open(config, command)
         leak_in = partial(find_leak, project.out)
         scores: dict[str, Any] | None
         if any(config.model_dump(exclude={"thresholds"}).values()):
@@ -99,7 +99,7 @@ def bench_scores(
         "dagster/row_count": len(scores["rows"]) * len(scores["clips"]),
         "models": len(scores["rows"].keys() - {*REFERENCES}),
         "videos_measured": measured,
-        "judge_calls": observer.clients.usage.calls,
+        "judge_calls": command.clients.usage.calls,
         "manifest_hash": scores["manifest"]["hash"],
     }
     return _result(scores, metadata)
@@ -107,14 +107,14 @@ def bench_scores(
 
 @dg.asset(deps=ABOVE_BENCH_RESULTS, group_name=_GROUP, kinds={"json"})
 def bench_results(
-    config: ThresholdsConfig, locations: Locations, observer: dg.ResourceParam[Observer]
+    config: ThresholdsConfig, locations: Locations, command: dg.ResourceParam[Command]
 ) -> dg.MaterializeResult[Any]:
     """The paper's Table 1 for the scored models, with intervals, and a page of their clips."""
-    from wildworld_assets.bench.formats import markdown
-    from wildworld_assets.bench.memory import SCORES_KEY
-    from wildworld_assets.bench.page import PAGE_KEY, update_results
+    from wildworld_assets.wildbench.page import PAGE_KEY, update_results
+    from wildworld_assets.wildbench.stored_scores import SCORES_KEY
+    from wildworld_assets.wildbench.tables import markdown
 
-    with plain_failures(observer):
+    with plain_failures(command):
         out = locations.open(config).out
         if out.store.info(SCORES_KEY) is None:
             return _nothing(_NO_MODEL)
@@ -134,7 +134,7 @@ SCORE_BENCH = dg.define_asset_job(
 )
 
 ASSETS = [bench_inputs, bench_scores, bench_results]
-JOBS = [PREPARE_BENCH, SCORE_BENCH]
+Jobserver = [PREPARE_BENCH, SCORE_BENCH]
 
 
 def inputs_config(thresholds: str, size: str) -> dict[str, Any]:

@@ -5,23 +5,23 @@ from typing import Any
 
 import dagster as dg
 
-from wildworld_assets.bench.stages import MANIFEST
-from wildworld_assets.capture.root import list_captures
-from wildworld_assets.dataset.typed_keys import remove_typed_keys
+from wildworld_assets.curation.duplicates import repeat_warnings
 from wildworld_assets.defs.heartbeat import heartbeat
 from wildworld_assets.defs.records import mend_headlines
 from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, plain_failures, resources_of
 from wildworld_assets.defs.sample_assets import dataset_samples
 from wildworld_assets.defs.sections import latest_materialization, sections_read_by
 from wildworld_assets.defs.table_reader import DOCUMENT_METADATA, READER, READER_KEY
-from wildworld_assets.engine.dataset import DatasetStage, departed_sessions, retire_sessions
+from wildworld_assets.engine.dataset_stage import DatasetStage, departed_sessions, retire_sessions
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.exports.indexes import update_indexes
 from wildworld_assets.hashing import digest
-from wildworld_assets.review.repeats import repeat_warnings
-from wildworld_assets.stats.charts import markdown_charts
-from wildworld_assets.stats.stages import REPORT_KEY, STATISTICS
+from wildworld_assets.report.stages import REPORT_KEY, STATISTICS
+from wildworld_assets.report.statistics import markdown_charts
+from wildworld_assets.sources.finding import list_captures
+from wildworld_assets.versions.typed_keys import remove_typed_keys
+from wildworld_assets.wildbench.manifest import MANIFEST
 
 
 def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
@@ -60,9 +60,9 @@ def statistics(
     config: ThresholdsConfig,
 ) -> dg.MaterializeResult[Any]:
     """The dataset's size, composition and variety, and what was lost at each stage, with a report of charts."""
-    locations, observer = resources_of(context)
-    with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
-        project = locations.open(config, observer)
+    locations, command = resources_of(context)
+    with plain_failures(command), heartbeat(context.instance, context.run.run_id):
+        project = locations.open(config, command)
         document = _update(STATISTICS, project)
         mend_headlines(context.instance)
     figures = ("sessions", "kept_samples", "kept_frames", "recorded_hours", "kept_hours")
@@ -83,9 +83,9 @@ def bench_manifest(
     config: ThresholdsConfig,
 ) -> dg.MaterializeResult[Any]:
     """WildBench's clips, from held-out sessions: half cooperative and half one-on-one."""
-    locations, observer = resources_of(context)
-    with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
-        document = _update(MANIFEST, project := locations.open(config, observer))
+    locations, command = resources_of(context)
+    with plain_failures(command), heartbeat(context.instance, context.run.run_id):
+        document = _update(MANIFEST, project := locations.open(config, command))
         repeats = repeat_warnings(snapshot_of(project)[0])
     for warning in repeats:
         context.log.warning(warning)

@@ -22,18 +22,18 @@ from wildworld_assets.defs.records import (
 from wildworld_assets.defs.sections import latest_materialization
 from wildworld_assets.engine.batch import Progress
 from wildworld_assets.engine.planning import current_steps
-from wildworld_assets.engine.session import Session
+from wildworld_assets.engine.project import Session
 from wildworld_assets.engine.stage import CheckStage, Stage
-from wildworld_assets.output.schema import Table
+from wildworld_assets.tables.schema import Table
 
 __all__ = ["SESSIONS", "USABLE_CHECK", "Reporter", "as_metadata", "known_failures", "known_versions"]
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 
-def as_metadata(facts: dict[str, Any]) -> dict[str, Any]:
+def as_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     # The files' hashes tell a reader nothing.
-    shown = ((name, value) for name, value in facts.items() if name != "contents")
+    shown = ((name, value) for name, value in metadata.items() if name != "contents")
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in shown}
 
 
@@ -99,7 +99,7 @@ class Reporter:
         self, session: Session, stage: Stage, table: Table, *, computed: bool
     ) -> dg.AssetMaterialization:
         receipt = session.required_receipt(table)
-        metadata: dict[str, Any] = as_metadata(receipt.facts) | {
+        metadata: dict[str, Any] = as_metadata(receipt.metadata) | {
             **_row_count(session, table),
             "computed": computed,
             "uri": dg.MetadataValue.path(session.project.out.store.uri(table.key(session.name))),
@@ -125,7 +125,7 @@ class Reporter:
         self, progress: Progress, stage: CheckStage, *, computed: bool
     ) -> Iterator[dg.AssetCheckEvaluation]:
         name = progress.session.name
-        for verdict in progress.session.facts(stage.tables[0])["verdicts"]:
+        for verdict in progress.session.metadata(stage.tables[0])["verdicts"]:
             key, passed = CHECK_KEYS[verdict["check"]], verdict["passed"]
             if (computed and verdict not in progress.old_verdicts) or self._is_news(key, name, passed=passed):
                 yield self._evaluation(key, name, verdict["message"], passed=passed, is_error=stage.blocking)

@@ -10,16 +10,23 @@ from pydantic import Field
 
 from wildworld_assets.defs.heartbeat import heartbeat
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
-from wildworld_assets.engine.project import Observer, Project
+from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.exports.contents import Options
 from wildworld_assets.exports.indexes import update_indexes
-from wildworld_assets.exports.publishing import is_free_name
 from wildworld_assets.exports.requests import BY_SESSION, job_of, last_options, totals_of, write_export
-from wildworld_assets.exports.standalone import LEROBOT, LEROBOT_TEST, WEBDATASET, Job, NothingToExportError
+from wildworld_assets.exports.standalone import (
+    LEROBOT,
+    LEROBOT_TEST,
+    WEBDATASET,
+    Job,
+    NothingToExportError,
+    is_free_name,
+)
 from wildworld_assets.exports.upkeep import adopt_older_exports
-from wildworld_assets.graph import STEP_OF
 from wildworld_assets.hashing import digest
+from wildworld_assets.pipeline import STEP_OF
 from wildworld_assets.plugins import Exporter, plugins_of
 from wildworld_assets.wording import duration, height_and_width
 
@@ -106,10 +113,10 @@ def _asset(name: str, description: str) -> dg.AssetsDefinition:
         context: dg.AssetExecutionContext,
         config: ExportConfig,
         locations: Locations,
-        observer: dg.ResourceParam[Observer],
+        command: dg.ResourceParam[Command],
     ) -> dg.MaterializeResult[Any]:
-        with plain_failures(observer), heartbeat(context.instance, context.run.run_id):
-            project = locations.open(config, observer)
+        with plain_failures(command), heartbeat(context.instance, context.run.run_id):
+            project = locations.open(config, command)
             job = job_of(project, name, config.options(last_options(project.out, name) or Options()))
             status = _make(job, by_command=bool(config.command_options), is_swept_up=_is_swept_up(context))
             totals = totals_of(project.out, name)
@@ -167,7 +174,7 @@ def _definitions(descriptions: dict[str, str]) -> tuple[list[dg.AssetsDefinition
     return list(assets.values()), jobs
 
 
-ASSETS, JOBS = _definitions(_DESCRIPTIONS)
+ASSETS, Jobserver = _definitions(_DESCRIPTIONS)
 
 
 def plugin_exports() -> tuple[list[dg.AssetsDefinition], list[Any]]:

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import dagster as dg
 
+from wildworld_assets.config.settings import settings
 from wildworld_assets.defs.internals import fail_run, store_values, stored_values
-from wildworld_assets.settings import settings
 
 UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,

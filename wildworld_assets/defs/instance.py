@@ -11,13 +11,12 @@ import platformdirs
 import sqlalchemy
 import yaml
 
+from wildworld_assets.config.settings import INSTANCE_SETTINGS
 from wildworld_assets.defs.internals import NO_COMPUTE_LOGS, PooledEventLogStorage, create_databases
 from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.shipped import INSTANCE_SETTINGS
 from wildworld_assets.storage import LocalStore, Store
-from wildworld_assets.storage.local import disk_errors
-from wildworld_assets.storage.scratch import scratch_folder
+from wildworld_assets.storage.local import disk_errors, scratch_folder
 
 
 def state_folder(out: Store) -> Path:

@@ -13,7 +13,8 @@ from wildworld_assets.defs.progress import LoggedProgress
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.defs.sample_assets import ABOVE_CHECKPOINTS, ABOVE_GENERATED_VIDEOS
 from wildworld_assets.defs.version_assets import dataset_versions, report_versions
-from wildworld_assets.engine.project import Observer, Project
+from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.hashing import digest
 
@@ -52,16 +53,16 @@ def _only_writer(project: Project, place: str) -> Iterator[None]:
 
 
 @contextmanager
-def _logged(observer: Observer, context: dg.AssetExecutionContext) -> Iterator[None]:
+def _logged(command: Command, context: dg.AssetExecutionContext) -> Iterator[None]:
     """The run's log shows what a terminal does."""
-    if isinstance(observer, LoggedProgress):
+    if isinstance(command.observer, LoggedProgress):
         yield
         return
-    observer.listeners.append(context.log.info)
+    command.observer.listeners.append(context.log.info)
     try:
         yield
     finally:
-        observer.listeners.pop()
+        command.observer.listeners.pop()
 
 
 def _listing(
@@ -106,14 +107,14 @@ def checkpoints(
     context: dg.AssetExecutionContext,
     config: TrainConfig,
     locations: Locations,
-    observer: dg.ResourceParam[Observer],
+    command: dg.ResourceParam[Command],
 ) -> Iterator[dg.MaterializeResult[Any]]:
     """The trained models. With a `method` in its config it trains one, and otherwise it only lists them."""
     from wildworld_assets.model.checkpoint import Checkpoint, checkpoint_names
     from wildworld_assets.model.provenance import why_outdated
 
-    with plain_failures(observer), _logged(observer, context):
-        project = locations.open(config, observer)
+    with plain_failures(command), _logged(command, context):
+        project = locations.open(config, command)
         if config.method:
             try:
                 _train(project, config)
@@ -135,9 +136,9 @@ def checkpoints(
 
 
 def _generate(project: Project, config: GenerateConfig) -> object:
-    from wildworld_assets.bench.clip_sets import open_clips
     from wildworld_assets.model.generation import plan_generation
     from wildworld_assets.model.requirements import require_extra
+    from wildworld_assets.wildbench.inputs import open_clips
 
     require_extra()
     plan = plan_generation(project, config.checkpoint, autoregressive=config.autoregressive, to=config.to)
@@ -162,13 +163,13 @@ def generated_videos(
     context: dg.AssetExecutionContext,
     config: GenerateConfig,
     locations: Locations,
-    observer: dg.ResourceParam[Observer],
+    command: dg.ResourceParam[Command],
 ) -> Iterator[dg.MaterializeResult[Any]]:
     """Each model's videos for the benchmark. With a `checkpoint` in its config it generates, and otherwise lists."""
     from wildworld_assets.model.generated import records_in, why_incomplete
 
-    with plain_failures(observer), _logged(observer, context):
-        project = locations.open(config, observer)
+    with plain_failures(command), _logged(command, context):
+        project = locations.open(config, command)
         made = _generate(project, config) if config.checkpoint else None
         records = records_in(project.out)
         rows = {
@@ -187,7 +188,7 @@ GENERATE_VIDEOS = dg.define_asset_job(
 )
 
 ASSETS = [checkpoints, generated_videos]
-JOBS = [TRAIN_MODEL, GENERATE_VIDEOS]
+Jobserver = [TRAIN_MODEL, GENERATE_VIDEOS]
 
 
 def config_of(asset: dg.AssetsDefinition, project: Project, **values: Any) -> dict[str, Any]:

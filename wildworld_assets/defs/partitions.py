@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import dagster as dg
 
-from wildworld_assets.capture.root import Capture
 from wildworld_assets.defs.records import SESSIONS, Records, mend_headlines
 from wildworld_assets.engine.planning import Plan
+from wildworld_assets.sources.capture import Capture
 
 PARTITIONS_NAME = str(SESSIONS.name)
 

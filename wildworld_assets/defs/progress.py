@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.command import Command, Observer
 
 LOG_INTERVAL_S = 10
 
@@ -43,13 +43,13 @@ class LoggedProgress(Observer):
         if task.frames_done == task.frames or time.monotonic() - task.logged_at_s >= LOG_INTERVAL_S:
             self._show(session, task)
 
-    def step_done(self, step: int, steps: int, loss: float) -> None:
-        if step == steps or time.monotonic() - self._step_logged_at_s >= LOG_INTERVAL_S:
+    def steps_done(self, done: int, total: int, detail: str) -> None:
+        if done == total or time.monotonic() - self._step_logged_at_s >= LOG_INTERVAL_S:
             self._step_logged_at_s = time.monotonic()
-            self._log.info(f"step {step:,} of {steps:,}: loss {loss:.4f}")
+            self._log.info(f"step {done:,} of {total:,}: {detail}")
 
 
 @dg.resource
-def logged_progress() -> LoggedProgress:
+def logged_command() -> Command:
     """One for each run: a worker lives for many, and a server's refusal in one must not stop the next."""
-    return LoggedProgress()
+    return Command(LoggedProgress())

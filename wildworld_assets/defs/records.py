@@ -16,18 +16,18 @@ from wildworld_assets.defs.internals import (
 )
 from wildworld_assets.defs.sections import sections_read_by
 from wildworld_assets.engine.planning import current_steps, is_current
-from wildworld_assets.engine.session import Session
+from wildworld_assets.engine.project import Session
 from wildworld_assets.engine.stage import Stage
-from wildworld_assets.graph import CHECK_STAGES, STAGES, STEP_OF, lineage
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.schema import Table
+from wildworld_assets.pipeline import CHECK_STAGES, STAGES, STEP_OF, lineage
+from wildworld_assets.tables.schema import Table
 
 SESSIONS = dg.DynamicPartitionsDefinition(name="sessions")
 USABLE_CHECK = dg.AssetCheckKey(dg.AssetKey("raw_streams"), "session_usable")
 CHECK_KEYS = {
     check.name: dg.AssetCheckKey(dg.AssetKey(check.asset), check.name)
     for stage in CHECK_STAGES
-    for check in stage.checks
+    for check in stage.suite.checks
 }
 
 
@@ -138,7 +138,7 @@ class Records:
         verdicts = {
             CHECK_KEYS[verdict["check"]]: verdict["passed"]
             for stage in CHECK_STAGES
-            for verdict in session.facts(stage.tables[0])["verdicts"]
+            for verdict in session.metadata(stage.tables[0])["verdicts"]
         }
         return (
             all(self.shows(session, s, table) for s in STAGES if not s.on_request for table in s.tables)

@@ -9,19 +9,19 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field
 
+from wildworld_assets.config.settings import settings
+from wildworld_assets.config.thresholds import Thresholds, load_thresholds, resolve_thresholds
+from wildworld_assets.engine.command import Command
 from wildworld_assets.engine.guard import refuse_losing_sessions
-from wildworld_assets.engine.project import Observer, Project, open_project
+from wildworld_assets.engine.output import Output
+from wildworld_assets.engine.project import Project
+from wildworld_assets.engine.remembered import LastRun, check_needs, read_last_run, record_last_run
 from wildworld_assets.errors import UsageError, WildWorldError
-from wildworld_assets.graph import GRAPH
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
-from wildworld_assets.plugins.needs import check_needs
-from wildworld_assets.settings import settings
+from wildworld_assets.pipeline import PIPELINE, open_project
 from wildworld_assets.storage import open_store
-from wildworld_assets.storage.removal import removal_notes
-from wildworld_assets.thresholds import Thresholds, load_thresholds, resolve_thresholds
+from wildworld_assets.storage.base import removal_notes
 
-RESOURCE_KEYS = {"locations", "observer"}
+RESOURCE_KEYS = {"locations", "command"}
 _SAVING_S = 5
 
 
@@ -64,7 +64,7 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
         if self.thresholds_file and not _is_being_saved(Path(self.thresholds_file)):
             try:
                 from_file = load_thresholds(Path(self.thresholds_file), splits_of=remembered)
-                GRAPH.check_settings(from_file)
+                PIPELINE.check_settings(from_file)
                 thresholds = from_file
             except UsageError as error:
                 if last_run is None:
@@ -74,7 +74,7 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
         record_last_run(out, LastRun(open_store(self.captures).uri(), thresholds))
         return thresholds, problem
 
-    def open(self, config: ThresholdsConfig, observer: Observer | None = None) -> Project:
+    def open(self, config: ThresholdsConfig, command: Command | None = None) -> Project:
         if config.thresholds:
             thresholds = resolve_thresholds(json.loads(config.thresholds))
         else:
@@ -86,25 +86,25 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
             self.out,
             thresholds,
             jobs=self.jobs or settings().jobs,
-            observer=observer,
+            command=command,
         )
 
 
-def resources_of(context: dg.AssetExecutionContext) -> tuple[Locations, Observer]:
+def resources_of(context: dg.AssetExecutionContext) -> tuple[Locations, Command]:
     """For an asset that brings a resource of its own, and so cannot take these as arguments."""
-    return context.resources.locations, context.resources.observer
+    return context.resources.locations, context.resources.command
 
 
 @contextmanager
-def plain_failures(observer: Observer) -> Iterator[None]:
+def plain_failures(command: Command) -> Iterator[None]:
     """An error that stops a whole run fails it with just its message. What was removed goes in its log."""
-    told = removal_notes(observer.guard)
+    told = removal_notes(command.guard)
     try:
         yield
     except WildWorldError as error:
-        observer.run_stopped(error)
+        command.results.stopped_by = error
         raise dg.Failure(str(error)) from None
     finally:
-        for note in removal_notes(observer.guard):
+        for note in removal_notes(command.guard):
             if note not in told:
                 dg.get_dagster_logger().warning(note)

@@ -9,10 +9,9 @@ from typing import Any
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from wildworld_assets.capture.root import Capture, list_captures
-from wildworld_assets.capture.shared import remember_description
-from wildworld_assets.dataset.typed_keys import remove_typed_keys
-from wildworld_assets.dataset.versions import FrozenOutput
+from wildworld_assets.curation.duplicates import repeat_warnings
+from wildworld_assets.curation.exclusions import exclusions_of
+from wildworld_assets.curation.splits import copies_among, copy_warning, idle_settings
 from wildworld_assets.defs.assembly import build_definitions
 from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.export_assets import COMMAND_TAG, export_config, job_name
@@ -31,26 +30,33 @@ from wildworld_assets.defs.plugin_assets import JOB_NAME, due_runs, failure_of, 
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sections import report_sections
 from wildworld_assets.defs.version_assets import report_versions
-from wildworld_assets.engine.dataset import departed_sessions
+from wildworld_assets.engine.command import Outcome
+from wildworld_assets.engine.dataset_stage import departed_sessions
 from wildworld_assets.engine.guard import refuse_losing_sessions
+from wildworld_assets.engine.output import OutputSnapshot
 from wildworld_assets.engine.planning import plan_sessions, snapshot_of
-from wildworld_assets.engine.project import Outcome, Project
+from wildworld_assets.engine.project import Project
+from wildworld_assets.engine.remembered import (
+    LastRun,
+    drop_missing,
+    read_last_run,
+    record_last_run,
+    remember_description,
+)
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
-from wildworld_assets.exports.freezing import freeze
 from wildworld_assets.exports.index_files import refuse_foreign_index
 from wildworld_assets.exports.indexes import existing_indexes
 from wildworld_assets.exports.requests import BY_SESSION, remember_options, write_export
 from wildworld_assets.exports.standalone import Job
 from wildworld_assets.exports.upkeep import adopt_older_exports
-from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS, steps_for
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.last_run import LastRun, read_last_run, record_last_run
-from wildworld_assets.output.snapshot import OutputSnapshot
-from wildworld_assets.output.splits import copies_among, copy_warning
-from wildworld_assets.plugins.needs import drop_missing
-from wildworld_assets.review.idle_settings import idle_settings
-from wildworld_assets.review.repeats import repeat_warnings
+from wildworld_assets.pipeline import DATASET_STAGES, ROUTINE_STEPS, steps_for
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.finding import list_captures
+from wildworld_assets.versions.freeze import freeze
+from wildworld_assets.versions.frozen import FrozenOutput
+from wildworld_assets.versions.typed_keys import remove_typed_keys
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
 _SESSIONS_PER_RUN = 250
@@ -62,7 +68,7 @@ class Runner:
     def __init__(self, project: Project, instance: dg.DagsterInstance, queue: str = "") -> None:
         self._project, self._instance = project, instance
         locations = Locations(captures=project.captures.uri(), out=project.out.store.uri(), jobs=project.jobs)
-        self._definitions = build_definitions(locations, project.observer)
+        self._definitions = build_definitions(locations, project.command)
         self._tags = {COMMAND_TAG: digest(str(state_folder(project.out.store) / queue))}
 
     def close_abandoned_runs(self) -> None:
@@ -78,7 +84,7 @@ class Runner:
         tags: dict[str, str] | None = None,
         **options: Any,
     ) -> None:
-        """Raises what stopped the run as a whole. Sessions that failed are the observer's news."""
+        """Raises what stopped the run as a whole. Sessions that failed are in the command's results."""
         result = job.execute_in_process(
             run_config | _QUIET,
             instance=self._instance,
@@ -86,7 +92,7 @@ class Runner:
             raise_on_error=False,
             **options,
         )
-        if error := self._project.observer.stopped_by:
+        if error := self._project.command.results.stopped_by:
             raise error
         for event in result.get_step_failure_events():
             if (failure := event.step_failure_data).user_failure_data is None and failure.error:
@@ -131,7 +137,9 @@ class Runner:
                 tags=sessions_tags(names),
                 asset_selection=selection,
             )
-        outcomes = {name: observer.outcomes.get(name, plan.outcome) for name, plan in plans.items()}
+        outcomes = {
+            name: project.command.results.outcomes.get(name, plan.outcome) for name, plan in plans.items()
+        }
         if pending:
             # Indexing what was just written makes the next run quick from the start.
             snapshot = OutputSnapshot(project.out.store)
@@ -231,7 +239,7 @@ def run_graph(
     # A wrong bucket, a later release's output or a broken exclusions file is refused before anything is made.
     try:
         read_last_run(project.out)
-        _ = project.exclusions
+        exclusions_of(project)
     except StorageError as error:
         raise UsageError(str(error)) from error
     with open_runner(project) as runner:

@@ -4,14 +4,14 @@ from typing import Any
 
 import dagster as dg
 
+from wildworld_assets.curation.splits import splits_of
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
-from wildworld_assets.engine.dataset import data_versions
+from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.dataset_stage import data_versions
 from wildworld_assets.engine.planning import snapshot_of
-from wildworld_assets.engine.project import Observer
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.caption_tables import SEGMENT_CAPTIONS
-from wildworld_assets.output.export_tables import FRAME_CONTENTS
-from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, PLAYER_INPUTS
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, PLAYER_INPUTS
+from wildworld_assets.tables.training import FRAME_CONTENTS, SEGMENT_CAPTIONS
 
 _TABLES = (ENGINE_STATES, PLAYER_INPUTS, ALIGNED_SAMPLES, FILTERED_SAMPLES, SEGMENT_CAPTIONS, FRAME_CONTENTS)
 
@@ -28,12 +28,14 @@ ABOVE_BENCH_RESULTS = [*ABOVE_BENCH_SCORES, "bench_scores"]
     group_name="dataset",
 )
 def dataset_samples(
-    config: ThresholdsConfig, locations: Locations, observer: dg.ResourceParam[Observer]
+    config: ThresholdsConfig, locations: Locations, command: dg.ResourceParam[Command]
 ) -> dg.MaterializeResult[Any]:
     """A hash of all sessions' samples, captions and splits. Dagster does not follow 100 or more partitions itself."""
-    with plain_failures(observer):
-        project, _ = snapshot_of(locations.open(config, observer))
-        splits = {name: project.splits.of(name) for name in sorted(project.out.sessions(FILTERED_SAMPLES))}
+    with plain_failures(command):
+        project, _ = snapshot_of(locations.open(config, command))
+        splits = {
+            name: splits_of(project).of(name) for name in sorted(project.out.sessions(FILTERED_SAMPLES))
+        }
         versions = [data_versions(project, table) for table in _TABLES]
     content = {name: [split, *(found.get(name) for found in versions)] for name, split in splits.items()}
     return dg.MaterializeResult(

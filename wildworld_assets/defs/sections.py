@@ -5,11 +5,11 @@ from typing import Any
 
 import dagster as dg
 
+from wildworld_assets.config.thresholds import Thresholds
 from wildworld_assets.defs.internals import DATA_VERSION_TAG, version_tags
 from wildworld_assets.engine.project import Project
+from wildworld_assets.engine.remembered import read_last_run
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.last_run import read_last_run
-from wildworld_assets.thresholds import Thresholds
 
 THRESHOLDS_KEY = dg.AssetKey("thresholds")
 

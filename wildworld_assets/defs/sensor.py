@@ -13,8 +13,10 @@ from itertools import islice
 import dagster as dg
 
 from wildworld_assets.captions import stages as caption
-from wildworld_assets.capture.root import Capture, list_captures
-from wildworld_assets.capture.shared import shared_description
+from wildworld_assets.config.settings import settings
+from wildworld_assets.curation.exclusions import exclusions_of
+from wildworld_assets.curation.measure import SCAN_VIDEOS
+from wildworld_assets.curation.splits import idle_settings
 from wildworld_assets.defs.dataset_assets import unshown_inputs
 from wildworld_assets.defs.heartbeat import UNFINISHED, fail_if_dead
 from wildworld_assets.defs.internals import PARTITION_TAG
@@ -34,19 +36,19 @@ from wildworld_assets.defs.resources import Locations, ThresholdsConfig
 from wildworld_assets.defs.sections import report_sections
 from wildworld_assets.defs.session_assets import SESSIONS_PER_RUN
 from wildworld_assets.defs.status import Status
-from wildworld_assets.engine.dataset import departed_sessions
+from wildworld_assets.engine.dataset_stage import departed_sessions
 from wildworld_assets.engine.planning import Plan, snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.engine.watch import Attempts, Memory, Survey, Watch, backfill_was_requested, batches
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.exports.indexes import existing_indexes
-from wildworld_assets.graph import DATASET_STAGES, ROUTINE_STEPS
 from wildworld_assets.hashing import digest
+from wildworld_assets.pipeline import DATASET_STAGES, ROUTINE_STEPS
 from wildworld_assets.plugins import loaded
-from wildworld_assets.review.idle_settings import idle_settings
-from wildworld_assets.settings import settings
-from wildworld_assets.sources.stages import SCAN_VIDEOS
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.finding import list_captures
+from wildworld_assets.sources.shared_description import shared_description
 from wildworld_assets.wording import some_of
 
 # A tick may take 60 s. Sessions that are not reached in this time wait for the next.
@@ -86,7 +88,7 @@ def _in_flight(instance: dg.DagsterInstance) -> _InFlight:
 
 def _session_requests(watch: Watch, plans: list[Plan]) -> Iterator[tuple[list[Plan], dg.RunRequest]]:
     """Decoding and model calls go in runs of their own, so that each has its own concurrency limit."""
-    with_models = bool(watch.project.recipes.segments or watch.project.recipes.samples)
+    with_models = bool(watch.project.model_roles.segments or watch.project.model_roles.samples)
     kinds: dict[tuple[bool, bool], list[Plan]] = defaultdict(list)
     for plan in plans:
         only_captions = all(step in caption.STEPS for step in plan.work)
@@ -215,7 +217,7 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
         [
             in_force,
             signatures,
-            repr(project.exclusions),
+            repr(exclusions_of(project)),
             shared_description(project.captures),
             last_run,
             [[p.key, p.version] for p in loaded().plugins],

@@ -17,8 +17,8 @@ from wildworld_assets.defs.sections import report_sections, sections_read_by
 from wildworld_assets.defs.table_reader import READER, READER_KEY
 from wildworld_assets.engine.batch import Batch, Progress
 from wildworld_assets.engine.stage import Stage
-from wildworld_assets.graph import CHECK_STAGES, STAGES, STEP_OF, steps_for
-from wildworld_assets.output.schema import Table
+from wildworld_assets.pipeline import CHECK_STAGES, STAGES, STEP_OF, steps_for
+from wildworld_assets.tables.schema import Table
 from wildworld_assets.wording import counted
 
 SESSIONS_PER_RUN = 50
@@ -51,7 +51,7 @@ def _check_specs() -> Iterator[dg.AssetCheckSpec]:
         USABLE_CHECK.name, asset=USABLE_CHECK.asset_key, description=description, partitions_def=SESSIONS
     )
     for stage in CHECK_STAGES:
-        for check in stage.checks:
+        for check in stage.suite.checks:
             yield dg.AssetCheckSpec(
                 check.name,
                 asset=check.asset,
@@ -69,7 +69,9 @@ def _partitions(context: dg.AssetExecutionContext) -> list[str]:
 
 
 def _suites(check_names: set[str]) -> set[str]:
-    return {stage.name for stage in CHECK_STAGES if check_names & {check.name for check in stage.checks}}
+    return {
+        stage.name for stage in CHECK_STAGES if check_names & {check.name for check in stage.suite.checks}
+    }
 
 
 @cache
@@ -107,7 +109,7 @@ def session_tables(
     config: SessionsConfig,
 ) -> Iterator[Any]:
     """Brings the selected assets up to date, and whatever they are made from."""
-    locations, observer = resources_of(context)
+    locations, command = resources_of(context)
     instance, names = context.instance, config.sessions or _partitions(context)
     # Any other run has announced all that is selected, and must answer for it or fail.
     plans_nothing = PLANS_NOTHING.items() <= context.run.tags.items()
@@ -115,8 +117,8 @@ def session_tables(
     checks = {key.name for key in context.selected_asset_check_keys}
     context.log.info(f"{counted(len(names), 'session')}: {', '.join(names)}")
     reporter = Reporter(instance, names, asked_for=() if plans_nothing else assets | checks)
-    with plain_failures(observer), heartbeat(instance, context.run.run_id):
-        project = locations.open(config, observer)
+    with plain_failures(command), heartbeat(instance, context.run.run_id):
+        project = locations.open(config, command)
         report_sections(instance, project)
         with guarding_exports(context, project, assets) as project:
             batch = Batch(project, names, steps_for(assets | _suites(checks) or {"raw_streams"}))

@@ -8,14 +8,14 @@ from typing import Any
 
 import dagster as dg
 
-from wildworld_assets.capture.root import list_captures
+from wildworld_assets.config.thresholds import Thresholds
+from wildworld_assets.curation.splits import idle_settings
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.defs.sections import THRESHOLDS_KEY, count_settings, report_sections
+from wildworld_assets.engine.command import Command
 from wildworld_assets.engine.planning import snapshot_of
-from wildworld_assets.engine.project import Observer
 from wildworld_assets.engine.watch import Memory, Survey, Watch, request_backfill
-from wildworld_assets.review.idle_settings import idle_settings
-from wildworld_assets.thresholds import Thresholds
+from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.wording import some_of
 
 _MOST_NAMES = 100
@@ -98,10 +98,10 @@ class Status:
     ],
 )
 def thresholds_status(
-    context: dg.AssetExecutionContext, locations: Locations, observer: dg.ResourceParam[Observer]
+    context: dg.AssetExecutionContext, locations: Locations, command: dg.ResourceParam[Command]
 ) -> Iterator[Any]:
     """The thresholds in force, and the sessions that are out of date or waiting. The sensor keeps this current."""
-    with plain_failures(observer):
+    with plain_failures(command):
         thresholds, problem = locations.thresholds_in_force()
         project, _ = snapshot_of(locations.open(ThresholdsConfig(thresholds=thresholds.model_dump_json())))
         captures = list_captures(project.captures, allow_empty=True)
@@ -116,8 +116,8 @@ def thresholds_status(
 
 
 @dg.op
-def ask_for_backfill(locations: Locations, observer: dg.ResourceParam[Observer]) -> None:
-    with plain_failures(observer):
+def ask_for_backfill(locations: Locations, command: dg.ResourceParam[Command]) -> None:
+    with plain_failures(command):
         request_backfill(locations.open(ThresholdsConfig()))
 
 

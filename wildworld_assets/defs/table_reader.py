@@ -6,10 +6,10 @@ import dagster as dg
 import polars as pl
 
 from wildworld_assets.defs.internals import input_is_by_partition
-from wildworld_assets.graph import STAGES
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.schema import Table
+from wildworld_assets.engine.output import Output
+from wildworld_assets.pipeline import STAGES
 from wildworld_assets.storage import open_store
+from wildworld_assets.tables.schema import Table
 
 READER_KEY = "wildworld_reader"
 DOCUMENT_METADATA = "wildworld/document"

@@ -4,12 +4,12 @@ from typing import Any
 
 import dagster as dg
 
-from wildworld_assets.dataset.versions import VERSIONS, open_version, version_names
 from wildworld_assets.defs.internals import version_tags
 from wildworld_assets.defs.resources import Locations, plain_failures
-from wildworld_assets.engine.project import Observer
-from wildworld_assets.output.folder import Output
+from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.output import Output
 from wildworld_assets.storage import open_store
+from wildworld_assets.versions.frozen import VERSIONS, open_version, version_names
 from wildworld_assets.wording import duration
 
 # A new version changes none that a checkpoint was trained on, so it makes nothing stale.
@@ -38,9 +38,9 @@ def _metadata(out: Output) -> dict[str, Any]:
 
 
 @dg.asset(group_name="dataset", kinds={"json"})
-def dataset_versions(locations: Locations, observer: dg.ResourceParam[Observer]) -> dg.MaterializeResult[Any]:
+def dataset_versions(locations: Locations, command: dg.ResourceParam[Command]) -> dg.MaterializeResult[Any]:
     """The versions that `wildworld freeze` has made. Materialising this lists them again, and freezes nothing."""
-    with plain_failures(observer):
+    with plain_failures(command):
         metadata = _metadata(Output(open_store(locations.out)))
     return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(_DATA_VERSION))
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from wildworld_assets.capture.root import Capture
+from wildworld_assets.engine.command import Outcome
+from wildworld_assets.engine.fingerprints import changed_keys
 from wildworld_assets.engine.planning import (
     failure_fingerprint,
     still_stands,
@@ -18,9 +19,9 @@ from wildworld_assets.engine.planning import (
     unapplied_rules,
     waiting_outcome,
 )
-from wildworld_assets.engine.project import Outcome, Project
-from wildworld_assets.engine.session import Session, StoppedError
-from wildworld_assets.engine.stage import CheckStage, Stage, Step, Writes
+from wildworld_assets.engine.project import Project, Session, StoppedError
+from wildworld_assets.engine.receipts import Failure
+from wildworld_assets.engine.stage import CheckStage, Metrics, Stage, Step, Writes
 from wildworld_assets.errors import (
     CaptureError,
     MissingFileError,
@@ -29,10 +30,7 @@ from wildworld_assets.errors import (
     UsageError,
     WildWorldError,
 )
-from wildworld_assets.output.ingredients import changed_keys
-from wildworld_assets.output.receipts import Failure
-from wildworld_assets.quality.suites import Figures
-from wildworld_assets.quality.validation import validate, warm_up
+from wildworld_assets.sources.finding import capture_at
 
 logger = logging.getLogger(__name__)
 
@@ -63,15 +61,17 @@ class Progress:
 class Batch:
     def __init__(self, project: Project, names: Sequence[str], steps: Sequence[Step]) -> None:
         self._project, self._steps = project, steps
-        self.sessions = [Progress(project.session(Capture.at(project.captures, name))) for name in names]
+        self.sessions = [Progress(project.session(capture_at(project.captures, name))) for name in names]
 
     def run(self) -> Iterator[Progress]:
         """Yields a session, on the caller's thread, each time it has new steps in `current`."""
         for progress in self.sessions:
             self._admit(progress)
-        suites = [step.tables[0] for step in self._steps if isinstance(step, CheckStage)]
-        if any(progress.session.receipt(table) is None for progress in self._going() for table in suites):
-            warm_up()
+        for step in self._steps:
+            if isinstance(step, CheckStage) and any(
+                progress.session.receipt(step.tables[0]) is None for progress in self._going()
+            ):
+                step.suite.warm_up()
         for progress in self._phases():
             yield progress
             progress.current = []
@@ -109,7 +109,7 @@ class Batch:
         if progress.is_going:
             progress.outcome.warnings = stored_warnings(progress.session, self._steps)
             progress.outcome.rules_not_applied = unapplied_rules(progress.session)
-        self._project.observer.session_done(progress.session.name, progress.outcome)
+        self._project.command.session_done(progress.session.name, progress.outcome)
 
     @contextmanager
     def _attempt(self, progress: Progress, step: Step) -> Iterator[None]:
@@ -137,7 +137,7 @@ class Batch:
         with suppress(StorageError, FileNotFoundError):
             out.retire(
                 session.name,
-                keep_exports=isinstance(error, MissingFileError) or _may_be_a_slip(session, step),
+                keep_exports=isinstance(error, MissingFileError) or _is_a_settings_fault(session, step),
             )
             fingerprint = failure_fingerprint(session, step) if isinstance(error, CaptureError) else None
             out.record_failure(session.name, Failure(step.name, fingerprint, message))
@@ -172,7 +172,7 @@ class Batch:
     def _update_together(self, progress: Progress, stages: list[Stage]) -> None:
         session = progress.session
         with ThreadPoolExecutor(len(stages)) as pool:
-            # Logs take turns at the interpreter, so two of them alone would leave a core idle.
+            # Parsing holds the GIL, so each log is parsed beside a video decode.
             side_by_side = progress.is_going and len(stages) > 1 and self._project.jobs > 1
             started = {stage: pool.submit(_update, session, stage) for stage in stages if side_by_side}
             for stage in stages:
@@ -184,20 +184,20 @@ class Batch:
                         progress.outcome.computed += [table.name for table in stage.tables if computed]
 
     def _check(self, stage: CheckStage) -> Iterator[Progress]:
-        figures: dict[str, Figures] = {}
+        metrics: dict[str, Metrics] = {}
         for progress in self._going():
             session = progress.session
             with self._attempt(progress, stage):
                 if stage.why_stale(session, stage.fingerprint(session)):
-                    figures[session.name] = stage.measure(session)
-        verdicts = validate(stage.checks, figures, self._project.thresholds)
+                    metrics[session.name] = stage.measure(session)
+        verdicts = stage.suite.validate(metrics, self._project.thresholds)
         for progress in self._going():
             with self._attempt(progress, stage):
                 _record_verdicts(progress, stage, verdicts.get(progress.session.name))
             yield progress
 
 
-def _may_be_a_slip(session: Session, step: Step) -> bool:
+def _is_a_settings_fault(session: Session, step: Step) -> bool:
     """Whether the step has the files and the code that it last succeeded with, so that a setting must be at fault."""
     try:
         now = step.own_fingerprint(session)
@@ -212,7 +212,7 @@ def _record_verdicts(progress: Progress, stage: CheckStage, verdicts: list[dict[
     session, table = progress.session, stage.tables[0]
     if verdicts is not None:
         if before := session.receipt(table):
-            progress.old_verdicts += before.facts["verdicts"]
+            progress.old_verdicts += before.metadata["verdicts"]
         broken = [verdict["message"] for verdict in verdicts if not verdict["passed"]]
         write = Writes(session, stage.fingerprint(session))
         write.table(table, table.from_rows(verdicts), {"verdicts": verdicts}, broken)

@@ -4,29 +4,30 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from wildworld_assets.capture.root import Capture, list_captures
-from wildworld_assets.capture.shared import shared_description
-from wildworld_assets.capture.spec import SHARED_FILE
+from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.fingerprints import changed_keys
+from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import plan_session, snapshot_of
-from wildworld_assets.engine.project import Observer, Project
+from wildworld_assets.engine.project import Project
+from wildworld_assets.engine.remembered import read_last_run
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError, UsageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.catalog import EXPORTS
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.ingredients import changed_keys
-from wildworld_assets.output.last_run import read_last_run
-from wildworld_assets.output.tables import (
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.description import SHARED_FILE
+from wildworld_assets.sources.finding import list_captures
+from wildworld_assets.sources.shared_description import shared_description
+from wildworld_assets.storage import LocalStore
+from wildworld_assets.storage.local import scratch_folder, scratch_home
+from wildworld_assets.tables.catalog import EXPORTS
+from wildworld_assets.tables.curation import (
     ALIGNED_SAMPLES,
     ENGINE_STATES,
     FRAME_LUMA,
     QR_TIMESTAMPS,
     RAW_STREAMS,
 )
-from wildworld_assets.slips import meant_by
-from wildworld_assets.storage import LocalStore
-from wildworld_assets.storage.scratch import scratch_folder, scratch_home
-from wildworld_assets.wording import counted, some_of
+from wildworld_assets.wording import counted, meant_by, some_of
 
 _ACCEPTED_KEY = ".wildworld/description.json"
 _OVERRIDE = "Nothing has been changed. If this is meant, give `wildworld run` --allow-removal once."
@@ -75,7 +76,7 @@ def _why_trial_fails(project: Project, capture: Capture) -> str | None:
         scratch = Output(LocalStore(folder))
         for table in (RAW_STREAMS, QR_TIMESTAMPS, FRAME_LUMA):
             scratch.store.write(table.key(capture.name), project.out.store.read(table.key(capture.name)))
-        session = replace(project, out=scratch, observer=Observer()).session(capture)
+        session = replace(project, out=scratch, command=Command()).session(capture)
         scan_changes = changed_keys(
             session.required_receipt(QR_TIMESTAMPS).fingerprint, scan.fingerprint(session)
         )

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.engine.project import Outcome, Project
-from wildworld_assets.engine.session import Session
+from wildworld_assets.engine.command import Outcome
+from wildworld_assets.engine.fingerprints import changed_keys
+from wildworld_assets.engine.output import OutputSnapshot
+from wildworld_assets.engine.project import Project, Session
+from wildworld_assets.engine.receipts import Failure, Fingerprint
 from wildworld_assets.engine.stage import Step
 from wildworld_assets.errors import CaptureError, PluginError, StorageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.catalog import EXPORTS
-from wildworld_assets.output.ingredients import changed_keys
-from wildworld_assets.output.receipts import Failure, Fingerprint
-from wildworld_assets.output.snapshot import OutputSnapshot
-from wildworld_assets.output.tables import FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.tables.catalog import EXPORTS
+from wildworld_assets.tables.curation import FILTERED_SAMPLES, QR_TIMESTAMPS
 from wildworld_assets.wording import listed
 
 
@@ -58,7 +58,7 @@ def stored_warnings(session: Session, steps: Sequence[Step]) -> list[str]:
 
 def unapplied_rules(session: Session) -> list[str]:
     return (
-        list(receipt.facts.get("rules_not_applied", ()))
+        list(receipt.metadata.get("rules_not_applied", ()))
         if (receipt := session.receipt(FILTERED_SAMPLES))
         else []
     )

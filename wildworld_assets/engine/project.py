@@ -1,132 +1,88 @@
-"""Everything that a run works with."""
+"""What a run works with: the project, and each session as its stages see it."""
 
-from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, field
-from functools import cache, cached_property
-from pathlib import Path
-from pkgutil import resolve_name
-from threading import Event
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from threading import Event, RLock
+from typing import Any, TypeVar
 
 import loky
+import polars as pl
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.shared import describe_from, recall_description
-from wildworld_assets.engine.exclusions import resolve_exclusions
-from wildworld_assets.errors import StorageError, UsageError, WildWorldError
-from wildworld_assets.llm import Clients
-from wildworld_assets.llm.prompt import Recipes
-from wildworld_assets.output.exclusions import Exclusion
-from wildworld_assets.output.folder import OWN_FOLDERS, Output
-from wildworld_assets.output.last_run import require_last_run
-from wildworld_assets.output.snapshot import OutputSnapshot
-from wildworld_assets.output.splits import Identity, Splits, identities_by_pictures
-from wildworld_assets.plugins.needs import check_needs
-from wildworld_assets.storage import Store, open_store
-from wildworld_assets.storage.base import Guard
-from wildworld_assets.thresholds import Thresholds
+from wildworld_assets.config.thresholds import Thresholds
+from wildworld_assets.engine.command import Command, Observer
+from wildworld_assets.engine.output import OWN_FOLDERS, Output
+from wildworld_assets.engine.receipts import Fingerprint, Receipt, TableWriter
+from wildworld_assets.engine.remembered import note_needs
+from wildworld_assets.engine.stage import Graph
+from wildworld_assets.errors import StorageError, UsageError
+from wildworld_assets.llm.prompt import ModelRoles
+from wildworld_assets.sources.capture import Capture, Contents
+from wildworld_assets.sources.description import SessionSpec
+from wildworld_assets.storage import Store
+from wildworld_assets.tables.curation import RAW_STREAMS
+from wildworld_assets.tables.schema import Table
 
-if TYPE_CHECKING:
-    from wildworld_assets.engine.graph import Graph
-    from wildworld_assets.engine.session import Session
+T = TypeVar("T")
 
 
-@dataclass
-class Outcome:
-    """What a run did for one session."""
+@dataclass(frozen=True)
+class Pipeline:
+    """The product's stages, which the engine is given and does not know."""
 
-    status: str = "ok"
-    """`ok`, `failed` or `waiting`."""
-    error: str | None = None
-    warnings: list[str] = field(default_factory=list)
-    computed: list[str] = field(default_factory=list)
-    rules_not_applied: list[str] = field(default_factory=list)
-    """Those that had nothing to judge."""
-
-    def as_json(self) -> dict[str, object]:
-        return {key: value for key, value in asdict(self).items() if value or key != "rules_not_applied"}
-
-
-class Observer:
-    """What all the runs of one command share. It hears how they go, from any thread, and keeps the results."""
-
-    def __init__(self) -> None:
-        self.outcomes: dict[str, Outcome] = {}
-        self.warnings: list[str] = []
-        self.listeners: list[Callable[[str], object]] = []
-        """Each hears every note."""
-        self.stopped_by: WildWorldError | None = None
-        self.clients = Clients()
-        """With the command's limits and budget."""
-        self.guard = Guard()
-        """The output's, with what this command has removed."""
-        self.asks_models = True
-        """False in a command that must cost nothing: it goes as if no server were set."""
-        self.selection: dict[str, set[int]] | None = None
-        """In an export with `--where`: by session, the first ticks of the samples or clips that it writes."""
-
-    def note(self, message: str) -> None:
-        for listener in self.listeners:
-            listener(message)
-
-    def warn(self, message: str) -> None:
-        """Of something that is no one session's."""
-        self.warnings.append(message)
-        self.note(f"warning: {message}")
-
-    def sessions_expected(self, count: int) -> None:
-        pass
-
-    def frames_expected(self, session: str, frames: int | None) -> None:
-        pass
-
-    def frames_done(self, session: str, frames: int) -> None:
-        pass
-
-    def step_done(self, step: int, steps: int, loss: float) -> None:
-        """Of training."""
-
-    def session_measured(self, session: str) -> None:
-        pass
-
-    def session_done(self, session: str, outcome: Outcome) -> None:
-        self.outcomes[session] = outcome
-
-    def run_stopped(self, error: WildWorldError) -> None:
-        self.stopped_by = error
+    graph: Graph
+    session_type: Callable[["Project", Capture], "Session"]
+    """Makes the kind of session that those stages take."""
+    check_settings: Callable[[Thresholds], object]
+    """Raises UsageError for thresholds and plug-ins that do not go together."""
 
 
 @dataclass(frozen=True)
 class Project:
+    """A capture root and its output, with the thresholds and the stages that lead from one to the other."""
+
+    pipeline: Pipeline
     captures: Store
     out: Output
     thresholds: Thresholds
     jobs: int = 1
     """Cores to keep busy."""
-    observer: Observer = field(default_factory=Observer)
+    command: Command = field(default_factory=Command)
     stop: Event = field(default_factory=Event)
     """Set when the run is interrupted. Long stages look at it."""
-    recipes: Recipes = field(default_factory=Recipes.from_environment)
-
-    graph: "Graph" = field(default_factory=lambda: resolve_name("wildworld_assets.graph:GRAPH"))
+    model_roles: ModelRoles = field(default_factory=ModelRoles.from_environment)
     allows_removal: bool = False
     """Whether another capture root or description may take sessions out of the dataset."""
+    memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What `once_per_project` has worked out. A copy of the project starts without it."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.pipeline.graph
+
+    @property
+    def observer(self) -> Observer:
+        return self.command.observer
 
     def session(self, capture: Capture) -> "Session":
-        return self.graph.session_type(self, capture)
+        return self.pipeline.session_type(self, capture)
 
-    @cached_property
-    def exclusions(self) -> dict[str, list[Exclusion]]:
-        return resolve_exclusions(self.out, self.captures)
 
-    @cached_property
-    def scanned_before(self) -> dict[str | None, list[Identity]]:
-        """Every capture that was scanned before this run's first, by its pictures."""
-        return identities_by_pictures(OutputSnapshot(self.out.store))
+def once_per_project(work_out: Callable[[Project], T]) -> Callable[[Project], T]:
+    """Caches a function of the whole project, so that its sessions and their threads share one answer."""
+    lock = RLock()
 
-    @cached_property
-    def splits(self) -> Splits:
-        return Splits(self.out, self.thresholds.bench)
+    @wraps(work_out)
+    def cached(project: Project) -> T:
+        with lock:
+            if cached not in project.memo:
+                project.memo[cached] = work_out(project)
+        answer: T = project.memo[cached]
+        return answer
+
+    return cached
 
 
 @cache
@@ -151,38 +107,68 @@ def protect_captures(captures: Store, out: Store) -> None:
             )
 
 
-def open_project(
-    captures: str | Path,
-    out: str | Path,
-    thresholds: Thresholds,
-    *,
-    jobs: int | None = None,
-    observer: Observer | None = None,
-    dropped_plugins: Collection[str] = (),
-    describe: Path | None = None,
-) -> Project:
-    captures_store, out_store = open_store(captures), open_store(out)
-    if f"{out_store.uri().rstrip('/')}/".startswith(f"{captures_store.uri().rstrip('/')}/"):
-        raise UsageError(f"{out} is inside {captures}, which is never written to. Choose another --out.")
-    observer = observer or Observer()
-    out_store.guard = observer.guard
-    protect_captures(captures_store, out_store)
-    try:
-        check_needs(Output(out_store), dropped_plugins)
-        recall_description(captures_store, Output(out_store))
-    except StorageError as error:
-        raise UsageError(str(error)) from error
-    if describe:
-        describe_from(captures_store, describe)
-    recipes = Recipes.from_environment() if observer.asks_models else Recipes()
-    project = Project(
-        captures_store, Output(out_store), thresholds, jobs or available_cores(), observer, recipes=recipes
-    )
-    project.graph.check_settings(thresholds)
-    return project
+class StoppedError(Exception):
+    """The run was interrupted, or another stage of the session has failed."""
 
 
-def reopen_project(out: str | Path, *, jobs: int | None = None, observer: Observer | None = None) -> Project:
-    """With the captures and thresholds of the last run into `out`."""
-    last_run = require_last_run(Output(open_store(out)))
-    return open_project(last_run.captures, out, last_run.thresholds, jobs=jobs, observer=observer)
+class Session:
+    def __init__(self, project: Project, capture: Capture) -> None:
+        self.project, self.capture = project, copy(capture)
+        self.capture.contents = self._contents
+        self.name = capture.name
+        self.thresholds = project.thresholds
+        self.threads = 1
+        """Threads that this session's decoding may use."""
+        self.has_failed = False
+        self._receipts: dict[Table, Receipt | None] = {}
+
+    @property
+    def spec(self) -> SessionSpec:
+        return self.capture.spec
+
+    def receipt(self, table: Table) -> Receipt | None:
+        if table not in self._receipts:
+            self._receipts[table] = self.project.out.receipt(table, self.name)
+        return self._receipts[table]
+
+    def _contents(self) -> Contents:
+        streams = self.receipt(RAW_STREAMS)
+        return streams.metadata.get("contents", {}) if streams else {}
+
+    def required_receipt(self, table: Table) -> Receipt:
+        if (receipt := self.receipt(table)) is None:
+            raise StorageError(f"{self.project.out.store.uri(table.key(self.name))} has gone. Run again.")
+        return receipt
+
+    def metadata(self, table: Table) -> dict[str, Any]:
+        return self.required_receipt(table).metadata
+
+    def read(self, table: Table, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        return self.project.out.read(table, self.name, columns)
+
+    @contextmanager
+    def writer(self, table: Table, fingerprint: Fingerprint) -> Iterator[TableWriter]:
+        with self.project.out.writer(table, self.name, fingerprint) as writer:
+            yield writer
+            note_needs(self.project.out, fingerprint)
+        self._receipts[table] = writer.receipt
+
+    @property
+    def is_kept_whole(self) -> bool:
+        """Its authors have filtered it already, so it is neither decoded nor judged unless the thresholds ask."""
+        return self.spec.is_released and not self.thresholds.released.filter
+
+    def release_memory(self) -> None:
+        """Drops whatever a subclass has cached."""
+
+    def check_not_stopped(self) -> None:
+        if self.has_failed or self.project.stop.is_set():
+            raise StoppedError
+
+    def expect(self, frames: int | None) -> None:
+        self.project.observer.frames_expected(self.name, frames)
+
+    def advance(self, frames: int = 1) -> None:
+        self.check_not_stopped()
+        if frames:
+            self.project.observer.frames_done(self.name, frames)

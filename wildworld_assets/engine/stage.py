@@ -1,26 +1,64 @@
-"""How a stage is declared, and when it is out of date."""
+"""How a stage is declared, when it is out of date, and the order of the stages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, Protocol
 
 import polars as pl
 
-from wildworld_assets.engine.session import Session
+from wildworld_assets.config.thresholds import Thresholds
+from wildworld_assets.engine.fingerprints import changed_keys, in_words
+from wildworld_assets.engine.receipts import Fingerprint, Receipt, TableWriter
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.ingredients import changed_keys, in_words
-from wildworld_assets.output.receipts import Fingerprint
-from wildworld_assets.output.schema import Table
-from wildworld_assets.output.writer import TableWriter
-from wildworld_assets.quality.suites import Check, Figures
+from wildworld_assets.tables.schema import Table
+
+Metrics = dict[str, Any]
+"""One session's row for a suite to judge. None where there is nothing to judge. Text is only for messages."""
+Verdict = dict[str, Any]
+"""A `check`, whether it `passed`, and a `message`."""
+
+
+class SessionTables(Protocol):
+    """What a step needs of a session to tell whether it is out of date, and to store its tables."""
+
+    def receipt(self, table: Table) -> Receipt | None: ...
+
+    def required_receipt(self, table: Table) -> Receipt: ...
+
+    def writer(self, table: Table, fingerprint: Fingerprint) -> AbstractContextManager[TableWriter]: ...
+
+
+class NamedCheck(Protocol):
+    """One check of a suite, as Dagster lists it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def asset(self) -> str: ...
+
+    def describe(self) -> str: ...
+
+
+class Judge(Protocol):
+    """Gives many sessions their verdicts at once."""
+
+    @property
+    def checks(self) -> Sequence[NamedCheck]: ...
+
+    def warm_up(self) -> None:
+        """Starts whatever slow loading `validate` will need."""
+
+    def validate(self, metrics: dict[str, Metrics], thresholds: Thresholds) -> dict[str, list[Verdict]]: ...
 
 
 @dataclass(frozen=True)
 class Writes:
     """Stores a stage's tables under the fingerprint that it was started with."""
 
-    session: Session
+    session: SessionTables
     fingerprint: Fingerprint
 
     def pieces(self, table: Table) -> AbstractContextManager[TableWriter]:
@@ -30,19 +68,19 @@ class Writes:
         self,
         table: Table,
         rows: pl.DataFrame,
-        facts: dict[str, Any] | None = None,
+        metadata: dict[str, Any] | None = None,
         warnings: Sequence[str] = (),
     ) -> None:
         with self.pieces(table) as writer:
             writer.append(rows)
-            writer.facts, writer.warnings = facts or {}, list(warnings)
+            writer.metadata, writer.warnings = metadata or {}, list(warnings)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Step:
     tables: tuple[Table, ...]
     needs: tuple[Table, ...] = ()
-    ingredients: Callable[[Any], dict[str, object]]
+    inputs: Callable[[Any], dict[str, object]]
     """The files and settings that the result depends on, under keys that never change.
 
     This and the other functions of a step are given the graph's own kind of session.
@@ -58,10 +96,10 @@ class Step:
     def name(self) -> str:
         return self.tables[0].name
 
-    def own_fingerprint(self, session: Session) -> Fingerprint:
-        return fingerprint_of(self.code_version, self.ingredients(session))
+    def own_fingerprint(self, session: SessionTables) -> Fingerprint:
+        return fingerprint_of(self.code_version, self.inputs(session))
 
-    def fingerprint(self, session: Session) -> Fingerprint:
+    def fingerprint(self, session: SessionTables) -> Fingerprint:
         inputs = {table.name: session.required_receipt(table).data_version for table in self.needs}
         return self.own_fingerprint(session) | inputs
 
@@ -76,8 +114,8 @@ class Step:
         return None
 
 
-def fingerprint_of(code_version: int, ingredients: dict[str, object]) -> Fingerprint:
-    return {"code": str(code_version), **{name: digest(value) for name, value in ingredients.items()}}
+def fingerprint_of(code_version: int, inputs: dict[str, object]) -> Fingerprint:
+    return {"code": str(code_version), **{name: digest(value) for name, value in inputs.items()}}
 
 
 def what_changed(before: Fingerprint, now: Fingerprint) -> str | None:
@@ -99,6 +137,31 @@ class Stage(Step):
 class CheckStage(Step):
     """Judges a batch of sessions with one suite."""
 
-    checks: tuple[Check, ...]
-    measure: Callable[[Any], Figures]
+    suite: Judge
+    measure: Callable[[Any], Metrics]
     blocking: bool
+
+
+class Graph:
+    """The order of the steps, and what each depends on."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = tuple(steps)
+        self.routine = tuple(step for step in steps if not step.on_request)
+        """What `wildworld run` and the sensor keep up to date."""
+        self.step_of = {table.name: step for step in steps for table in step.tables}
+        self.lineage = cache(self._lineage)
+
+    def _lineage(self, step: Step) -> frozenset[Step]:
+        """The step and all that must come before it, blocking checks included."""
+        upstream = (*step.needs, *step.after) if isinstance(step, Stage) else step.needs
+        earlier = self.steps[: self.steps.index(step)]
+        gates = [gate for gate in earlier if isinstance(gate, CheckStage) and gate.blocking]
+        return frozenset([step]).union(
+            *map(self.lineage, [*(self.step_of[t.name] for t in upstream), *gates])
+        )
+
+    def steps_for(self, tables: Collection[str]) -> tuple[Step, ...]:
+        """The steps that bring these tables up to date."""
+        wanted = frozenset[Step]().union(*(self.lineage(self.step_of[name]) for name in tables))
+        return tuple(step for step in self.steps if step in wanted)

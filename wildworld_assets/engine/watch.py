@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.spec import SessionSpec
+from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import Plan, plan_session
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import CaptureError, PluginError, StorageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.tables import ALIGNED_SAMPLES
+from wildworld_assets.sources.base import source_of
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.description import SessionSpec
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES
 from wildworld_assets.wording import listed
 
 _MEMORY_KEY = ".wildworld/sensor.json"
@@ -175,7 +176,7 @@ def _missing_files(capture: Capture, signature: str) -> list[str]:
     """A session.json that cannot be read counts as complete, so that a run reports what is wrong with it."""
     uri = capture.store.uri(capture.name)
     try:
-        signature += capture.source.shared_version(capture)
+        signature += source_of(capture).shared_version(capture)
         if _SPECS.get(uri, ("",))[0] != signature:
             _SPECS[uri] = (signature, capture.spec)
     except (CaptureError, StorageError, PluginError):

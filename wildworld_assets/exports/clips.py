@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from wildworld_assets.config.thresholds import ClipSettings
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.exports.clip_states import state_arrays, write_state
 from wildworld_assets.exports.export_folder import Facts
 from wildworld_assets.exports.release import ExportSource
-from wildworld_assets.thresholds import ClipSettings
 from wildworld_assets.video.cutting import write_pictures
 from wildworld_assets.video.encoding import Encoding, Size
 

@@ -7,15 +7,17 @@ from typing import Any
 import xxhash
 from pydantic import BaseModel
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.engine.batch import _may_be_a_slip
+from wildworld_assets.curation.exclusions import exclusions_of
+from wildworld_assets.curation.read_log import WITHHELD_KEY
+from wildworld_assets.curation.splits import splits_of
+from wildworld_assets.engine.batch import _is_a_settings_fault
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
-from wildworld_assets.output.schema import Table
-from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, PLAYER_INPUTS, QR_TIMESTAMPS
-from wildworld_assets.sources.log_stage import WITHHELD_FACT
+from wildworld_assets.sources.finding import capture_at
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, PLAYER_INPUTS, QR_TIMESTAMPS
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.tables.training import SAMPLE_CONTENTS
 
 Span = tuple[int, int]
 """A first and a last tick."""
@@ -85,12 +87,14 @@ def _version(project: Project, table: Table, session: str) -> str:
 
 def origin_of(project: Project, session: str) -> Origin:
     scan = project.out.receipt(QR_TIMESTAMPS, session)
-    facts = scan.facts if scan else {}
-    traits = facts.get("traits", {}).get("rgb", [])
+    metadata = scan.metadata if scan else {}
+    stream_properties = metadata.get("traits", {}).get("rgb", [])
     return Origin(
-        split=project.splits.of(session),
+        split=splits_of(project).of(session),
         states=_version(project, ENGINE_STATES, session),
-        pictures=digest([facts.get("content_hash"), facts.get("width"), facts.get("height"), traits]),
+        pictures=digest(
+            [metadata.get("content_hash"), metadata.get("width"), metadata.get("height"), stream_properties]
+        ),
         aligned=_version(project, ALIGNED_SAMPLES, session),
         kept=_version(project, SAMPLE_CONTENTS, session),
     )
@@ -99,12 +103,12 @@ def origin_of(project: Project, session: str) -> Origin:
 def had_input_withheld(project: Project, session: str) -> bool:
     """A log that cannot be read again, and may hold typed keys, loses its table."""
     receipt = project.out.receipt(ENGINE_STATES, session)
-    return receipt is None or bool(receipt.facts.get(WITHHELD_FACT))
+    return receipt is None or bool(receipt.metadata.get(WITHHELD_KEY))
 
 
 def overlaps_exclusion(project: Project, session: str, first_tick: int, last_tick: int) -> bool:
     """For a session that cannot be seen, which no filter has judged again."""
-    exclusions = project.exclusions.get(session, [])
+    exclusions = exclusions_of(project).get(session, [])
     return any(entry.first_tick <= last_tick and first_tick <= entry.last_tick for entry in exclusions)
 
 
@@ -127,7 +131,7 @@ class Audit:
         }
 
     def _cannot_be_seen(self, session: str, folders: set[str]) -> bool:
-        capture = Capture.at(self.project.captures, session)
+        capture = capture_at(self.project.captures, session)
         if capture.is_waiting:
             return session in folders
         failure = self.project.out.failure(session)
@@ -135,7 +139,7 @@ class Audit:
         try:
             if not all(map(capture.has, capture.spec.files.values())):
                 return True
-            return step is None or _may_be_a_slip(self.project.session(capture), step)
+            return step is None or _is_a_settings_fault(self.project.session(capture), step)
         except (WildWorldError, FileNotFoundError):
             return True
 
@@ -143,7 +147,7 @@ class Audit:
         now = origin_of(self.project, session)
         if session in self.unseen:
             now.aligned = self.contents.origins[session].aligned
-            now.kept = digest(repr(self.project.exclusions.get(session)))
+            now.kept = digest(repr(exclusions_of(self.project).get(session)))
         return now
 
     def _was_typed_in(self, session: str) -> bool:
@@ -206,4 +210,4 @@ class Audit:
         if not any(map(self._was_typed_in, self.changed)):
             return None
         receipts = (self.project.out.receipt(PLAYER_INPUTS, session) for session in self.contents.origins)
-        return {key for receipt in receipts if receipt for key in receipt.facts.get("keys", [])}
+        return {key for receipt in receipts if receipt for key in receipt.metadata.get("keys", [])}

@@ -8,19 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from wildworld_assets.errors import WildWorldError
+from wildworld_assets.engine.output import Output
+from wildworld_assets.errors import ForeignFileError
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.export_tables import RELEASE_SAMPLES, TRAINING_CLIPS
-from wildworld_assets.output.folder import Output
 from wildworld_assets.storage import Store, remove
+from wildworld_assets.tables.training import RELEASE_SAMPLES, TRAINING_CLIPS
 
 RECEIPT_FILE = "receipt.json"
 Facts = dict[str, Any]
-
-
-class ForeignFileError(WildWorldError):
-    def __init__(self, uri: str) -> None:
-        super().__init__(f"{uri} is in the way, and no receipt says that it is ours. Move it, and run again.")
 
 
 def has_receipt(out: Output, folder: str) -> bool:
@@ -152,11 +147,11 @@ class ExportFolder:
         with self._out.store.writing(f"{self._folder}/{name}") as path:
             # Writers pick the format by the suffix, which a store's scratch file need not have.
             named = path.with_suffix(PurePosixPath(name).suffix)
-            facts = write(named)
+            metadata = write(named)
             named.replace(path)
             with path.open("rb") as file:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
-            return {"bytes": path.stat().st_size, "sha256": checksum, "facts": facts or {}}
+            return {"bytes": path.stat().st_size, "sha256": checksum, "facts": metadata or {}}
 
     def finish(
         self,

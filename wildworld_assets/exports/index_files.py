@@ -1,15 +1,14 @@
 """Where the files are that span the sessions of the release and of the clips, and whose they are."""
 
-from wildworld_assets.errors import UsageError
+from wildworld_assets.engine.output import Output
+from wildworld_assets.errors import ForeignFileError, UsageError
+from wildworld_assets.exports.clip_states import NORMALISATION_FILE
 from wildworld_assets.exports.clips import CAMERA_FILE, CLIPS_FOLDER, SKELETON_VIDEO_FILE
-from wildworld_assets.exports.export_folder import ForeignFileError
 from wildworld_assets.exports.release import RELEASE_FOLDER
-from wildworld_assets.exports.vocabulary import NORMALISATION_FILE
-from wildworld_assets.output.export_tables import RELEASE_SAMPLES, TRAINING_CLIPS
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.schema import Table
 from wildworld_assets.sources.released.layout import EDGES_FILE
 from wildworld_assets.storage import remove
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.tables.training import RELEASE_SAMPLES, TRAINING_CLIPS
 
 INDEX_FILE, CARD_FILE, CHECKSUMS_FILE = "index.json", "README.md", "SHA256SUMS"
 METADATA_FILES = {

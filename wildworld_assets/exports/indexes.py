@@ -1,4 +1,4 @@
-"""The files that span an export's sessions. Making them also removes what has left the dataset."""
+"""The files that span an export's sessions. Making them also fixes or removes what has become wrong."""
 
 import hashlib
 from collections import Counter
@@ -11,35 +11,119 @@ import orjson
 import polars as pl
 import pyarrow.parquet as pq
 
-from wildworld_assets.dataset.loader import kept_samples
-from wildworld_assets.dataset.versions import FrozenOutput
-from wildworld_assets.engine.dataset import DatasetStage, Json, data_versions
+from wildworld_assets.config.thresholds import ClipSettings
+from wildworld_assets.curation.exclusions import exclusions_of
+from wildworld_assets.curation.kept_frames import kept_samples
+from wildworld_assets.curation.session import CuratedSession
+from wildworld_assets.curation.splits import splits_of
+from wildworld_assets.engine.dataset_stage import DatasetStage, Json, data_versions
+from wildworld_assets.engine.fingerprints import in_words, with_current_keys
+from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
-from wildworld_assets.errors import UsageError
-from wildworld_assets.exports import clips, vocabulary
-from wildworld_assets.exports.card import checksum_line, dataset_card, used_thresholds
+from wildworld_assets.engine.receipts import Receipt
+from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.exports import clip_states, clips
+from wildworld_assets.exports.clips import CLIP_FILES, SESSIONS_FOLDER, VIDEO_FILE
 from wildworld_assets.exports.contents import overlaps_exclusion
-from wildworld_assets.exports.export_folder import remove_export
+from wildworld_assets.exports.export_folder import ExportFolder, has_receipt, remove_export, subfolders
 from wildworld_assets.exports.index_files import (
     CARD_FILE,
     CHECKSUMS_FILE,
     INDEX_KEYS,
     METADATA_FILES,
     has_been_exported,
+    withdraw_index,
 )
-from wildworld_assets.exports.mending import mend_sessions
-from wildworld_assets.exports.release import RELEASE_FILES, RELEASE_FOLDER
-from wildworld_assets.exports.stages import EXPORT_CLIPS, EXPORT_RELEASE, ExportStage
+from wildworld_assets.exports.release import RELEASE_FILES, RELEASE_FOLDER, Mending
+from wildworld_assets.exports.stages import EXPORT_CLIPS, EXPORT_RELEASE, ExportStage, mend
 from wildworld_assets.exports.upkeep import Upkeep, spanning_exports
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.catalog import JUDGEMENTS
-from wildworld_assets.output.export_tables import RELEASE_SAMPLES, SAMPLE_CONTENTS, TRAINING_CLIPS
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.receipts import Receipt
-from wildworld_assets.output.schema import Table
-from wildworld_assets.sources.released.layout import EDGES_FILE, SAMPLE_FILE
+from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE
+from wildworld_assets.sources.finding import capture_at
+from wildworld_assets.sources.released.layout import DEPTH_FILE, EDGES_FILE, SAMPLE_FILE
+from wildworld_assets.tables.catalog import JUDGEMENTS
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.tables.training import RELEASE_SAMPLES, SAMPLE_CONTENTS, TRAINING_CLIPS
+from wildworld_assets.versions.card import dataset_card, used_thresholds
+from wildworld_assets.versions.frozen import FrozenOutput
 from wildworld_assets.wording import some_of
+
+_LABELS = (ENGINE_STATES, ALIGNED_SAMPLES, QR_TIMESTAMPS)
+
+
+def _changes(project: Project, stage: ExportStage, session: str, made: Receipt) -> list[str]:
+    """The keys of its fingerprint that may have made its files wrong, and not merely old, as a new caption does."""
+    now = {"code": str(stage.code_version), "split": digest(splits_of(project).of(session))}
+    for table in (*_LABELS, FILTERED_SAMPLES):
+        if receipt := project.out.receipt(table, session):
+            now[table.name] = receipt.data_version
+    # A log that cannot be read again, and may hold typed keys, loses its table.
+    now.setdefault(ENGINE_STATES.name, "")
+    before = with_current_keys(made.fingerprint)
+    return [key for key, value in now.items() if before.get(key) != value]
+
+
+def _tables_agree(out: Output, stage: ExportStage, session: str) -> bool:
+    """They do not while the session is halfway through a run, or cannot be seen."""
+    receipts = {table.name: receipt for table in stage.needs if (receipt := out.receipt(table, session))}
+    return len(receipts) == len(stage.needs) and all(
+        receipt.fingerprint.get(name, parent.data_version) == parent.data_version
+        for receipt in receipts.values()
+        for name, parent in receipts.items()
+    )
+
+
+def _withdraw_labels(out: Output, stage: ExportStage, sessions: set[str], why: str) -> None:
+    """The videos stay, so that mending or exporting later encodes nothing."""
+    if stage is EXPORT_CLIPS:
+        folders = {key for name in sessions for key in subfolders(out.store, f"{SESSIONS_FOLDER}/{name}")}
+    else:
+        folders = {
+            key
+            for key in subfolders(out.store, RELEASE_FOLDER)
+            if key.partition("/")[2].rpartition("-")[0] in sessions
+        }
+    names = CLIP_FILES if stage is EXPORT_CLIPS else (STATE_FILE, *RELEASE_FILES)
+    labels = [name for name in names if name not in (VIDEO_FILE, RGB_FILE, DEPTH_FILE)]
+    for key in sorted(folders):
+        if has_receipt(out, key):
+            ExportFolder(out, key).withdraw(*labels, why=why)
+
+
+def mend_sessions(project: Project, stage: ExportStage, name: str) -> None:
+    """`name` is the export's."""
+    project, table, out = snapshot_of(project)[0], stage.tables[0], Output(project.out.store)
+    why = f"their session has changed. `wildworld export {name}` makes them again"
+    with_settings: dict[str, Project] = {}
+    mended, unsafe, changed = [], set(), set()
+    for session in project.out.sessions(table):
+        made = project.out.receipt(table, session)
+        if made is None or not (changes := _changes(project, stage, session, made)):
+            continue
+        settings = made.metadata.get("settings")
+        if (key := digest(settings)) not in with_settings:
+            clips = ClipSettings.model_validate(settings) if settings else project.thresholds.clips
+            thresholds = project.thresholds.model_copy(update={"clips": clips})
+            with_settings[key] = replace(project, out=out, thresholds=thresholds)
+        with suppress(WildWorldError, FileNotFoundError):
+            if _tables_agree(project.out, stage, session):
+                withdraw_index(out, table)
+                own = CuratedSession(with_settings[key], capture_at(project.captures, session))
+                mend(stage, own, Mending(why, has_same_scan=QR_TIMESTAMPS.name not in changes))
+                mended.append(session)
+                changed.update(changes)
+                continue
+        if {*changes} - {"code", FILTERED_SAMPLES.name}:
+            unsafe.add(session)
+    if unsafe:
+        withdraw_index(out, table)
+        _withdraw_labels(out, stage, unsafe, why)
+    if mended:
+        project.observer.note(
+            f"Brought {some_of(mended, 3)} up to date in {out.store.uri(name)}: {in_words(sorted(changed))} changed."
+        )
 
 
 class _WithUnseen(Output):
@@ -79,7 +163,7 @@ def _receipts(project: Project, table: Table) -> dict[str, Receipt]:
     return {session: receipt for session, receipt in receipts.items() if receipt}
 
 
-def _ingredients(project: Project, table: Table) -> dict[str, object]:
+def _inputs(project: Project, table: Table) -> dict[str, object]:
     project = _with_unseen(project, table)
     sources = [data_versions(project, need) for need in project.graph.step_of[table.name].needs]
     exported, kept = _receipts(project, table), _receipts(project, SAMPLE_CONTENTS)
@@ -88,9 +172,9 @@ def _ingredients(project: Project, table: Table) -> dict[str, object]:
             session: [receipt.data_version, receipt.complete, *(found.get(session) for found in sources)]
             for session, receipt in exported.items()
         },
-        "exclusions": [repr(project.exclusions.get(session)) for session in exported],
+        "exclusions": [repr(exclusions_of(project).get(session)) for session in exported],
         "sessions.kept": {session: receipt.data_version for session, receipt in kept.items()},
-        "sessions.splits": [project.splits.of(session) for session in exported],
+        "sessions.splits": [splits_of(project).of(session) for session in exported],
     }
 
 
@@ -150,7 +234,7 @@ def _release_totals(samples: pl.DataFrame, receipts: dict[str, Receipt]) -> Json
         **{split: (samples["split"] == split).sum() for split in ("train", "test")},
         "with_depth": samples["has_depth"].sum(),
         **{
-            flag: sum(receipts[name].facts[flag] for name in samples["session"])
+            flag: sum(receipts[name].metadata[flag] for name in samples["session"])
             for flag in ("derived_mode", "unjudged")
         },
         **{name: videos[name].sum() for name in ("copied_frames", "encoded_frames")},
@@ -212,15 +296,15 @@ def _trainer_entry(clip: dict[str, Any], control_file: str | None) -> Json:
 
 
 def _write_vocabulary(project: Project, tokens: pl.DataFrame, moments: pl.DataFrame) -> None:
-    out, key = project.out, f"{clips.CLIPS_FOLDER}/{vocabulary.VOCABULARY_FILE}"
+    out, key = project.out, f"{clips.CLIPS_FOLDER}/{clip_states.VOCABULARY_FILE}"
     if (before := out.read_document(key)) is None:
         with suppress(FileNotFoundError), out.store.open(key):
             raise UsageError(
                 f"{out.store.uri(key)} is damaged. Restore it, or delete it to number every id anew."
             )
-    out.write_document(key, vocabulary.extended(before, tokens, moments))
+    out.write_document(key, clip_states.extended(before, tokens, moments))
     out.write_document(
-        f"{clips.CLIPS_FOLDER}/{vocabulary.NORMALISATION_FILE}", vocabulary.normalisation(moments)
+        f"{clips.CLIPS_FOLDER}/{clip_states.NORMALISATION_FILE}", clip_states.normalisation(moments)
     )
 
 
@@ -229,7 +313,7 @@ def _cut_otherwise(project: Project, receipts: dict[str, Receipt]) -> set[str]:
 
     They come of an export with other options that did not reach every session.
     """
-    shapes = {session: digest(receipt.facts["settings"]) for session, receipt in receipts.items()}
+    shapes = {session: digest(receipt.metadata["settings"]) for session, receipt in receipts.items()}
     unseen = _unseen(project)
     counts = Counter([shape for session, shape in shapes.items() if session not in unseen] or shapes.values())
     asked_for = digest(project.thresholds.clips.model_dump())
@@ -254,7 +338,7 @@ def _index_clips(project: Project) -> Json:
         if rows.is_empty() or rows["session"][0] in cut_otherwise:
             continue
         tokens.append(_entries(rows, "tokens").unique(maintain_order=True))
-        moments.append(vocabulary.pooled(_entries(rows, "moments")))
+        moments.append(clip_states.pooled(_entries(rows, "moments")))
         for clip in rows.select("folder", "caption", "files").iter_rows(named=True):
             for name, control_file in METADATA_FILES.items():
                 if control_file in (None, *(file["name"] for file in clip["files"])):
@@ -270,12 +354,12 @@ def _index_clips(project: Project) -> Json:
 
 def _clip_totals(project: Project, training: set[str], entries: dict[str, list[Json]]) -> Json:
     receipts = _receipts(project, TRAINING_CLIPS)
-    facts = [receipt.facts for session, receipt in receipts.items() if session in training]
+    metadata = [receipt.metadata for session, receipt in receipts.items() if session in training]
     return {
         **dict(zip(("clips", "with_camera", "with_skeleton"), map(len, entries.values()), strict=True)),
-        "short_samples": sum(fact["short_samples"] for fact in facts),
-        "held_out_sessions": sum(project.splits.of(session) == "test" for session in receipts),
-        "settings": list({str(fact["settings"]): fact["settings"] for fact in facts}.values()),
+        "short_samples": sum(fact["short_samples"] for fact in metadata),
+        "held_out_sessions": sum(splits_of(project).of(session) == "test" for session in receipts),
+        "settings": list({str(fact["settings"]): fact["settings"] for fact in metadata}.values()),
     }
 
 
@@ -296,8 +380,8 @@ RELEASE = ExportIndex(
     name=RELEASE_FOLDER,
     key=INDEX_KEYS[RELEASE_SAMPLES][0],
     other_keys=INDEX_KEYS[RELEASE_SAMPLES][1:],
-    ingredients=lambda project: (
-        _ingredients(project, RELEASE_SAMPLES) | {"thresholds.used": used_thresholds(project.thresholds)}
+    inputs=lambda project: (
+        _inputs(project, RELEASE_SAMPLES) | {"thresholds.used": used_thresholds(project.thresholds)}
     ),
     compute=_index_release,
     stage=EXPORT_RELEASE,
@@ -305,8 +389,8 @@ RELEASE = ExportIndex(
 CLIPS = ExportIndex(
     name=clips.CLIPS_FOLDER,
     key=INDEX_KEYS[TRAINING_CLIPS][0],
-    other_keys=(*INDEX_KEYS[TRAINING_CLIPS][1:], f"{clips.CLIPS_FOLDER}/{vocabulary.VOCABULARY_FILE}"),
-    ingredients=lambda project: _ingredients(project, TRAINING_CLIPS),
+    other_keys=(*INDEX_KEYS[TRAINING_CLIPS][1:], f"{clips.CLIPS_FOLDER}/{clip_states.VOCABULARY_FILE}"),
+    inputs=lambda project: _inputs(project, TRAINING_CLIPS),
     compute=_index_clips,
     stage=EXPORT_CLIPS,
 )
@@ -323,3 +407,10 @@ def update_indexes(project: Project) -> None:
     project = snapshot_of(project)[0]
     for index in existing_indexes(project):
         index.update(project)
+
+
+def checksum_line(sha256: str, path: str) -> str:
+    """As sha256sum writes it, which marks a line whose name it had to escape."""
+    escaped = path.replace("\\", "\\\\").replace("\n", "\\n")
+    mark = "\\" if escaped != path else ""
+    return f"{mark}{sha256}  {escaped}\n"

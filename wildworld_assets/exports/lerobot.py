@@ -19,8 +19,13 @@ from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.exports.contents import Audit, Contents
 from wildworld_assets.exports.export_folder import ExportFolder, Facts, remove_export, subfolders
 from wildworld_assets.exports.index_files import INDEX_FILE
-from wildworld_assets.exports.lerobot_episodes import Layout, episode_columns, episode_ticks
-from wildworld_assets.exports.lerobot_stats import Tally, picture_figures
+from wildworld_assets.exports.lerobot_episodes import (
+    Layout,
+    Tally,
+    episode_columns,
+    episode_ticks,
+    picture_figures,
+)
 from wildworld_assets.exports.lerobot_videos import (
     CHUNK,
     CHUNK_EPISODES,
@@ -37,7 +42,7 @@ from wildworld_assets.exports.standalone import (
     put_contents,
     stored_contents,
 )
-from wildworld_assets.output.tables import PLAYER_INPUTS
+from wildworld_assets.tables.curation import PLAYER_INPUTS
 from wildworld_assets.video.encoding import Size
 
 INFO_FILE = "meta/info.json"
@@ -51,7 +56,7 @@ def _layout(job: Job, samples: pl.DataFrame, fps: float | None, size: Size | Non
     # Halved chroma needs even sides.
     height, width = size or (side - side % 2 for side in commonest("height", "width"))
     receipts = (job.out.receipt(PLAYER_INPUTS, session) for session in samples["session"].unique())
-    has_inputs = any(receipt and receipt.facts for receipt in receipts)
+    has_inputs = any(receipt and receipt.metadata for receipt in receipts)
     inputs = {"keys": job.dataset.keys, "axes": job.dataset.axes} if has_inputs else None
     # LeRobot's rate is an integer, and its tools cut off any fraction.
     return Layout(float(fps or max(1, round(commonest("fps")[0]))), (height, width), inputs)

@@ -109,11 +109,11 @@ class Videos:
         def write(path: Path) -> Facts:
             footage = self._job.footage(sample["session"])
             ticks = episode_ticks(footage, sample, self._layout.fps)
-            facts = write_episode_video(footage, ticks, self._layout, self._job.advance, path)
-            return facts | {"session": sample["session"]}
+            metadata = write_episode_video(footage, ticks, self._layout, self._job.advance, path)
+            return metadata | {"session": sample["session"]}
 
-        facts = folder.keep(slot.name) if found else folder.make(slot.name, self._made_from(sample), write)
-        return place_of(slot.number), np.array(facts["colours"], np.int64)
+        metadata = folder.keep(slot.name) if found else folder.make(slot.name, self._made_from(sample), write)
+        return place_of(slot.number), np.array(metadata["colours"], np.int64)
 
     def finish(self, why: str) -> None:
         for slot in self._occupied:

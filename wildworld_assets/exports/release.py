@@ -1,25 +1,51 @@
 """One kept sample, written in the released dataset's layout."""
 
-from collections.abc import Callable, Iterable
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from wildworld_assets.capture.root import RGB_FILE, STATE_FILE
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.engine.output import Output
 from wildworld_assets.exports.export_folder import ExportFolder, Facts
-from wildworld_assets.exports.state_files import write_events, write_skeletons, write_state_csv
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.receipts import encode_document
+from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE
+from wildworld_assets.sources.logs.csv_cells import TICK_TITLES, as_cells
 from wildworld_assets.sources.released.layout import DEPTH_FILE, INPUTS_FILE, SAMPLE_FILE, SKELETON_FILE
+from wildworld_assets.sources.released.states import CAMERA_FIELDS, SKELETON_KINDS, Joints, skeleton_key
+from wildworld_assets.storage.documents import encode_document
+from wildworld_assets.tables.curation import ENTITY
 from wildworld_assets.video.cutting import cut
 
+_UNKNOWN = "nan"
+_MOTION = ("pos", "rot", "motion_bank_id", "motion_id", "motion_frame", "hp", "max_hp")
+_ATTRIBUTES = (
+    "red_hp",
+    "sp",
+    "max_sp",
+    "atk",
+    "wp_atk",
+    "attr",
+    "wp_attr",
+    "crit_rate",
+    "crit_atk_rate",
+    "def",
+)
+_RESISTANCES = tuple(f"resist_{element}" for element in ("fire", "water", "ice", "elec", "dragon"))
+# Scripts written for the release ask for these columns, so they are there even if nothing is known.
+_RELEASED_FIELDS = {
+    "npc": ("type_id", "member_id", "weapon_id", *_MOTION, *_ATTRIBUTES, *_RESISTANCES),
+    "monster": ("type_id", *_MOTION, "cond"),
+}
+_PLAIN_FIELDS = [field.name for field in ENTITY.fields if not isinstance(field.dtype, pl.List)]
 RELEASE_FOLDER = "release"
 CAPTIONS_FILE, SOURCE_FRAMES_FILE = "captions.json", "source_frames.csv"
 RELEASE_FILES = (
@@ -32,8 +58,130 @@ RELEASE_FILES = (
     SAMPLE_FILE,
     INPUTS_FILE,
 )
-
 _VIDEO_FILES = {"rgb": RGB_FILE, "depth": DEPTH_FILE}
+
+
+def _tuples(lists: pl.Expr) -> pl.Expr:
+    numbers = lists.cast(pl.List(pl.String)).list.join(", ").str.replace_all("NaN", _UNKNOWN, literal=True)
+    return "(" + numbers + ")"
+
+
+def _cells(values: pl.Series) -> pl.Series:
+    if isinstance(values.dtype, pl.Array):
+        absent = f"({', '.join([_UNKNOWN] * values.dtype.size)})"
+        return pl.select(_tuples(pl.lit(values).arr.to_list()).fill_null(absent)).to_series()
+    return pl.select(as_cells(pl.lit(values))).to_series() if values.dtype == pl.String else values
+
+
+def _extra_cells(extras: pl.Series) -> dict[str, pl.Series]:
+    rows = pl.DataFrame({"entry": extras}).with_row_index("row")
+    entries = rows.filter(pl.col("entry").list.len() > 0).explode("entry").unnest("entry")
+    value, columns = pl.col("value"), {}
+    is_scalar = (value.list.len() == 1) & value.list.first().is_finite()
+    for (name,), mine in entries.partition_by("name", as_dict=True).items():
+        cell: pl.Expr = value.list.first()
+        if not mine.select(is_scalar.fill_null(False).all()).item():
+            cell = pl.when(is_scalar).then(cell.cast(pl.String)).otherwise(_tuples(value))
+            cell = cell.fill_null(as_cells(pl.col("text")))
+        cells = mine.unique("row", keep="last").select("row", cell=cell)
+        columns[name] = rows.select("row").join(cells, on="row", how="left", maintain_order="left")["cell"]
+    return columns
+
+
+def _slots(states: pl.DataFrame, kind: str) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The entities at each index of a list, from 1, with null rows where the list is shorter."""
+    lists = states[f"{kind}s"]
+    for place in range(max(1, *lists.list.len().unique())):
+        yield place + 1, lists.list.get(place, null_on_oob=True).struct.unnest()
+
+
+def _entity_cells(states: pl.DataFrame, kind: str) -> dict[str, pl.Series]:
+    columns: dict[str, pl.Series] = {}
+    for index, entities in _slots(states, kind):
+        cells = dict.fromkeys(
+            _RELEASED_FIELDS[kind], pl.repeat(None, states.height, dtype=pl.String, eager=True)
+        )
+        cells |= _extra_cells(entities["extra"])
+        cells |= {
+            name: _cells(entities[name]) for name in _PLAIN_FIELDS if name in cells or entities[name].count()
+        }
+        columns |= {f"{kind}.list.{index}.{name}": values for name, values in cells.items()}
+    return columns
+
+
+def write_state_csv(states: pl.DataFrame, path: Path) -> None:
+    """The release's columns come first, then those that it lacks."""
+    extras = _extra_cells(states["extra"])
+    columns = {
+        **{f"camera.{name}": _cells(states[f"camera_{name}"]) for name in CAMERA_FIELDS},
+        "npc.count": states["npcs"].list.len(),
+        "npc.tracking": states["tracking"],
+        **_entity_cells(states, "npc"),
+        "monster.count": states["monsters"].list.len(),
+        **_entity_cells(states, "monster"),
+        "timestamp_ms": pl.Series(states["tick_us"].to_numpy() / 1000),
+        "stage": states["stage"],
+        "mode": _cells(states["mode"]),
+    }
+    columns |= {
+        name: cells for name, cells in extras.items() if name not in TICK_TITLES and name not in columns
+    }
+    titles = _cells(pl.Series(list(columns)))
+    pl.DataFrame(dict(zip(titles, columns.values(), strict=True))).write_csv(path, null_value=_UNKNOWN)
+
+
+def _joint_arrays(skeletons: pl.Series, type_ids: pl.Series) -> Iterator[tuple[int | None, Joints]]:
+    rows = pl.DataFrame({"joints": skeletons, "type_id": type_ids}).with_row_index("row")
+    rows = rows.with_columns(count=pl.col("joints").list.len().cast(pl.Int64)).filter(pl.col("count") > 0)
+    for (type_id,), mine in rows.partition_by("type_id", as_dict=True).items():
+        counts = mine["count"].to_numpy()
+        filled = np.zeros((len(skeletons), counts.max()), bool)
+        filled[mine["row"]] = np.arange(counts.max()) < counts[:, None]
+        joints = np.full((*filled.shape, 3), np.nan, np.float32)
+        joints[filled] = mine["joints"].explode().to_numpy()
+        yield type_id, joints
+
+
+def write_skeletons(states: pl.DataFrame, path: Path) -> None:
+    """An array has every frame, and is NaN in those where another entity or none has its index."""
+    arrays = {
+        skeleton_key(letters[field], index, type_id): joints
+        for kind, letters in SKELETON_KINDS.items()
+        for index, entities in _slots(states, kind)
+        for field, owner in (("joints", "type_id"), ("weapon_joints", "weapon_id"))
+        for type_id, joints in _joint_arrays(entities[field], entities[owner])
+    }
+    # The quickest level shrinks the stretches of NaN, and no level does much for the coordinates.
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for key, joints in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, joints, allow_pickle=False)
+
+
+def _events(row: dict[str, Any], first_us: int, end_us: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    kind, name, start_us = row["kind"], row["name"], max(row["start_us"], first_us)
+    if kind in ("mouse", "wheel"):
+        yield start_us, {kind: [row["x"], row["y"]] if kind == "mouse" else row["x"]}
+    elif row["end_us"] > first_us or row["start_us"] == first_us:
+        is_press = row["x"] and row["start_us"] >= first_us
+        begins, ends = {
+            "key": ({"down" if is_press else "held": name}, {"up": name}),
+            "axis": ({"axes": {name: row["x"]}}, {"axes": {name: 0}}),
+            "known": ({"known": True}, {"known": False}),
+            "withheld": ({"typing": True}, {"typing": False}),
+        }[kind]
+        yield start_us, begins
+        yield min(row["end_us"], end_us), ends
+
+
+def write_events(rows: pa.Table, first_us: int, end_us: int, path: Path) -> None:
+    """Rows of `player_inputs` as inputs.jsonl, on the clock of state.csv and at their own rate."""
+    events = [event for row in rows.to_pylist() for event in _events(row, first_us, end_us)]
+    with path.open("wb") as file:
+        for time_us, event in sorted(events, key=lambda event: event[0]):
+            file.write(
+                orjson.dumps({"timestamp_ms": time_us / 1000, **event}, option=orjson.OPT_APPEND_NEWLINE)
+            )
 
 
 @dataclass(frozen=True)
@@ -85,12 +233,12 @@ def _make_video(source: ExportSource, folder: ExportFolder, stream: str, ticks: 
         return asdict(cut(selection, path, fps=fps, lossless=True, advance=lambda _: source.advance(0)))
 
     name = _VIDEO_FILES[stream]
-    facts = (
+    metadata = (
         folder.make(name, _video_origin(source, stream, ticks), write)
         if source.encodes
         else folder.keep(name)
     )
-    return {"name": name, **facts}
+    return {"name": name, **metadata}
 
 
 def _source_frames(footage: SessionFootage, ticks: NDArray[np.int64]) -> bytes:

@@ -3,21 +3,28 @@
 from dataclasses import replace
 from typing import Any
 
-from wildworld_assets.dataset.versions import FrozenOutput
+from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.engine.batch import Batch
-from wildworld_assets.engine.project import Outcome, Project
+from wildworld_assets.engine.command import Outcome
+from wildworld_assets.engine.output import Output
+from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.contents import Options
-from wildworld_assets.exports.index_files import INDEX_FILE
+from wildworld_assets.exports.index_files import INDEX_FILE, refuse_foreign_index
 from wildworld_assets.exports.indexes import CLIPS, RELEASE, update_indexes
-from wildworld_assets.exports.of_versions import export_version
-from wildworld_assets.exports.publishing import publish, published_index
-from wildworld_assets.exports.standalone import LEROBOT, WEBDATASET, Job, stored_contents
+from wildworld_assets.exports.standalone import (
+    LEROBOT,
+    WEBDATASET,
+    Job,
+    publish,
+    published_index,
+    stored_contents,
+)
 from wildworld_assets.exports.webdataset import export_webdataset
-from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
-from wildworld_assets.output.folder import Output
 from wildworld_assets.plugins import Exporter, plugins_of
-from wildworld_assets.thresholds import resolve_thresholds
+from wildworld_assets.tables.training import SAMPLE_CONTENTS
+from wildworld_assets.versions.export import export_version
+from wildworld_assets.versions.frozen import FrozenOutput
 from wildworld_assets.wording import listed
 
 BY_SESSION = {index.name: index for index in (RELEASE, CLIPS)}
@@ -62,7 +69,10 @@ def write_export(job: Job) -> dict[str, Outcome]:
     if index := BY_SESSION.get(job.name):
         job.select(index.stage.tables[0])
         if isinstance(project.out, FrozenOutput):
-            return export_version(project, project.out, index.stage)
+            refuse_foreign_index(project.out, index.stage.tables[0])
+            outcomes = export_version(project, project.out, index.stage)
+            index.update(project)
+            return outcomes
         remember_options(job)
         batch = Batch(project, project.out.sessions(SAMPLE_CONTENTS), [index.stage])
         outcomes = {progress.session.name: progress.outcome for progress in batch.run()}

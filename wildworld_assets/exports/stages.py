@@ -11,11 +11,15 @@ from typing import Any
 
 import polars as pl
 
-from wildworld_assets.curation.session import Session
-from wildworld_assets.curation.windows import clip_id
+from wildworld_assets.curation.measure import video_inputs
+from wildworld_assets.curation.session import CuratedSession
+from wildworld_assets.curation.splits import splits_of
+from wildworld_assets.curation.timeline import clip_id
 from wildworld_assets.dataset.footage import SessionFootage
-from wildworld_assets.dataset.window_captions import SessionCaptions
+from wildworld_assets.dataset.window_table import SessionCaptions
 from wildworld_assets.dataset.windows import WindowShape
+from wildworld_assets.engine.fingerprints import changed_keys
+from wildworld_assets.engine.receipts import Fingerprint
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.exports.clips import (
     CAMERA_FILE,
@@ -35,13 +39,15 @@ from wildworld_assets.exports.release import (
     export_sample,
 )
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.caption_tables import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
-from wildworld_assets.output.export_tables import FRAME_CONTENTS, RELEASE_SAMPLES, TRAINING_CLIPS
-from wildworld_assets.output.ingredients import changed_keys
-from wildworld_assets.output.receipts import Fingerprint
-from wildworld_assets.output.schema import Table
-from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
-from wildworld_assets.sources.stages import video_ingredients
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.tables.training import (
+    FRAME_CONTENTS,
+    RELEASE_SAMPLES,
+    SAMPLE_CAPTIONS,
+    SEGMENT_CAPTIONS,
+    TRAINING_CLIPS,
+)
 from wildworld_assets.wording import counted
 
 Row = dict[str, Any]
@@ -65,12 +71,12 @@ class Plan:
 class ExportStage(Stage):
     """Also out of date when a file that it lists has gone, or has another size."""
 
-    plan: Callable[[Session, ExportSource], Plan]
+    plan: Callable[[CuratedSession, ExportSource], Plan]
 
-    def why_stale(self, session: Session, fingerprint: Fingerprint) -> str | None:
+    def why_stale(self, session: CuratedSession, fingerprint: Fingerprint) -> str | None:
         return super().why_stale(session, fingerprint) or self._why_damaged(session)
 
-    def _why_damaged(self, session: Session) -> str | None:
+    def _why_damaged(self, session: CuratedSession) -> str | None:
         rows = session.read(self.tables[0], ["folder", "files"])
         for (parent,), folders in rows.group_by(self._listed_with(pl.col("folder")).alias("parent")):
             sizes = {
@@ -87,13 +93,15 @@ class ExportStage(Stage):
         return folder.str.replace("/[^/]*$", "") if self.tables[0] is TRAINING_CLIPS else folder
 
 
-def _source(session: Session, mending: Mending | None) -> ExportSource:
-    depth, traits = session.spec.depth, session.facts(QR_TIMESTAMPS).get("traits", {})
+def _source(session: CuratedSession, mending: Mending | None) -> ExportSource:
+    depth, stream_properties = session.spec.depth, session.metadata(QR_TIMESTAMPS).get("traits", {})
     versions = {
-        "rgb": session.facts(QR_TIMESTAMPS)["content_hash"]
-        + ("stretched" if "stretched" in traits.get("rgb", []) else ""),
-        "depth": depth and session.capture.info(depth.file).version + "".join(traits.get("depth", [])),
-        "states": session.required_receipt(ENGINE_STATES).data_version + "".join(traits.get("rgb", [])),
+        "rgb": session.metadata(QR_TIMESTAMPS)["content_hash"]
+        + ("stretched" if "stretched" in stream_properties.get("rgb", []) else ""),
+        "depth": depth
+        and session.capture.info(depth.file).version + "".join(stream_properties.get("depth", [])),
+        "states": session.required_receipt(ENGINE_STATES).data_version
+        + "".join(stream_properties.get("rgb", [])),
     }
     return ExportSource(
         session.project.out,
@@ -106,30 +114,30 @@ def _source(session: Session, mending: Mending | None) -> ExportSource:
     )
 
 
-def _split(session: Session) -> str:
-    return session.project.splits.of(session.name)
+def _split(session: CuratedSession) -> str:
+    return splits_of(session.project).of(session.name)
 
 
-def _chosen_ticks(session: Session, table: Table) -> set[int] | None:
-    return (session.project.observer.selection or {}).get(table.key(session.name))
+def _chosen_ticks(session: CuratedSession, table: Table) -> set[int] | None:
+    return session.project.command.export_selection.get(table.key(session.name))
 
 
-def _is_selected(session: Session, table: Table, source: ExportSource, row: Row) -> bool:
+def _is_selected(session: CuratedSession, table: Table, source: ExportSource, row: Row) -> bool:
     chosen = None if source.mending else _chosen_ticks(session, table)
     return chosen is None or row["first_tick"] in chosen
 
 
-def _selection(session: Session, table: Table) -> dict[str, object]:
+def _selection(session: CuratedSession, table: Table) -> dict[str, object]:
     chosen = _chosen_ticks(session, table)
     return {} if chosen is None else {"selection": sorted(chosen)}
 
 
-def _plan_release(session: Session, source: ExportSource) -> Plan:
+def _plan_release(session: CuratedSession, source: ExportSource) -> Plan:
     captions = session.read(SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
     kept = session.read(FILTERED_SAMPLES).filter("kept").join(captions, on="sample_id", maintain_order="left")
     shared = {
         "split": _split(session),
-        "derived_mode": session.facts(ENGINE_STATES).get("derived_mode", False),
+        "derived_mode": session.metadata(ENGINE_STATES).get("derived_mode", False),
     }
     samples = {
         f"{RELEASE_FOLDER}/{sample['sample_id']}": sample | shared
@@ -146,7 +154,7 @@ def _plan_release(session: Session, source: ExportSource) -> Plan:
 
     def describe(rows: list[Row]) -> tuple[dict[str, Any], list[str]]:
         videos = [video for row in rows for video in row["videos"]]
-        facts = {
+        metadata = {
             "samples": len(rows),
             **{name: sum(video[name] for video in videos) for name in ("copied_frames", "encoded_frames")},
             "unjudged": session.is_kept_whole,
@@ -157,7 +165,7 @@ def _plan_release(session: Session, source: ExportSource) -> Plan:
             for video in videos
             if video["why_not_spliced"]
         }
-        return facts, sorted(warnings)
+        return metadata, sorted(warnings)
 
     return Plan(
         {folder: partial(export_sample, sample=sample) for folder, sample in samples.items()},
@@ -166,7 +174,9 @@ def _plan_release(session: Session, source: ExportSource) -> Plan:
     )
 
 
-def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -> Iterator[tuple[Row, Clip]]:
+def _planned_clips(
+    session: CuratedSession, source: ExportSource, samples: list[Row]
+) -> Iterator[tuple[Row, Clip]]:
     settings = session.thresholds.clips
     shape = WindowShape(frames=settings.frames, fps=settings.fps, size=None, stride=settings.stride)
     captions = SessionCaptions(session.project.out, session.name)
@@ -185,7 +195,7 @@ def _planned_clips(session: Session, source: ExportSource, samples: list[Row]) -
             )
 
 
-def _plan_clips(session: Session, source: ExportSource) -> Plan:
+def _plan_clips(session: CuratedSession, source: ExportSource) -> Plan:
     settings, store = session.thresholds.clips, source.out.store
     samples = session.read(FILTERED_SAMPLES).filter("kept").to_dicts() if _split(session) == "train" else []
     planned = list(_planned_clips(session, source, samples))
@@ -205,7 +215,7 @@ def _plan_clips(session: Session, source: ExportSource) -> Plan:
 
     def describe(rows: list[Row]) -> tuple[dict[str, Any], list[str]]:
         names = [file["name"] for row in rows for file in row["files"]]
-        facts = {
+        metadata = {
             "clips": len(rows),
             "short_samples": too_short,
             "with_camera": names.count(CAMERA_FILE),
@@ -214,7 +224,7 @@ def _plan_clips(session: Session, source: ExportSource) -> Plan:
         }
         blind = len(rows) - names.count(CAMERA_FILE)
         warning = f"the camera is unknown in part of {counted(blind, 'clip')}: no pose file or skeleton video is made."
-        return facts, [warning] if blind else []
+        return metadata, [warning] if blind else []
 
     return Plan(writers, dict.fromkeys(writers, settings.frames), describe)
 
@@ -233,12 +243,15 @@ def _write_table(write: Writes, table: Table, plan: Plan, rows: dict[str, Row], 
     ordered = [rows[folder] for folder in plan.writers if folder in rows]
     with write.pieces(table) as writer:
         writer.append(table.from_rows(ordered))
-        writer.facts, writer.warnings = plan.describe(ordered)
+        writer.metadata, writer.warnings = plan.describe(ordered)
         writer.complete = complete
 
 
 def _export(
-    table: Table, plan_of: Callable[[Session, ExportSource], Plan], session: Session, write: Writes
+    table: Table,
+    plan_of: Callable[[CuratedSession, ExportSource], Plan],
+    session: CuratedSession,
+    write: Writes,
 ) -> None:
     refuse_foreign_index(session.project.out, table)
     before = session.receipt(table)
@@ -258,7 +271,7 @@ def _export(
     _write_table(write, table, plan, rows, complete=True)
 
 
-def mend(stage: ExportStage, session: Session, mending: Mending) -> None:
+def mend(stage: ExportStage, session: CuratedSession, mending: Mending) -> None:
     """The first pass alone. The table is incomplete if that leaves something for an export to make."""
     table, source = stage.tables[0], _source(session, mending)
     before, listed = session.required_receipt(table), set(session.read(table, ["folder"])["folder"])
@@ -272,10 +285,10 @@ def mend(stage: ExportStage, session: Session, mending: Mending) -> None:
     _write_table(Writes(session, fingerprint), table, plan, rows, complete=before.complete and not due)
 
 
-def _release_ingredients(session: Session) -> dict[str, object]:
+def _release_inputs(session: CuratedSession) -> dict[str, object]:
     spec = session.spec
     described = spec.model_dump(include={"game", "view", "names", "skeleton_edges", "depth"})
-    return video_ingredients(session) | {
+    return video_inputs(session) | {
         "split": _split(session),
         "depth_scale": SessionFootage(session.project.out, session.capture).depth_scale,
         "spec.described": [described, session.is_kept_whole],
@@ -283,9 +296,9 @@ def _release_ingredients(session: Session) -> dict[str, object]:
     }
 
 
-def _clip_ingredients(session: Session) -> dict[str, object]:
+def _clip_inputs(session: CuratedSession) -> dict[str, object]:
     depth = SessionFootage(session.project.out, session.capture).depth_meaning
-    return video_ingredients(session) | {
+    return video_inputs(session) | {
         **({"depth_scale": depth} if depth else {}),
         "split": _split(session),
         "thresholds.clips": session.thresholds.clips.model_dump(),
@@ -299,7 +312,7 @@ _NEEDS = (SEGMENT_CAPTIONS, FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR
 EXPORT_RELEASE = ExportStage(
     tables=(RELEASE_SAMPLES,),
     needs=(SAMPLE_CAPTIONS, *_NEEDS),
-    ingredients=_release_ingredients,
+    inputs=_release_inputs,
     plan=_plan_release,
     compute=partial(_export, RELEASE_SAMPLES, _plan_release),
     code_version=_FILES_VERSION + 1,
@@ -310,7 +323,7 @@ EXPORT_RELEASE = ExportStage(
 EXPORT_CLIPS = ExportStage(
     tables=(TRAINING_CLIPS,),
     needs=(FRAME_CONTENTS, *_NEEDS),
-    ingredients=_clip_ingredients,
+    inputs=_clip_inputs,
     plan=_plan_clips,
     compute=partial(_export, TRAINING_CLIPS, _plan_clips),
     code_version=_FILES_VERSION + 2,

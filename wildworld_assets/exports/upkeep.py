@@ -4,27 +4,29 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
+from wildworld_assets.engine.output import RETIRED
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
+from wildworld_assets.engine.receipts import Fingerprint
+from wildworld_assets.engine.remembered import read_last_run
 from wildworld_assets.exports.contents import Audit, Contents, Options, Origin, had_input_withheld
 from wildworld_assets.exports.export_folder import ExportFolder, has_receipt
 from wildworld_assets.exports.index_files import INDEX_FILE
-from wildworld_assets.exports.publishing import is_free_name, published_index, unpublish
 from wildworld_assets.exports.standalone import (
     CONTENTS_FILE,
     LEROBOT,
     WEBDATASET,
+    is_free_name,
+    published_index,
     put_contents,
     session_versions,
     stored_contents,
+    unpublish,
 )
 from wildworld_assets.exports.webdataset import mend_webdataset
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.export_tables import SAMPLE_CONTENTS
-from wildworld_assets.output.folder import RETIRED
-from wildworld_assets.output.last_run import read_last_run
-from wildworld_assets.output.receipts import Fingerprint
-from wildworld_assets.output.tables import ALIGNED_SAMPLES, ENGINE_STATES
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES
+from wildworld_assets.tables.training import SAMPLE_CONTENTS
 from wildworld_assets.wording import counted, listed, some_of
 
 

@@ -12,16 +12,16 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from wildworld_assets.curation.windows import clip_id
+from wildworld_assets.config.thresholds import ClipSettings
+from wildworld_assets.curation.timeline import clip_id
 from wildworld_assets.exports.clips import clip_encoding
 from wildworld_assets.exports.contents import NOT_KEPT, REALIGNED, Audit
 from wildworld_assets.exports.export_folder import ExportFolder, Facts
 from wildworld_assets.exports.index_files import INDEX_FILE
 from wildworld_assets.exports.standalone import WEBDATASET, Job, NothingToExportError, put_contents
 from wildworld_assets.hashing import digest
-from wildworld_assets.output.receipts import encode_document
-from wildworld_assets.output.tables import ALIGNED_SAMPLES
-from wildworld_assets.thresholds import ClipSettings
+from wildworld_assets.storage.documents import encode_document
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES
 from wildworld_assets.video.cutting import write_pictures
 
 # Raise it when the same clips should give other shards.

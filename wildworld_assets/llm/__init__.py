@@ -5,10 +5,18 @@ with open_cache(store, scope) as cache:
     results = answer_all(questions, clients.get(settings), cache, parse=read_verdict)
 """
 
-from wildworld_assets.llm.answers import Answer, Question, Results, answer_all, cached_answer
-from wildworld_assets.llm.cache import ReplyCache, open_cache, read_cache
+from wildworld_assets.llm.answers import (
+    Answer,
+    Question,
+    ReplyCache,
+    Results,
+    answer_all,
+    cached_answer,
+    open_cache,
+    read_cache,
+)
 from wildworld_assets.llm.client import Clients, ModelClient
-from wildworld_assets.llm.messages import Frames, Part, Reply, Unanswered, Usage, jpeg, spread
+from wildworld_assets.llm.responses import Frames, Part, Reply, Unanswered, Usage, jpeg, spread
 from wildworld_assets.llm.settings import ModelSettings, model_settings
 
 __all__ = [

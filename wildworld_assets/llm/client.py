@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from wildworld_assets.errors import UsageError
-from wildworld_assets.llm.gate import Budget, Gate, NotSentError
-from wildworld_assets.llm.messages import (
+from wildworld_assets.llm.gate import Budget, Gate, NotSentError, Refusals
+from wildworld_assets.llm.responses import (
+    CallError,
+    Completion,
+    Fault,
     Part,
     Reply,
     Unanswered,
     Usage,
     count_images,
     request_body,
+    status_error,
     with_half_the_frames,
 )
-from wildworld_assets.llm.refusals import Refusals
-from wildworld_assets.llm.responses import CallError, Completion, Fault, status_error
 from wildworld_assets.llm.settings import ModelSettings
 from wildworld_assets.wording import duration
 

@@ -1,14 +1,19 @@
-"""When a call may start: within the budget, the concurrency, the rate limit and any pause."""
+"""When a call may start: within the budget, concurrency and rate limit, and unless the server refuses them all."""
 
 import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import Event, Lock, Semaphore
+from threading import Condition, Event, Lock, Semaphore
 
 from wildworld_assets.wording import counted
 
 _POLL_S = 0.05
+_IN_A_ROW_AT_FIRST = 8
+_IN_A_ROW_AFTER_A_REPLY = 64
+# Counts of tokens and ids of requests differ between refusals that are otherwise the same.
+_WORD_WITH_A_DIGIT = re.compile(r"\w*\d\w*")
 
 
 class NotSentError(Exception):
@@ -80,3 +85,52 @@ class Gate:
         with self._slots:
             self._take_turn(stop)
             yield
+
+
+class Refusals:
+    """A refusal comes back sooner than a reply, so a long run of them counts only once no call is in flight."""
+
+    def __init__(self) -> None:
+        self._changed = Condition()
+        self._in_flight = self._in_a_row = 0
+        self._reason = ""
+        self._has_replied = self._has_replied_before = False
+
+    @property
+    def _is_long(self) -> bool:
+        return self._in_a_row >= (_IN_A_ROW_AFTER_A_REPLY if self._has_replied else _IN_A_ROW_AT_FIRST)
+
+    @property
+    def of_every_call(self) -> str | None:
+        """The refusal, once it is clear that every call gets it."""
+        with self._changed:
+            return self._reason if self._is_long and not self._in_flight else None
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._is_long and self._in_flight))
+            if self._is_long:
+                raise NotSentError
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()
+
+    def note_reply(self) -> None:
+        with self._changed:
+            self._has_replied, self._in_a_row = True, 0
+
+    def note_cached_reply(self) -> None:
+        self._has_replied_before = True
+
+    def note_refusal(self, reason: str, *, of_content: bool) -> None:
+        # A model that has answered may still decline a whole gory scene.
+        if of_content and (self._has_replied or self._has_replied_before):
+            return
+        with self._changed:
+            is_same = _WORD_WITH_A_DIGIT.sub("", reason) == _WORD_WITH_A_DIGIT.sub("", self._reason)
+            self._reason, self._in_a_row = reason, self._in_a_row + 1 if is_same else 1

@@ -9,12 +9,12 @@ from typing import Any
 
 import orjson
 
-from wildworld_assets.capture.json_text import decode_text
+from wildworld_assets.config.limits import read_setting_file
+from wildworld_assets.config.settings import settings
 from wildworld_assets.errors import UsageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.limits import read_setting_file
 from wildworld_assets.llm import ModelSettings, model_settings
-from wildworld_assets.settings import settings
+from wildworld_assets.sources.json_text import decode_text
 
 _SHIPPED = Path(__file__).parents[1] / "captions" / "prompts"
 _PLACEHOLDER = re.compile(r"\{\{\s*data\s*\}\}")
@@ -72,36 +72,36 @@ def read_caption(reply: str) -> str:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelRole:
     settings: ModelSettings
     prompt: Prompt
     limit: int
     """Of a request: frames for a segment, characters for a summary."""
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {"source": self.settings.model, "prompt_version": self.prompt.version, "limit": self.limit}
 
     @classmethod
-    def remembered(cls, facts: dict[str, Any]) -> "Recipe | None":
+    def remembered(cls, metadata: dict[str, Any]) -> "ModelRole | None":
         """The recipe that a table was made with. It has no server, so only the cache answers it."""
-        if "prompt_version" not in facts:
+        if "prompt_version" not in metadata:
             return None
-        settings = ModelSettings(role="CAPTION", model=facts["source"])
-        return cls(settings, Prompt(facts["prompt_version"]), facts["limit"])
+        settings = ModelSettings(role="CAPTION", model=metadata["source"])
+        return cls(settings, Prompt(metadata["prompt_version"]), metadata["limit"])
 
 
 @dataclass(frozen=True)
-class Recipes:
+class ModelRoles:
     """None where no server is set."""
 
-    segments: Recipe | None = None
-    samples: Recipe | None = None
+    segments: ModelRole | None = None
+    samples: ModelRole | None = None
 
     @classmethod
-    def from_environment(cls) -> "Recipes":
+    def from_environment(cls) -> "ModelRoles":
         caption, summary = model_settings("CAPTION"), model_settings("SUMMARY", fallback="CAPTION")
         return cls(
-            Recipe(caption, load_prompt("segment"), caption.max_frames) if caption else None,
-            Recipe(summary, load_prompt("summary"), summary.max_characters) if summary else None,
+            ModelRole(caption, load_prompt("segment"), caption.max_frames) if caption else None,
+            ModelRole(summary, load_prompt("summary"), summary.max_characters) if summary else None,
         )

@@ -7,13 +7,12 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
+from wildworld_assets.engine.output import CHECKPOINTS, Output
 from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.model.presets import Method, Settings
 from wildworld_assets.model.state_fields import StateFields
-from wildworld_assets.output.folder import CHECKPOINTS, Output
-from wildworld_assets.slips import did_you_mean
 from wildworld_assets.storage import Store, open_store
-from wildworld_assets.wording import invalid_keys, some_of
+from wildworld_assets.wording import did_you_mean, invalid_keys, some_of
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 

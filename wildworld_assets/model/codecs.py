@@ -12,7 +12,7 @@ import xxhash
 from scipy.fft import dct
 from torch import Tensor
 
-from wildworld_assets.curation.windows import CLIP_FRAMES
+from wildworld_assets.curation.timeline import CLIP_FRAMES
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.conditions import Pictures
 from wildworld_assets.model.presets import Settings

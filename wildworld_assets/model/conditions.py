@@ -12,14 +12,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from wildworld_assets.bench.videos import UnusableVideoError, read_pictures, sample_video
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.exports.clip_states import Arrays
-from wildworld_assets.slips import did_you_mean
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.video.encoding import Size
-from wildworld_assets.wording import listed
+from wildworld_assets.wildbench.videos import UnusableVideoError, read_pictures, sample_video
+from wildworld_assets.wording import did_you_mean, listed
 
 T = TypeVar("T")
 Pictures = NDArray[np.uint8]

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
+from wildworld_assets.config.thresholds import Split
+from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.loader import Dataset, dataset_of
-from wildworld_assets.dataset.versions import open_version
-from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.command import Observer
+from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.batches import Example, control_tensors
 from wildworld_assets.model.checkpoint import Config
@@ -18,9 +19,8 @@ from wildworld_assets.model.codecs import open_codec
 from wildworld_assets.model.latent_cache import LatentCache, Window
 from wildworld_assets.model.presets import CONDITIONS
 from wildworld_assets.model.state_fields import StateFields
-from wildworld_assets.output.folder import Output
 from wildworld_assets.storage import open_store
-from wildworld_assets.thresholds import Split
+from wildworld_assets.versions.frozen import open_version
 from wildworld_assets.wording import counted, some_of
 
 _VALIDATION_WINDOWS = 16

@@ -6,13 +6,13 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from wildworld_assets.bench.clip_sets import ClipSet, Json, open_clips
+from wildworld_assets.engine.output import GENERATED, Output
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.hashing import digest
 from wildworld_assets.model.checkpoint import Checkpoint, TrainedOn
 from wildworld_assets.model.provenance import leak_in_words, leaked_clips
-from wildworld_assets.output.folder import GENERATED, Output
 from wildworld_assets.storage import Store, open_store
+from wildworld_assets.wildbench.inputs import ClipSet, Json, open_clips
 from wildworld_assets.wording import counted
 
 RECORD_FILE = "generated.json"

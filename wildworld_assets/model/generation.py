@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from wildworld_assets.bench.clip_sets import ClipSet
-from wildworld_assets.bench.inputs import mp4
-from wildworld_assets.curation.windows import CLIP_FRAMES
+from wildworld_assets.curation.timeline import CLIP_FRAMES
+from wildworld_assets.engine.output import GENERATED
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.checkpoint import Checkpoint
@@ -13,8 +12,9 @@ from wildworld_assets.model.conditions import Conditions
 from wildworld_assets.model.generated import RECORD_FILE, Record, recipe_of
 from wildworld_assets.model.presets import CONDITIONS
 from wildworld_assets.model.provenance import leak_in_words, leaked_clips
-from wildworld_assets.output.folder import GENERATED
 from wildworld_assets.storage import Store, open_store
+from wildworld_assets.wildbench.clip_folder import mp4
+from wildworld_assets.wildbench.inputs import ClipSet
 from wildworld_assets.wording import counted, some_of
 
 if TYPE_CHECKING:
@@ -45,14 +45,14 @@ class Generation:
     def run(self, clips: ClipSet) -> int:
         """Gives the number of videos that were not there already."""
         observer, record, config = self.project.observer, self.record, self.checkpoint.config()
-        recipes = {clip["clip_id"]: recipe_of(clips, clip, config.weights_hash) for clip in clips.clips}
-        there = {clip_id for clip_id in recipes if self.folder.info(f"{clip_id}.mp4")}
+        model_roles = {clip["clip_id"]: recipe_of(clips, clip, config.weights_hash) for clip in clips.clips}
+        there = {clip_id for clip_id in model_roles if self.folder.info(f"{clip_id}.mp4")}
         if foreign := sorted(there - record.clips.keys()):
             raise UsageError(
                 f"{self.folder.uri(foreign[0])}.mp4 is in the way, and {RECORD_FILE} does not list it. "
                 "Choose another --to."
             )
-        leaked = leaked_clips(self.project.out, record.dataset, recipes)
+        leaked = leaked_clips(self.project.out, record.dataset, model_roles)
         if leaked:
             observer.warn(
                 f"{record.checkpoint} leaves out {some_of(leaked, 3)}, and cannot be scored: "
@@ -62,7 +62,7 @@ class Generation:
                 record.write(self.folder)
         due = [
             c
-            for c, recipe in recipes.items()
+            for c, recipe in model_roles.items()
             if c not in leaked and (c not in there or record.clips[c] != recipe)
         ]
         if not due:
@@ -81,7 +81,7 @@ class Generation:
                 cameraless.append(clip_id)
             pictures = model.generate(conditions, autoregressive=record.autoregressive)
             self.folder.write(f"{clip_id}.mp4", mp4(pictures, clips.size))
-            record.clips[clip_id] = recipes[clip_id]
+            record.clips[clip_id] = model_roles[clip_id]
             record.write(self.folder)
             observer.frames_done(_TASK, CLIP_FRAMES)
         if unseen:

@@ -8,21 +8,21 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from wildworld_assets.curation.windows import CLIP_FPS, CLIP_FRAMES
+from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.skeleton import skeleton_pictures
-from wildworld_assets.dataset.versions import FrozenOutput
-from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.command import Observer
+from wildworld_assets.engine.output import LATENTS
 from wildworld_assets.errors import StorageError
 from wildworld_assets.exports.clip_states import Arrays, state_arrays
 from wildworld_assets.hashing import digest
 from wildworld_assets.model.batches import Example, first_frame_tensors, skeleton_tensors, target_tensors
 from wildworld_assets.model.codecs import Codec
 from wildworld_assets.model.conditions import DAMAGED, read_arrays, stretched
-from wildworld_assets.output import tables
-from wildworld_assets.output.folder import LATENTS
 from wildworld_assets.storage import Store
+from wildworld_assets.tables import curation as tables
+from wildworld_assets.versions.frozen import FrozenOutput
 
 _CODE_VERSION = 1
 _PICTURE_SETTINGS = {"height", "width", "codec", "codec_weights"}

@@ -8,7 +8,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from wildworld_assets.curation.windows import CLIP_FPS
+from wildworld_assets.curation.timeline import CLIP_FPS
 from wildworld_assets.model.conditions import Pictures
 from wildworld_assets.storage import Store
 

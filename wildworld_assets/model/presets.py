@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
-from wildworld_assets.curation.windows import CLIP_FRAMES
+from wildworld_assets.curation.timeline import CLIP_FRAMES
 from wildworld_assets.errors import UsageError
-from wildworld_assets.slips import did_you_mean
 from wildworld_assets.video.encoding import Size
-from wildworld_assets.wording import invalid_keys, listed
+from wildworld_assets.wording import did_you_mean, invalid_keys, listed
 
 Method = Literal["baseline", "camctrl", "skelctrl", "statectrl"]
 METHODS: tuple[Method, ...] = get_args(Method)

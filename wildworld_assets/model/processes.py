@@ -6,14 +6,14 @@ from pathlib import Path
 
 import orjson
 
-from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.command import Observer
+from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.model.checkpoint import Checkpoint, Config
 from wildworld_assets.model.examples import Examples
 from wildworld_assets.model.trainer import Trainer, new_accelerator
-from wildworld_assets.output.folder import Output
 from wildworld_assets.storage import open_store
-from wildworld_assets.storage.scratch import scratch_folder, scratch_home
+from wildworld_assets.storage.local import scratch_folder, scratch_home
 
 _MARK = "wildworld:"
 _LAST_LINES = 30
@@ -32,8 +32,8 @@ class _Messenger(Observer):
     def warn(self, message: str) -> None:
         """The command has given the same warnings already."""
 
-    def step_done(self, step: int, steps: int, loss: float) -> None:
-        self.send("step_done", step, steps, loss)
+    def steps_done(self, done: int, total: int, detail: str) -> None:
+        self.send("steps_done", done, total, detail)
 
 
 def train_in_processes(out: Output, checkpoint: Checkpoint, config: Config, observer: Observer) -> None:

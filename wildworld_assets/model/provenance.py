@@ -2,20 +2,20 @@
 
 from collections.abc import Collection, Iterable
 
-from wildworld_assets.curation.windows import parse_clip_id
-from wildworld_assets.dataset.versions import open_version
+from wildworld_assets.curation.splits import identity_of
+from wildworld_assets.curation.timeline import parse_clip_id
+from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.checkpoint import TrainedOn
-from wildworld_assets.output.folder import Output
-from wildworld_assets.output.splits import identity_of
-from wildworld_assets.output.tables import QR_TIMESTAMPS
-from wildworld_assets.review.differences import compare, current_state, frozen_state
+from wildworld_assets.tables.curation import QR_TIMESTAMPS
+from wildworld_assets.versions.diff import compare, current_state, frozen_state
+from wildworld_assets.versions.frozen import open_version
 from wildworld_assets.wording import counted, listed, some_of
 
 
 def _video_hash(out: Output, session: str) -> str | None:
     receipt = out.receipt(QR_TIMESTAMPS, session)
-    return receipt.facts.get("content_hash") if receipt else None
+    return receipt.metadata.get("content_hash") if receipt else None
 
 
 def trained_on(out: Output, name: str) -> TrainedOn:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from wildworld_assets.engine.project import Observer
+from wildworld_assets.engine.command import Observer
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.model.batches import augmented, collate
 from wildworld_assets.model.checkpoint import Checkpoint
@@ -50,7 +50,7 @@ class Trainer:
                 self._log.scalars(
                     step, "train", losses | {"learning_rate": self._optimizers.learning_rate(step)}
                 )
-                self._observer.step_done(step, steps, losses["video"])
+                self._observer.steps_done(step, steps, f"loss {losses['video']:.4f}")
             if step % self._settings.save_every == 0 or step == steps:
                 if not all(weight.isfinite().all() for weight in self._network.parameters()):
                     raise self._diverged("a weight", step)

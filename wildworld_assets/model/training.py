@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from wildworld_assets.dataset.typed_keys import refuse_typed_keys
-from wildworld_assets.dataset.versions import open_version
+from wildworld_assets.config.thresholds import differences
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
-from wildworld_assets.exports.freezing import freeze
-from wildworld_assets.llm.prompt import Recipes
+from wildworld_assets.llm.prompt import ModelRoles
 from wildworld_assets.model.checkpoint import Checkpoint, Config
 from wildworld_assets.model.devices import best_device, check_memory, default_processes
 from wildworld_assets.model.examples import Examples
@@ -19,7 +17,9 @@ from wildworld_assets.model.processes import train_in_processes
 from wildworld_assets.model.provenance import trained_on
 from wildworld_assets.model.starting_weights import checked_starting_weights
 from wildworld_assets.model.trainer import Trainer
-from wildworld_assets.thresholds import differences
+from wildworld_assets.versions.freeze import freeze
+from wildworld_assets.versions.frozen import open_version
+from wildworld_assets.versions.typed_keys import refuse_typed_keys
 from wildworld_assets.wording import change_in_words, counted, listed
 
 
@@ -60,7 +60,7 @@ def _unfinished(project: Project, checkpoint: Checkpoint, request: Request) -> C
 
 
 def _new_config(project: Project, request: Request, processes: int) -> Config:
-    version = request.dataset or freeze(replace(project, recipes=Recipes()), None)["name"]
+    version = request.dataset or freeze(replace(project, model_roles=ModelRoles()), None)["name"]
     return Config(
         method=request.method,
         preset=request.preset,

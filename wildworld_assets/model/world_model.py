@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from wildworld_assets.curation.windows import CLIP_FRAMES
+from wildworld_assets.curation.timeline import CLIP_FRAMES
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.batches import (
     Example,

@@ -11,9 +11,9 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from wildworld_assets.capture.spec import CAPTURE_FORMAT, SESSION_FILE, SessionSpec, parse_session_spec
+from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
-from wildworld_assets.limits import MAX_DOCUMENT_BYTES
+from wildworld_assets.sources.description import CAPTURE_FORMAT, SESSION_FILE, SessionSpec, parse_session_spec
 from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.video.encoding import clean_cuts, copy_start
 from wildworld_assets.wording import invalid_keys

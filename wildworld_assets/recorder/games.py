@@ -1,22 +1,49 @@
-"""Unattended recording of any game that has an adapter."""
+"""Unattended recording of any game that has an adapter, with a real rig's faults on request."""
 
 import os
+import random
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import islice, repeat
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wildworld_assets.recorder.faults import HITCH_MS, Fault, fault_schedule, torn_clock
+from wildworld_assets.recorder.clock import draw_clock
 from wildworld_assets.recorder.folder import Description
 from wildworld_assets.recorder.recorder import Recorder
 from wildworld_assets.recorder.streams import Encoders
 
+HITCH_MS = 90.0
+_SECONDS_BETWEEN_FAULTS = (1.0, 10.0)
 _LOADING_MS = 500.0
+
+
+class Fault(Enum):
+    DROPPED_FRAME = auto()
+    REPEATED_FRAME = auto()
+    HITCH = auto()
+    TORN_CODE = auto()
+
+
+def fault_schedule(seed: int, *, fps: float) -> Iterator[Fault | None]:
+    """Each tick's fault, without end. Every kind has its turn before any comes again."""
+    chance = random.Random(f"faults {seed}")
+    while True:
+        for fault in chance.sample(list(Fault), len(Fault)):
+            yield from [None] * round(chance.uniform(*_SECONDS_BETWEEN_FAULTS) * fps)
+            yield fault
+
+
+def torn_clock(old_ms: float, new_ms: float) -> NDArray[np.uint8]:
+    """The pane as a screen grab sees it halfway through a redraw."""
+    old, new = draw_clock(old_ms), draw_clock(new_ms)
+    middle = len(new) // 2
+    return np.vstack([new[:middle], old[middle:]])
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
-from wildworld_assets.capture.spec import DepthSpec
 from wildworld_assets.errors import UsageError
 from wildworld_assets.recorder.clock import PANE_SIZE
 from wildworld_assets.recorder.folder import (
@@ -25,9 +24,16 @@ from wildworld_assets.recorder.folder import (
     SessionFolder,
     folder_errors,
 )
-from wildworld_assets.recorder.frames import Frame, FramePool
-from wildworld_assets.recorder.streams import FLOAT_DEPTH_CURVE, Encoders, Streams, choose_encodings
-from wildworld_assets.recorder.worker import Worker
+from wildworld_assets.recorder.streams import (
+    FLOAT_DEPTH_CURVE,
+    Encoders,
+    Frame,
+    FramePool,
+    Streams,
+    Worker,
+    choose_encodings,
+)
+from wildworld_assets.sources.description import DepthSpec
 from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.video.encoding import Encoding
 

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.spec import SessionSpec
-from wildworld_assets.engine.session import Session
+from wildworld_assets.config.thresholds import ReleasedSettings
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.inputs.collecting import InputLog
-from wildworld_assets.sources.inputs.events import read_events
+from wildworld_assets.sources.logs.events import read_events
 from wildworld_assets.sources.logs.reading import is_plain, log_of_file, log_of_rows
-from wildworld_assets.sources.streams import StreamScan, frame_times_us, scan_streams
+from wildworld_assets.sources.scan import FrameProgress, StreamScan, frame_times_us, scan_streams
 
 FIRST_FRAME_KEY = "spec.first_frame"
 
@@ -24,7 +24,7 @@ class LogReading(Protocol):
     def batches(self) -> Iterator[pa.Table]: ...
 
     @property
-    def facts(self) -> dict[str, Any]: ...
+    def metadata(self) -> dict[str, Any]: ...
 
     @property
     def warnings(self) -> list[str]: ...
@@ -72,8 +72,9 @@ class Source(ABC):
         """Of whatever `describe` reads outside the session's folder."""
         return ""
 
-    def log_ingredients(self, session: Session) -> dict[str, object]:
-        spec, capture = session.spec, session.capture
+    def log_inputs(self, capture: Capture, settings: ReleasedSettings) -> dict[str, object]:
+        """The files and settings that its log is read from, under the keys of a fingerprint."""
+        spec = capture.spec
         files = {
             file: capture.info(file).version for file in (spec.log or spec.rgb.file, spec.inputs) if file
         }
@@ -83,17 +84,26 @@ class Source(ABC):
         video = [spec.fps, spec.rgb.crop, capture.info(spec.rgb.file).version]
         return {**files, "spec.log": [spec.log_settings, video]}
 
-    def open_log(self, session: Session) -> AbstractContextManager[LogReading]:
-        capture = session.capture
+    def open_log(self, capture: Capture, settings: ReleasedSettings) -> AbstractContextManager[LogReading]:
+        """Its ticks, as batches of `engine_states`."""
         if (states := self.states(capture)) is not None:
             return log_of_rows(states, capture)
         if capture.spec.log:
             return log_of_file(capture, capture.spec.log)
         return log_of_rows(({"timestamp_ms": us / 1000} for us in frame_times_us(capture).tolist()), capture)
 
-    def scan_ingredients(self, session: Session) -> dict[str, object]:
-        """Beyond the video files and their panes."""
-        return {FIRST_FRAME_KEY: session.spec.rgb.first_frame_ms} if session.spec.sync == "time" else {}
+    def scan_inputs(self, capture: Capture, settings: ReleasedSettings) -> dict[str, object]:
+        """What its scan depends on, beyond the video files and their panes."""
+        return {FIRST_FRAME_KEY: capture.spec.rgb.first_frame_ms} if capture.spec.sync == "time" else {}
 
-    def scan(self, session: Session) -> StreamScan:
-        return scan_streams(session.capture, threads=session.threads, progress=session)
+    def scan(
+        self, capture: Capture, settings: ReleasedSettings, *, threads: int, progress: FrameProgress
+    ) -> StreamScan:
+        """Measures every frame of its videos, with `threads` to decode on."""
+        return scan_streams(capture, threads=threads, progress=progress)
+
+
+def source_of(capture: Capture) -> Source:
+    """What reads this capture. Raises MissingFileError if no source recognises it."""
+    source: Source = capture.kind.reader
+    return source

@@ -1,18 +1,23 @@
 """A recording that session.json or captures.json describes."""
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.shared import for_session, laid_over, named_files, shared_description
-from wildworld_assets.capture.spec import (
+from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
+from wildworld_assets.hashing import digest
+from wildworld_assets.plugins import source
+from wildworld_assets.sources.base import Source
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.description import (
     SESSION_FILE,
     SHARED_FILE,
     SessionSpec,
     read_description,
     session_spec,
 )
-from wildworld_assets.hashing import digest
-from wildworld_assets.limits import MAX_DOCUMENT_BYTES
-from wildworld_assets.plugins import source
-from wildworld_assets.sources.base import Source
+from wildworld_assets.sources.shared_description import (
+    for_session,
+    laid_over,
+    named_files,
+    shared_description,
+)
 
 
 def _shared_files(capture: Capture) -> list[str]:

@@ -6,17 +6,17 @@ from typing import Any
 
 import orjson
 
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.spec import read_description
+from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.plugins import source
 from wildworld_assets.sources.base import Source, only_stem
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.description import read_description
 from wildworld_assets.sources.inputs.collecting import InputLog
 from wildworld_assets.sources.inputs.names import virtual_key
 from wildworld_assets.sources.logs.engine_log import SPARE_FRAME, text_lines
-from wildworld_assets.sources.streams import frame_times_us
-from wildworld_assets.video.rate import header_fps
+from wildworld_assets.sources.scan import frame_times_us
+from wildworld_assets.video.container import header_fps
 from wildworld_assets.wording import duration
 
 _INPUTS, _METADATA = "inputs.csv", "metadata.json"

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
 
-from wildworld_assets.capture.json_text import parse_json
-from wildworld_assets.capture.root import Capture
-from wildworld_assets.capture.spec import read_description
-from wildworld_assets.engine.session import Session
+from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
+from wildworld_assets.config.thresholds import ReleasedSettings
 from wildworld_assets.errors import CaptureError, StorageError
-from wildworld_assets.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.plugins import source
 from wildworld_assets.sources.base import Source, only_stem
+from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.description import read_description
 from wildworld_assets.sources.inputs.names import is_character, key_name
-from wildworld_assets.sources.logs.axes import euler_quaternion
+from wildworld_assets.sources.json_text import parse_json
 from wildworld_assets.sources.logs.engine_log import MAX_TICKS, SPARE_FRAME, text_lines
-from wildworld_assets.sources.logs.log_values import as_number
-from wildworld_assets.sources.streams import frame_times_us
+from wildworld_assets.sources.logs.fields import euler_quaternion
+from wildworld_assets.sources.scan import frame_times_us
+from wildworld_assets.sources.values import as_number
 
 _BUTTONS = {0: "mouse_left", 1: "mouse_right", 2: "mouse_middle"}
 # With a menu open, these versions of the recorder scaled the mouse's motion.
@@ -199,9 +199,9 @@ class Vpt(Source):
             "log": f"{stem}.jsonl",
         }
 
-    def log_ingredients(self, session: Session) -> dict[str, object]:
-        name = _options_file(session.capture)
-        return super().log_ingredients(session) | ({name: session.capture.info(name).version} if name else {})
+    def log_inputs(self, capture: Capture, settings: ReleasedSettings) -> dict[str, object]:
+        name = _options_file(capture)
+        return super().log_inputs(capture, settings) | ({name: capture.info(name).version} if name else {})
 
     def states(self, capture: Capture) -> Iterator[dict[str, Any] | None]:
         """Line i is frame i. The recorder skips pauses, so `milli` says nothing of the video."""

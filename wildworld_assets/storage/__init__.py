@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from wildworld_assets.errors import UsageError
-from wildworld_assets.storage.base import FileInfo, Listing, Store
+from wildworld_assets.storage.base import FileInfo, Listing, Store, remove
 from wildworld_assets.storage.local import LocalStore
-from wildworld_assets.storage.removal import remove
 
 __all__ = ["FileInfo", "Listing", "LocalStore", "Store", "open_store", "remove"]
 

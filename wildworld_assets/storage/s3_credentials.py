@@ -6,8 +6,8 @@ import urllib3
 from minio.credentials.credentials import Credentials
 from minio.credentials.providers import IamAwsProvider, Provider, StaticProvider
 
+from wildworld_assets.config.settings import settings
 from wildworld_assets.errors import StorageError, UsageError
-from wildworld_assets.settings import settings
 from wildworld_assets.storage.s3_settings import configured_endpoint, named_profile, profile, variable
 
 # What Kubernetes and ECS set in a pod or task that has a role.

@@ -1,17 +1,20 @@
-"""Opening a video file safely."""
+"""Opening a video file safely, and what its header and packet times say of its rate."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
+from numpy.typing import NDArray
 
+from wildworld_assets.config.limits import MAX_SIDE_PIXELS
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.limits import MAX_SIDE_PIXELS as MAX_SIDE_PIXELS
 
 # These formats name other files or hosts, which FFmpeg would go on to open.
 _INDIRECT_FORMATS = {"concat", "dash", "hls", "image2", "imf", "lavfi", "rtp", "rtsp", "sap", "sdp", "vobsub"}
@@ -19,11 +22,13 @@ _OPEN_OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": ",".join(sorted(set(av.formats_available) - _INDIRECT_FORMATS)),
 }
-
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
-
 VideoSource = Path | BinaryIO
 """A file on disk, or a seekable reader of one."""
+_ROUNDING = 0.01
+_PACKETS_LOOKED_AT, _REORDERED_PACKETS = 256, 16
+# Matroska keeps whole milliseconds.
+_ROUNDING_US = 1500
 
 
 @contextmanager
@@ -69,3 +74,42 @@ def check_size(width: int, height: int, name: str) -> None:
             f"{name} is {width}×{height}, over the limit of {MAX_SIDE_PIXELS:,} pixels a side. "
             "Record at a smaller size."
         )
+
+
+def header_fps(source: VideoSource, *, name: str) -> float:
+    """The nominal rate where the mean agrees with it: the mean suffers from a short last frame."""
+    with open_video(source, name=name) as (_, stream):
+        mean, nominal = stream.average_rate or stream.guessed_rate, stream.guessed_rate
+    if not mean or not 0.001 <= mean <= 10_000:
+        raise CaptureError(f"{name} does not say what its frame rate is. Download or copy it again.")
+    return float(nominal if nominal and abs(nominal / mean - 1) < _ROUNDING else mean)
+
+
+def first_time_us(source: VideoSource, *, name: str) -> int:
+    """The first frame's presentation time, from which a FrameIndex counts."""
+    with open_video(source, name=name) as (_, stream):
+        return round((stream.start_time or 0) * (stream.time_base or 0) * 1_000_000)
+
+
+def is_even(times_us: NDArray[np.int64]) -> bool:
+    return len(times_us) > 2 and bool(np.ptp(np.diff(times_us)) <= _ROUNDING_US)
+
+
+def converted_fps(source: VideoSource, *, name: str) -> float | None:
+    """The rate of a file that FFmpeg wrote, if its first frames are evenly spaced. Nothing is decoded."""
+    with open_video(source, name=name) as (container, stream):
+        if not any(value.startswith("Lavf") for value in container.metadata.values()):
+            return None
+        try:
+            packets = islice(container.demux(stream), _PACKETS_LOOKED_AT)
+            pts = sorted(packet.pts for packet in packets if packet.pts is not None)
+        except av.FFmpegError:
+            return None
+        if len(pts) == _PACKETS_LOOKED_AT:
+            pts = pts[:-_REORDERED_PACKETS]
+        times_us = np.rint(np.array(pts) * float(stream.time_base or 0) * 1e6).astype(np.int64)
+        nominal = float(stream.guessed_rate or 0)
+    if not is_even(times_us) or times_us[0] == times_us[-1]:
+        return None
+    measured = (len(times_us) - 1) * 1e6 / float(times_us[-1] - times_us[0])
+    return nominal if abs(nominal / measured - 1) < 0.01 else round(measured, 3)

@@ -36,7 +36,7 @@ class FrameIndex:
     content_hash: str
     """Of the compressed pictures: the same for a copy under any name."""
     problems: list[str] = field(default_factory=list)
-    traits: list[str] = field(default_factory=list)
+    stream_properties: list[str] = field(default_factory=list)
     """Any of `turned`, `hdr`, `stretched` and `resized`: how the pictures as shown differ from those stored."""
     resized: list[Resized] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)

@@ -16,9 +16,8 @@ from av.video.stream import VideoStream
 
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.container import check_size, open_video
-from wildworld_assets.video.display import SHAPE_TOLERANCE, Display
+from wildworld_assets.video.display import SHAPE_TOLERANCE, Display, LumaPlane, luma_plane, shown_luma
 from wildworld_assets.video.index import FrameIndex, Resized, frame_times
-from wildworld_assets.video.luma import LumaPlane, luma_plane, shown_luma
 from wildworld_assets.wording import counted, duration
 
 # Headers are often a frame or two out, and audio may run on after the picture.
@@ -146,9 +145,9 @@ class StreamPass:
         resized, is_same_shape = _resized_runs(sizes, display), np.ones(len(pts), bool)
         for run in resized:
             is_same_shape[run.first_frame : run.last_frame + 1] = _is_same_shape(run)
-        traits = [*display.traits, *(["resized"] if resized else [])]
+        stream_properties = [*display.stream_properties, *(["resized"] if resized else [])]
         # The same packets make other pictures under another tag. Hashes were stored before pixels were stretched.
-        hashed = [trait for trait in traits if trait != "stretched"]
+        hashed = [trait for trait in stream_properties if trait != "stretched"]
         self.hash.update(repr((display, hashed)).encode() if hashed else b"")
         return FrameIndex(
             time_us,
@@ -158,7 +157,7 @@ class StreamPass:
             *display.size,
             content_hash=self.hash.hexdigest(),
             problems=problems + _size_problems(resized, display, name),
-            traits=traits,
+            stream_properties=stream_properties,
             resized=_with_stretch(resized, display, len(pts)),
             code_bits=self.code_bits,
             notices=picture_notices(display, name),

@@ -9,7 +9,7 @@ from av.video.reformatter import ColorRange
 
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.container import VideoSource, open_video
-from wildworld_assets.video.luma import LumaPlane, shown_luma
+from wildworld_assets.video.display import LumaPlane, shown_luma
 from wildworld_assets.video.scan import StreamPass, picture_notices
 
 
@@ -23,7 +23,7 @@ class StreamHeader:
     height: int
     seconds: float | None
     has_range_tag: bool
-    traits: list[str] = field(default_factory=list)
+    stream_properties: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     follows_a_still: bool = False
     """Whether a cover picture comes before it in the file."""
@@ -43,7 +43,7 @@ def read_header(source: VideoSource, *, name: str) -> StreamHeader:
             *display.size,
             stream_pass.claimed_seconds,
             is_tagged,
-            display.traits,
+            display.stream_properties,
             picture_notices(display, name),
             follows_a_still=stream.index != container.streams.video[0].index,
             starts_late=bool(stream.start_time),

@@ -9,8 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from wildworld_assets.limits import LimitError
-from wildworld_assets.output.tables import PLAYER_INPUTS
+from wildworld_assets.config.limits import LimitError
 from wildworld_assets.sources.inputs.names import is_character, key_name
 from wildworld_assets.sources.inputs.spans import Change, Span, spans_of
 from wildworld_assets.sources.inputs.withholding import (
@@ -23,7 +22,8 @@ from wildworld_assets.sources.inputs.withholding import (
     outside,
     settle_lost_releases,
 )
-from wildworld_assets.sources.logs.log_values import as_number
+from wildworld_assets.sources.values import as_number
+from wildworld_assets.tables.curation import PLAYER_INPUTS
 
 MAX_EVENTS = 20_000_000
 MAX_NAMES = 512

@@ -3,23 +3,27 @@
 A recorder that hooks the keyboard sees every window's keys. docs/sources.md states these rules.
 """
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from wildworld_assets.sources.inputs.names import is_button, is_character
 from wildworld_assets.sources.inputs.spans import Span
+from wildworld_assets.sources.values import nested
 
 Interval = tuple[int, int]
 """In microseconds, its start included and its end not."""
-
 EARLIEST_US, LATEST_US = -(2**62), 2**62
 MOVEMENT_LETTERS = frozenset("wasd")
 LONG_HOLD_US = 400_000
 """Nobody holds a letter this long while typing."""
-
 _MOVEMENT = MOVEMENT_LETTERS | {"up", "down", "left", "right"}
 _USUAL_IN_PLAY = MOVEMENT_LETTERS | {*"qerfzxcv0123456789", "space"}
 _CHAT_KEYS = ("t", "y", "slash", "/", "grave", "`")
@@ -27,6 +31,11 @@ _EDITING_KEYS = ("shift", "caps_lock", "backspace", "delete")
 _ENTER_KEYS = ("enter", "keypad_enter", "numpadenter")
 _CHORD_US, _TYPING_PAUSE_US, _LOOK_AHEAD_US = 3_000_000, 2_000_000, 5_000_000
 _MASHED_PRESSES, _SHORTEST_TEXT, _ODD_KEYS_IN_TEXT = 8, 4, 3
+_TYPED_TEXT = re.compile(r"(?i)(^|\.)(chars|typed(_?(text|chars))?|text_?input|input[._]?text|keystrokes)$")
+_OF_THE_KEYBOARD = re.compile(
+    r"(?i)key|char(?!acter|ge)|typed|text|chat|input|title|clipboard|(^|[._])vk|^.$"
+)
+_COORDINATES = ("x", "y", "z", "t")
 
 
 class Focus(NamedTuple):
@@ -323,3 +332,44 @@ def settle_lost_releases(spans: Iterable[Span], away: Sequence[Interval]) -> lis
         else:
             doubts.append((key.end_us, key.doubt_until_us))
     return doubts
+
+
+@dataclass
+class TypedExtras:
+    """Typed text goes altogether. In withheld time, so does any text, and any field that is named for keys."""
+
+    withheld: list[Interval] = field(default_factory=list)
+    text_fields: set[str] = field(default_factory=set)
+    _suspects: set[str] = field(default_factory=set)
+
+    def note(self, states: pa.Table) -> None:
+        entries = states["extra"].combine_chunks().flatten()
+        names = entries.field("name")
+        with_text = set(names.filter(entries.field("text").is_valid()).unique().to_pylist())
+        self.text_fields.update(filter(_TYPED_TEXT.search, with_text))
+        self._suspects |= with_text
+        self._suspects.update(
+            name
+            for name in names.unique().to_pylist()
+            if name not in _COORDINATES and _OF_THE_KEYBOARD.search(name)
+        )
+
+    @property
+    def are_there(self) -> bool:
+        return bool(self.text_fields or (self.withheld and self._suspects))
+
+    def removed_from(self, states: pa.Table) -> pa.Table:
+        extras = states["extra"].combine_chunks()
+        entries, rows = extras.flatten(), np.repeat(np.arange(len(extras)), extras.value_lengths())
+        edges_us, times_us = np.array(self.withheld, np.int64).ravel(), np.array(states["tick_us"])
+        # A tick tells of the time up to the next, or of that since the last. Either may reach into a stretch.
+        step_us = np.diff(times_us).max(initial=0).clip(max=100_000)
+        before, after = (np.searchsorted(edges_us, times_us + us, side="right") for us in (-step_us, step_us))
+        is_withheld = (before % 2 == 1) | (before != after)
+        is_text, is_suspect = (
+            np.array(pc.is_in(entries.field("name"), pa.array(sorted(names), pa.large_string())))
+            for names in (self.text_fields, self._suspects)
+        )
+        stays = ~(is_text | (is_suspect & is_withheld[rows]))
+        column = nested(entries.filter(stays), np.bincount(rows[stays], minlength=len(extras)))
+        return states.set_column(states.column_names.index("extra"), "extra", column)

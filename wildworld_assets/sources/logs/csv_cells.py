@@ -13,9 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.capture.json_text import decode_text
-from wildworld_assets.errors import CaptureError
-from wildworld_assets.limits import (
+from wildworld_assets.config.limits import (
     MAX_DOCUMENT_BYTES,
     MAX_SHEET_BYTES,
     MAX_SHEET_CELLS,
@@ -23,10 +21,11 @@ from wildworld_assets.limits import (
     LimitError,
     mebibytes,
 )
-from wildworld_assets.output.tables import ENTITY
-from wildworld_assets.slips import bare
-from wildworld_assets.sources.logs.log_values import UNKNOWN_WORDS
-from wildworld_assets.wording import counted
+from wildworld_assets.errors import CaptureError
+from wildworld_assets.sources.json_text import decode_text
+from wildworld_assets.sources.values import UNKNOWN_WORDS
+from wildworld_assets.tables.curation import ENTITY
+from wildworld_assets.wording import bare, counted
 
 _HEADER = re.compile(r"^.*?\b(?:camera|npc|monster)\.\w.*$", re.MULTILINE | re.IGNORECASE)
 _HEADER_WITHIN_CHARACTERS = 2**22
@@ -134,9 +133,9 @@ class Sheet:
         if twice := [title for title, count in Counter(title for _, title in named).items() if count > 1]:
             raise CaptureError(f"{name} has two columns named {twice[0]}. Remove one.")
         given = cells.slice(1).get_columns()
-        filled, columns = _cleaned([given[place] for place, _ in named], cells.height - 1)
+        filled, cleaned = _cleaned([given[place] for place, _ in named], cells.height - 1)
         self._lines = filled.arg_true() + header_line + 1
-        self._cells = dict(zip((title for _, title in named), columns, strict=True))
+        self._cells = dict(zip((title for _, title in named), cleaned, strict=True))
         self.titles, self.rows = list(self._cells), len(self._lines)
         self._refuse_stray_rows(cells.slice(1).filter(filled))
         # The parser fills a short row up with empty cells, at its end.

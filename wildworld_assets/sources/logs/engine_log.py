@@ -8,12 +8,10 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from wildworld_assets.capture.json_text import EncodingError, not_text, parse_json, text_encoding
+from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES, LimitError
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.limits import MAX_DOCUMENT_BYTES, LimitError
-from wildworld_assets.slips import bare
 from wildworld_assets.sources.inputs.collecting import DECLARED, InputLog
-from wildworld_assets.sources.logs.log_values import as_number
+from wildworld_assets.sources.json_text import EncodingError, not_text, parse_json, text_encoding
 from wildworld_assets.sources.logs.state_columns import (
     Tick,
     blank_booleans,
@@ -21,7 +19,8 @@ from wildworld_assets.sources.logs.state_columns import (
     pack_skeletons,
     state_columns,
 )
-from wildworld_assets.wording import counted, listed
+from wildworld_assets.sources.values import as_number
+from wildworld_assets.wording import bare, counted, listed
 
 MAX_TICKS = 2_000_000
 # Differences between two such times still fit 64 bits.
@@ -108,7 +107,7 @@ class EngineLog:
         self._sampled: list[dict[str, Any]] = []
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {"ticks": self.ticks - self._unused, "torn_lines": self._unused}
 
     @property

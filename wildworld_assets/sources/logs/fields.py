@@ -1,24 +1,35 @@
-"""`fields`: turning a row of somebody else's log into a line of ours."""
+"""`fields` and `axes`: turning a row of somebody else's log, in its own conventions, into a line of ours."""
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from wildworld_assets.capture.spec import SessionSpec, TimeUnit, date_ms
+import numpy as np
+import pyarrow as pa
+
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.slips import bare, did_you_mean
-from wildworld_assets.sources.logs.axes import euler_quaternion
-from wildworld_assets.sources.logs.log_values import as_number
-from wildworld_assets.wording import some_of
+from wildworld_assets.geometry import Floats
+from wildworld_assets.sources.description import Axes, SessionSpec, TimeUnit, date_ms
+from wildworld_assets.sources.values import as_number
+from wildworld_assets.wording import bare, did_you_mean, some_of
 
+# For each of our axes, which of theirs it is, and its sign.
+_WORLDS: dict[Axes, tuple[list[int], list[int]]] = {
+    "opengl": ([0, 1, 2], [1, 1, 1]),
+    "opencv": ([0, 1, 2], [1, 1, 1]),
+    "unity": ([0, 1, 2], [1, 1, -1]),
+    "unreal": ([1, 2, 0], [1, 1, -1]),
+    "ned": ([1, 2, 0], [1, -1, -1]),
+}
+_LEFT_HANDED = ("unity", "unreal")
+# Yaw, pitch and roll as each engine logs them. Unreal counts pitch and roll against its own handedness.
+_EULER: dict[Axes, tuple[str, tuple[int, ...]]] = {"unreal": ("ZYX", (1, -1, -1)), "ned": ("ZYX", (1, 1, 1))}
 Row = dict[str, Any]
-
 MS_PER_UNIT: dict[TimeUnit, float] = {"s": 1e3, "ms": 1, "us": 1e-3, "ns": 1e-6}
-
 _TEXT, _KEYS, _POINTS = 0, -1, -2
 _IDS = ("type_id", "member_id", "weapon_id", "motion_bank_id", "motion_id")
 # How many numbers each takes.
@@ -54,6 +65,74 @@ _SPELLINGS = {bare(name): name for name in (*_OF_TICK, *_OF_ENTITY)}
 _ENTITY = re.compile(r"(npc|monster)\.list\.([1-9]\d?|1\d\d)\.(.+)", re.IGNORECASE)
 _NAMED_INPUT = re.compile(r"input\.(keys|axes)\.(.+)", re.IGNORECASE)
 _ABSENT = object()
+_bare = cache(bare)
+
+
+def points_as_ours(points: Floats, axes: Axes) -> Floats:
+    order, signs = _WORLDS[axes]
+    return np.asarray(points[..., order] * np.array(signs, points.dtype))
+
+
+def turns_as_ours(quaternions: Floats, axes: Axes, *, of_camera: bool) -> Floats:
+    if axes == "opencv" and of_camera:
+        # Half a turn about the camera's own x.
+        return np.asarray(quaternions[..., [3, 2, 1, 0]] * [1.0, 1, -1, -1])
+    vectors = points_as_ours(quaternions[..., :3], axes) * (-1 if axes in _LEFT_HANDED else 1)
+    return np.concatenate([vectors, quaternions[..., 3:]], axis=-1)
+
+
+def cameras_as_logged(positions: Floats, quaternions: Floats, axes: Axes) -> tuple[Floats, Floats]:
+    """Undoes the conversion. Each is a signed shuffle of components, so its inverse is its transpose."""
+    places, turns = points_as_ours(np.eye(3), axes), turns_as_ours(np.eye(4), axes, of_camera=True)
+    return positions @ places.T, quaternions @ turns.T
+
+
+def euler_quaternion(angles_rad: Sequence[float], axes: Axes, order: str | None) -> list[float]:
+    """In the log's own axes. As in SciPy, capitals turn about the body's axes, and small letters about the world's."""
+    order, signs = (order, (1, 1, 1)) if order else _EULER.get(axes, ("YXZ", (1, 1, 1)))
+    turns = list(
+        zip(order.upper(), (angle * sign for angle, sign in zip(angles_rad, signs, strict=True)), strict=True)
+    )
+    x, y, z, w = 0.0, 0.0, 0.0, 1.0
+    for axis, angle in turns if order.isupper() else reversed(turns):
+        a, b, c = (math.sin(angle / 2) * (axis == name) for name in "XYZ")
+        d = math.cos(angle / 2)
+        x, y, z, w = (
+            w * a + x * d + y * c - z * b,
+            w * b - x * c + y * d + z * a,
+            w * c + x * b - y * a + z * d,
+            w * d - x * a - y * b - z * c,
+        )
+    return [x, y, z, w]
+
+
+def _converted(values: pa.Array, name: str, axes: Axes) -> pa.Array:
+    if pa.types.is_large_list(values.type):
+        return pa.LargeListArray.from_arrays(values.offsets, _converted(values.values, name, axes))
+    if pa.types.is_struct(values.type):
+        fields = [
+            values.field(n)
+            if n not in ("pos", "rot", "joints", "weapon_joints")
+            else _converted(values.field(n), n, axes)
+            for n in values.type.names
+        ]
+        return pa.StructArray.from_arrays(fields, values.type.names)
+    vectors = np.array(values.flatten()).reshape(-1, values.type.list_size)
+    ours = (
+        turns_as_ours(vectors, axes, of_camera=name == "camera_rot")
+        if name.endswith("rot")
+        else points_as_ours(vectors, axes)
+    )
+    return pa.FixedSizeListArray.from_arrays(ours.ravel() + 0, values.type.list_size)
+
+
+def states_as_ours(rows: pa.Table, axes: Axes) -> pa.Table:
+    """Rows of `engine_states`. Extras stay as they were logged, since we do not know which are places."""
+    for name in ("camera_pos", "camera_rot", "player_pos", "npcs", "monsters") if axes != "opengl" else ():
+        rows = rows.set_column(
+            rows.column_names.index(name), name, _converted(rows[name].combine_chunks(), name, axes)
+        )
+    return rows
 
 
 def time_ms(value: Any, unit: TimeUnit) -> float | None:
@@ -86,9 +165,6 @@ def _place(value: Any, step: str) -> Any:
     if not isinstance(value, dict):
         return _ABSENT
     return step if step in value else next((key for key in value if _bare(key) == _bare(step)), _ABSENT)
-
-
-_bare = cache(bare)
 
 
 def _find(holder: Any, path: str) -> tuple[Any, Any] | None:

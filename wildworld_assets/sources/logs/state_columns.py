@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wildworld_assets.limits import LimitError
-from wildworld_assets.output.tables import ENTITY
-from wildworld_assets.slips import meant_by
-from wildworld_assets.sources.logs.log_values import (
+from wildworld_assets.config.limits import LimitError
+from wildworld_assets.sources.values import (
     POINT_BYTES,
     ExtraFields,
     as_id,
@@ -22,6 +20,8 @@ from wildworld_assets.sources.logs.log_values import (
     texts,
     vectors,
 )
+from wildworld_assets.tables.curation import ENTITY
+from wildworld_assets.wording import meant_by
 
 MAX_ENTITIES = 256
 MAX_JOINTS = 1024

@@ -7,16 +7,15 @@ from weakref import WeakKeyDictionary
 
 from pydantic import Field, ValidationError
 
-from wildworld_assets.capture.json_text import decode_text, parse_json
-from wildworld_assets.capture.root import RGB_FILE, STATE_FILE
-from wildworld_assets.capture.shared import shared_description
-from wildworld_assets.capture.spec import CAPTURE_FORMAT, Names, SessionSpec
+from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES, LimitError
 from wildworld_assets.errors import AccessDeniedError, CaptureError, StorageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.limits import MAX_DOCUMENT_BYTES, LimitError
-from wildworld_assets.slips import did_you_mean
+from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE
+from wildworld_assets.sources.description import CAPTURE_FORMAT, Names, SessionSpec
+from wildworld_assets.sources.json_text import decode_text, parse_json
+from wildworld_assets.sources.shared_description import shared_description
 from wildworld_assets.storage import Store, open_store
-from wildworld_assets.wording import invalid_keys
+from wildworld_assets.wording import did_you_mean, invalid_keys
 
 DEPTH_FILE, SKELETON_FILE = "depth.mkv", "skeleton.npz"
 INPUTS_FILE = "inputs.jsonl"

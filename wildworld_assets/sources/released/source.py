@@ -6,24 +6,34 @@ from contextlib import contextmanager
 import polars as pl
 import pyarrow as pa
 
-from wildworld_assets.capture.root import RGB_FILE, STATE_FILE, Capture
-from wildworld_assets.capture.shared import shared_description
-from wildworld_assets.capture.spec import SessionSpec
-from wildworld_assets.engine.session import Session
+from wildworld_assets.config.thresholds import ReleasedSettings
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.hashing import digest
 from wildworld_assets.plugins import source
 from wildworld_assets.sources.base import LogReading, Source
+from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE, Capture
+from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.inputs.collecting import InputLog
-from wildworld_assets.sources.logs.csv_cells import Sheet, read_sheet
+from wildworld_assets.sources.logs.csv_cells import read_sheet
 from wildworld_assets.sources.logs.engine_log import BATCH_TICKS
-from wildworld_assets.sources.meters import FrameProgress, PaneMeter
 from wildworld_assets.sources.released.layout import DEPTH_FILE, SKELETON_FILE, released_spec, shared_version
-from wildworld_assets.sources.released.skeleton_file import read_skeletons
-from wildworld_assets.sources.released.state_csv import check_rows, released_states, sheet_warnings
-from wildworld_assets.sources.streams import StreamScan, depth_columns, seek_columns, traits_by_stream
+from wildworld_assets.sources.released.states import (
+    check_rows,
+    read_skeletons,
+    released_states,
+    sheet_warnings,
+)
+from wildworld_assets.sources.scan import (
+    FrameProgress,
+    PaneMeter,
+    StreamScan,
+    depth_columns,
+    seek_columns,
+    stream_properties_by_stream,
+)
+from wildworld_assets.sources.shared_description import shared_description
+from wildworld_assets.video.container import header_fps
 from wildworld_assets.video.index import FrameIndex
-from wildworld_assets.video.rate import header_fps
 from wildworld_assets.video.scan import scan_frames, scan_packets
 
 
@@ -58,36 +68,10 @@ def index_released(capture: Capture, *, decode: bool, threads: int, progress: Fr
         motion=pl.Series(meter.motion if decode else nothing, dtype=pl.Float64),
     )
     warnings = rgb.problems + rgb.notices + (depth.problems if depth else [])
-    traits = traits_by_stream({"rgb": rgb, "depth": depth})
-    return StreamScan(frames, rgb.width, rgb.height, rgb.content_hash, warnings, traits, rgb.resized, depth)
-
-
-def state_ingredients(session: Session) -> dict[str, object]:
-    files = [file for stream, file in session.spec.files.items() if stream not in session.spec.videos]
-    return {
-        **{file: session.capture.info(file).version for file in files},
-        "thresholds.combat_distance": [session.spec.fps, session.thresholds.released.combat_distance],
-    }
-
-
-def open_sheet(session: Session) -> Sheet:
-    with session.capture.open(STATE_FILE) as file:
-        sheet = read_sheet(file, STATE_FILE)
-    check_rows(sheet)
-    return sheet
-
-
-def read_states(session: Session, sheet: Sheet | None = None) -> tuple[pa.Table, bool]:
-    """The rows of `engine_states`, and whether their mode was derived."""
-    sheet = sheet or open_sheet(session)
-    skeletons = {}
-    if session.capture.has(SKELETON_FILE):
-        with session.capture.open(SKELETON_FILE) as file:
-            skeletons = read_skeletons(file, sheet.rows)
-    distance = session.thresholds.released.combat_distance
-    return released_states(
-        sheet, skeletons, fps=session.spec.fps, combat_distance=distance
-    ), "mode" not in sheet.titles
+    stream_properties = stream_properties_by_stream({"rgb": rgb, "depth": depth})
+    return StreamScan(
+        frames, rgb.width, rgb.height, rgb.content_hash, warnings, stream_properties, rgb.resized, depth
+    )
 
 
 def derived_mode_notice(combat_distance: float) -> str:
@@ -98,13 +82,20 @@ def derived_mode_notice(combat_distance: float) -> str:
 
 
 class _SheetReading:
-    def __init__(self, session: Session) -> None:
-        sheet = open_sheet(session)
-        self._states, derived = read_states(session, sheet)
+    def __init__(self, capture: Capture, combat_distance: float) -> None:
+        with capture.open(STATE_FILE) as file:
+            sheet = read_sheet(file, STATE_FILE)
+        check_rows(sheet)
+        skeletons = {}
+        if capture.has(SKELETON_FILE):
+            with capture.open(SKELETON_FILE) as file:
+                skeletons = read_skeletons(file, sheet.rows)
+        fps, is_mode_derived = capture.spec.fps, "mode" not in sheet.titles
+        self._states = released_states(sheet, skeletons, fps=fps, combat_distance=combat_distance)
         self.inputs = InputLog(STATE_FILE)
-        self.facts = {"ticks": len(self._states), "torn_lines": 0, "derived_mode": derived}
-        self.warnings = [derived_mode_notice(session.thresholds.released.combat_distance)] if derived else []
-        self.warnings += sheet_warnings(sheet, session.spec.fps)
+        self.metadata = {"ticks": len(self._states), "torn_lines": 0, "derived_mode": is_mode_derived}
+        self.warnings = [derived_mode_notice(combat_distance)] if is_mode_derived else []
+        self.warnings += sheet_warnings(sheet, fps)
 
     def batches(self) -> Iterator[pa.Table]:
         return (self._states.slice(start, BATCH_TICKS) for start in range(0, len(self._states), BATCH_TICKS))
@@ -127,17 +118,22 @@ class Released(Source):
     def shared_version(self, capture: Capture) -> str:
         return shared_version(capture.store) + digest(shared_description(capture.store))
 
-    def log_ingredients(self, session: Session) -> dict[str, object]:
-        return state_ingredients(session)
+    def log_inputs(self, capture: Capture, settings: ReleasedSettings) -> dict[str, object]:
+        spec = capture.spec
+        files = [file for stream, file in spec.files.items() if stream not in spec.videos]
+        return {
+            **{file: capture.info(file).version for file in files},
+            "thresholds.combat_distance": [spec.fps, settings.combat_distance],
+        }
 
     @contextmanager
-    def open_log(self, session: Session) -> Iterator[LogReading]:
-        yield _SheetReading(session)
+    def open_log(self, capture: Capture, settings: ReleasedSettings) -> Iterator[LogReading]:
+        yield _SheetReading(capture, settings.combat_distance)
 
-    def scan_ingredients(self, session: Session) -> dict[str, object]:
-        return {"thresholds.released_filter": session.thresholds.released.filter}
+    def scan_inputs(self, capture: Capture, settings: ReleasedSettings) -> dict[str, object]:
+        return {"thresholds.released_filter": settings.filter}
 
-    def scan(self, session: Session) -> StreamScan:
-        return index_released(
-            session.capture, decode=not session.is_kept_whole, threads=session.threads, progress=session
-        )
+    def scan(
+        self, capture: Capture, settings: ReleasedSettings, *, threads: int, progress: FrameProgress
+    ) -> StreamScan:
+        return index_released(capture, decode=settings.filter, threads=threads, progress=progress)

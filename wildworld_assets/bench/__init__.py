@@ -1,1 +1,0 @@
-"""WildBench: its clips, metrics and results."""

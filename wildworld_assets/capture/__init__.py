@@ -1,1 +1,0 @@
-"""Reading a capture: session.json, the engine log, the QR clock and luma."""

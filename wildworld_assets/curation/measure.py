@@ -1,0 +1,236 @@
+"""The stages that list and scan the videos. They know no thresholds, so each capture is decoded once."""
+
+from contextlib import suppress
+
+from wildworld_assets.curation.splits import (
+    Identity,
+    identities_by_pictures,
+    identity_of,
+    pictures_id,
+    remember_replaced,
+)
+from wildworld_assets.engine.fingerprints import changed_keys
+from wildworld_assets.engine.output import OutputSnapshot
+from wildworld_assets.engine.planning import is_current
+from wildworld_assets.engine.project import Project, Session, once_per_project
+from wildworld_assets.engine.receipts import Fingerprint
+from wildworld_assets.engine.stage import Stage, Writes
+from wildworld_assets.errors import CaptureError
+from wildworld_assets.hashing import digest
+from wildworld_assets.sources.base import FIRST_FRAME_KEY, source_of
+from wildworld_assets.sources.capture import Contents, is_untouched, read_content
+from wildworld_assets.sources.finding import capture_at
+from wildworld_assets.sources.scan import changes_size, stamps_by_time, stored_hash
+from wildworld_assets.tables.curation import FRAME_LUMA, QR_TIMESTAMPS, RAW_STREAMS
+from wildworld_assets.video.scan import content_hash
+from wildworld_assets.video.stretches import read_header
+
+
+def _streams(session: Session) -> list[dict[str, object]]:
+    capture = session.capture
+    return [
+        {"stream": stream, "uri": capture.uri(file), "bytes": info.size_bytes, "version": info.version}
+        for stream, file in session.spec.files.items()
+        for info in [capture.listed_info(file)]
+    ]
+
+
+def _stream_inputs(session: Session) -> dict[str, object]:
+    spec = session.spec
+    touched_ns = [session.capture.listed_info(file).touched_ns for file in spec.files.values()]
+    return {
+        "capture.files": [_streams(session), spec.slips],
+        **({"capture.touched": touched_ns} if any(touched_ns) else {}),
+        **({"spec.split": spec.declared_split} if spec.declared_split else {}),
+    }
+
+
+def _was_replaced_unseen(session: Session, file: str) -> bool:
+    """For a video that an earlier release scanned, which kept a hash of its pictures but not of the file."""
+    scan, capture = session.receipt(QR_TIMESTAMPS), session.capture
+    table = session.project.out.store.info(QR_TIMESTAMPS.key(session.name))
+    info = capture.listed_info(file)
+    if not (scan and table) or scan.fingerprint.get(file) != digest(info.version):
+        return False
+    if info.touched_ns / 1e9 < table.modified_s:
+        return False
+    for name, stream in session.spec.videos.items():
+        if stream.file == file and (stored := stored_hash(scan.metadata, name)):
+            with suppress(CaptureError), capture.local_file(file) as path:
+                return stored != content_hash(path, name=file, changes_size=changes_size(scan.metadata, name))
+            return True
+    return False
+
+
+def _contents(session: Session) -> Contents:
+    capture, contents = session.capture, {}
+    for file in dict.fromkeys(session.spec.files.values()):
+        info, known = capture.listed_info(file), capture.contents().get(file)
+        if known and is_untouched(info, known):
+            contents[file] = known
+        elif info.touched_ns:
+            with capture.open(file) as opened:
+                contents[file] = read_content(opened, info, known, session.check_not_stopped)
+            if known is None and _was_replaced_unseen(session, file):
+                contents[file]["first_hash"] = ""
+    return contents
+
+
+def _list_streams(session: Session, write: Writes) -> None:
+    rows = RAW_STREAMS.from_rows(_streams(session))
+    metadata: dict[str, object] = {"streams": rows.height, "bytes": rows.unique("uri")["bytes"].sum()}
+    where_any = {
+        "contents": _contents(session),
+        "declared_split": session.spec.declared_split,
+        "misread_before": _why_misread(session),
+    }
+    metadata |= {name: value for name, value in where_any.items() if value}
+    write.table(RAW_STREAMS, rows, metadata, session.spec.slips)
+
+
+def _is_from_release_1(session: Session) -> bool:
+    return (scan := session.receipt(QR_TIMESTAMPS)) is not None and "traits" not in scan.metadata
+
+
+def _why_misread(session: Session) -> str | None:
+    """The first release took frames as they are stored. Headers tell whether that went wrong for this session."""
+    if not _is_from_release_1(session):
+        return None
+    scan = session.required_receipt(QR_TIMESTAMPS)
+    for name, stream in session.spec.videos.items():
+        # A file that has been replaced or damaged since is the scan's own business.
+        with suppress(CaptureError), session.capture.open(stream.file) as file:
+            header = read_header(file, name=stream.file)
+            was_resized = (header.width, header.height) != (scan.metadata["width"], scan.metadata["height"])
+            faults = {
+                "has a rotation tag or is HDR": header.stream_properties,
+                "has a cover picture": header.follows_a_still,
+                "starts late": header.starts_late and scan.warnings,
+                "changes size": name == "rgb" and not stream.crop and was_resized,
+            }
+            if fault := next((fault for fault, is_so in faults.items() if is_so), None):
+                return f"{stream.file} {fault}, which its last scan missed"
+    return None
+
+
+def _was_left_squeezed(session: Session) -> bool:
+    """Earlier releases only warned of pixels that are not square."""
+    scan = session.receipt(QR_TIMESTAMPS)
+    return scan is not None and any("times as wide as high" in warning for warning in scan.warnings)
+
+
+class _ScanStage(Stage):
+    def why_stale(self, session: Session, fingerprint: Fingerprint) -> str | None:
+        if reason := super().why_stale(session, fingerprint):
+            return reason
+        if _was_left_squeezed(session):
+            return "its pixels are not square, and were used as stored"
+        listed = session.receipt(RAW_STREAMS) if _is_from_release_1(session) else None
+        return listed.metadata.get("misread_before") if listed else None
+
+
+def video_inputs(session: Session) -> dict[str, object]:
+    videos = session.spec.videos
+    panes = {name: (stream.file, stream.crop, stream.start_ms) for name, stream in videos.items()}
+    files = {stream.file: session.capture.info(stream.file).version for stream in videos.values()}
+    return {"spec.streams": [session.spec.fps, panes], **files}
+
+
+def _restamped(session: Session, write: Writes) -> bool:
+    """A corrected `first_frame_ms` needs no decoding."""
+    receipts = [session.receipt(table) for table in (QR_TIMESTAMPS, FRAME_LUMA)]
+    if not all(
+        made and changed_keys(made.fingerprint, write.fingerprint) == [FIRST_FRAME_KEY] for made in receipts
+    ):
+        return False
+    frames, scan = session.read(QR_TIMESTAMPS), session.required_receipt(QR_TIMESTAMPS)
+    stamps_us = stamps_by_time(session.spec, frames["time_us"].to_numpy())
+    write.table(
+        QR_TIMESTAMPS,
+        frames.with_columns(stamp_us=stamps_us),
+        scan.metadata | {"first_stamp_us": stamps_us[0]},
+        scan.warnings,
+    )
+    write.table(FRAME_LUMA, session.read(FRAME_LUMA), session.metadata(FRAME_LUMA))
+    return True
+
+
+def _is_still_there(project: Project, identity: Identity) -> bool:
+    other = project.session(capture_at(project.captures, identity.name))
+    return (
+        not other.capture.is_waiting
+        and is_current(other, SCAN_VIDEOS)
+        and identity_of(project.out, identity.name).pictures == identity.pictures
+    )
+
+
+@once_per_project
+def _scanned_before(project: Project) -> dict[str | None, list[Identity]]:
+    """Every capture that was scanned before this run's first, by its pictures."""
+    return identities_by_pictures(OutputSnapshot(project.out.store))
+
+
+def _former_names(session: Session, pictures: str) -> list[str]:
+    """Those under which this capture was scanned before, and no longer is. Its split and exclusions follow it."""
+    project = session.project
+    earlier = _scanned_before(project).get(pictures, [])
+    before = identity_of(project.out, session.name)
+    if before.pictures == pictures:
+        return before.former_names
+    if before.pictures:
+        remember_replaced(project.out, before)
+    gone = [one for one in earlier if one.name == session.name or not _is_still_there(project, one)]
+    latest = max(gone, key=lambda one: len(one.former_names), default=None)
+    if latest is None:
+        return []
+    return latest.former_names if latest.name == session.name else [*latest.former_names, latest.name]
+
+
+def _scan_videos(session: Session, write: Writes) -> None:
+    if _restamped(session, write):
+        return
+    with session.capture.kind.blamed():
+        scan = source_of(session.capture).scan(
+            session.capture, session.thresholds.released, threads=session.threads, progress=session
+        )
+    frames = scan.frames
+    first_stamp_us = next(iter(frames["stamp_us"].drop_nulls()), None)
+    metadata = {
+        "frames": frames.height,
+        "code_read_rate": frames["stamp_us"].count() / frames.height
+        if "clock" in session.spec.videos
+        else None,
+        "width": scan.width,
+        "height": scan.height,
+        "content_hash": scan.content_hash,
+        "first_stamp_us": first_stamp_us,
+        "traits": scan.stream_properties,
+        "resized": list(map(list, scan.resized)),
+        **({"depth_hash": scan.depth.content_hash, "depth_bits": scan.depth.code_bits} if scan.depth else {}),
+    }
+    if former_names := _former_names(session, pictures_id(scan.content_hash, first_stamp_us)):
+        metadata["former_names"] = former_names
+    write.table(QR_TIMESTAMPS, frames, metadata, scan.warnings)
+    luma = frames["luma"]
+    write.table(
+        FRAME_LUMA, frames, {"min_luma": luma.min(), "median_luma": luma.median(), "max_luma": luma.max()}
+    )
+
+
+LIST_STREAMS = Stage(
+    tables=(RAW_STREAMS,),
+    inputs=_stream_inputs,
+    compute=_list_streams,
+    code_version=2,
+    group="measure",
+)
+SCAN_VIDEOS = _ScanStage(
+    tables=(QR_TIMESTAMPS, FRAME_LUMA),
+    after=(RAW_STREAMS,),
+    inputs=lambda session: (
+        video_inputs(session)
+        | source_of(session.capture).scan_inputs(session.capture, session.thresholds.released)
+    ),
+    compute=_scan_videos,
+    group="measure",
+)

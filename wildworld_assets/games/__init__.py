@@ -1,0 +1,1 @@
+"""Games that play and record themselves."""

@@ -1,0 +1,1 @@
+"""`wildworld inspect` and `wildworld init`: looking into recordings before a run."""

@@ -1,1 +1,0 @@
-"""The Great Expectations suites, and the figures that they judge."""

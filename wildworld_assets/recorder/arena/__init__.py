@@ -1,5 +1,0 @@
-"""A small third-person hunting game, played by a bot. All that it shows is generated from a seed."""
-
-from wildworld_assets.recorder.arena.game import Arena
-
-__all__ = ["Arena"]

@@ -1,5 +1,0 @@
-"""Doom, played by a bot through ViZDoom, on levels drawn from a seed."""
-
-from wildworld_assets.recorder.doom.game import Doom
-
-__all__ = ["Doom"]

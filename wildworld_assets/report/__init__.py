@@ -1,0 +1,1 @@
+"""The dataset's statistics, and their page."""

@@ -1,1 +1,0 @@
-"""Looking into a capture before a run, and into a sample after one."""

@@ -1,0 +1,109 @@
+"""captures.json: what the sessions of a root share. `--describe` gives it from elsewhere."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
+from wildworld_assets.errors import AccessDeniedError, CaptureError, UsageError
+from wildworld_assets.sources.description import SHARED_FILE, read_description
+from wildworld_assets.storage import Store
+from wildworld_assets.wording import bare
+
+Description = dict[str, Any]
+
+PLACEHOLDER = "{session}"
+_BY_ROOT: WeakKeyDictionary[Store, Description] = WeakKeyDictionary()
+_GIVEN: WeakKeyDictionary[Store, Description] = WeakKeyDictionary()
+_STREAMS, _FILES = ("rgb", "clock", "depth"), ("log", "inputs")
+
+
+def _parsed(content: bytes, name: str) -> Description:
+    try:
+        document = read_description(content, name)
+    except CaptureError as error:
+        raise UsageError(str(error)) from error
+    if not isinstance(document, dict):
+        raise UsageError(f"{name} must hold a JSON object, with the keys of a session.json.")
+    return document
+
+
+def own_description(root: Store) -> Description:
+    """The root's captures.json, or an empty description if it has none."""
+    # What is above a session may be closed to this user.
+    with suppress(FileNotFoundError, AccessDeniedError), root.open(SHARED_FILE) as file:
+        return _parsed(file.read(MAX_DOCUMENT_BYTES + 1), root.uri(SHARED_FILE))
+    return {}
+
+
+def shared_description(root: Store) -> Description:
+    """The description in force for this root. It is read once for all the sessions."""
+    if root not in _BY_ROOT:
+        _BY_ROOT[root] = own_description(root)
+    return _BY_ROOT[root]
+
+
+def describe_as(root: Store, description: Description) -> None:
+    """Makes `description` hold for this root, in place of its own file."""
+    _BY_ROOT[root] = description
+
+
+def given_description(root: Store) -> Description | None:
+    """What `--describe` gave for this root."""
+    return _GIVEN.get(root)
+
+
+def share_description(root: Store, twin: Store) -> None:
+    _BY_ROOT[twin] = shared_description(root)
+
+
+def describe_from(root: Store, file: Path) -> None:
+    try:
+        with file.open("rb") as opened:
+            _BY_ROOT[root] = _GIVEN[root] = _parsed(opened.read(MAX_DOCUMENT_BYTES + 1), str(file))
+    except OSError as error:
+        raise UsageError(f"cannot read the description {file}: {error.strerror}.") from error
+
+
+def laid_over(shared: Description, own: Description) -> Description:
+    """`own` wins, key by key at every level. Null takes a shared key away."""
+    merged, spelled = dict(shared), {bare(key): key for key in shared}
+    for key, value in own.items():
+        below = merged.pop(key if key in merged else spelled.get(bare(key), key), None)
+        merged[key] = (
+            laid_over(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+        )
+    return merged
+
+
+def _entry(description: Any, key: str) -> Any:
+    entries = description.items() if isinstance(description, dict) else ()
+    return next((value for name, value in entries if bare(name) == key), None)
+
+
+def named_files(description: Description) -> list[str]:
+    """The video's first. Empty if it names no video."""
+    files = [
+        *(_entry(_entry(description, stream), "file") for stream in _STREAMS),
+        *(_entry(description, k) for k in _FILES),
+    ]
+    if not isinstance(files[0], str):
+        return []
+    return list(
+        dict.fromkeys(file.replace("\\", "/").removeprefix("./") for file in files if isinstance(file, str))
+    )
+
+
+def for_session(description: Any, session: str) -> Any:
+    """With the session's name in its file names."""
+    if not isinstance(description, dict):
+        return description
+    return {
+        key: value.replace(PLACEHOLDER, session)
+        if isinstance(value, str) and bare(key) in ("file", *_FILES)
+        else for_session(value, session)
+        if bare(key) in _STREAMS
+        else value
+        for key, value in description.items()
+    }

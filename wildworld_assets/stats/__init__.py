@@ -1,1 +1,0 @@
-"""Per-session tallies, the dataset's statistics, and the report."""

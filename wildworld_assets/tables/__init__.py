@@ -1,0 +1,1 @@
+"""Every table's schema. They are together because several subjects read each."""

@@ -1,0 +1,1 @@
+"""Frozen versions of the dataset: making, opening, comparing and exporting them."""

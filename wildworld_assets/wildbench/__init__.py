@@ -1,0 +1,1 @@
+"""WildBench: its clips, what a model is given, scoring, and the results."""
