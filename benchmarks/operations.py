@@ -16,9 +16,9 @@ from tests.support.captures import make_capture
 from tests.support.cluster import cluster
 from tests.support.commands import WILDWORLD
 from tests.support.servers import MinioServer, wait_for
-from wildworld_assets.defs.assembly import build_definitions
+from wildworld_assets.defs.definitions import build_definitions
 from wildworld_assets.defs.resources import Locations
-from wildworld_assets.defs.sensor import watch_captures
+from wildworld_assets.defs.sensors import watch_captures
 
 SESSIONS = 3500
 SCAN_S = 30

@@ -2,8 +2,8 @@
 
 import dagster as dg
 
-from wildworld_assets.defs.assembly import build_definitions
-from wildworld_assets.defs.records import SESSIONS
+from wildworld_assets.defs.definitions import build_definitions
+from wildworld_assets.defs.partitions import SESSIONS
 from wildworld_assets.defs.resources import Locations
 
 __all__ = ["defs", "sessions"]

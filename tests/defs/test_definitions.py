@@ -4,8 +4,8 @@ import dagster as dg
 
 from tests.support.captures import make_capture
 from tests.support.commands import REPOSITORY, table
-from wildworld_assets.defs.assembly import build_definitions
-from wildworld_assets.defs.records import known_versions
+from wildworld_assets.defs.definitions import build_definitions
+from wildworld_assets.defs.partitions import known_versions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.tables.curation import FILTERED_SAMPLES
 

@@ -3,7 +3,7 @@ import dagster as dg
 from tests.support.captures import make_capture
 from tests.support.commands import wildworld
 from wildworld_assets.defs.internals import latest_execution
-from wildworld_assets.defs.records import USABLE_CHECK
+from wildworld_assets.defs.partitions import USABLE_CHECK
 
 
 def test_a_failed_session_keeps_the_headline_however_many_pass_after_it(captures, out, tmp_path, monkeypatch):

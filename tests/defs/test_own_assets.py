@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.captures import make_capture
 from wildworld_assets.definitions import sessions
-from wildworld_assets.defs.assembly import build_definitions
-from wildworld_assets.defs.records import known_versions
+from wildworld_assets.defs.definitions import build_definitions
+from wildworld_assets.defs.partitions import known_versions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.tables.curation import FILTERED_SAMPLES
 

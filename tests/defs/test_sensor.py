@@ -11,7 +11,7 @@ from tests.support.captures import make_capture
 from tests.support.commands import code_blocks, document, table
 from tests.support.recordings import describe, numbered_video
 from wildworld_assets.config.thresholds import load_thresholds
-from wildworld_assets.defs.assembly import build_definitions
+from wildworld_assets.defs.definitions import build_definitions
 from wildworld_assets.defs.jobs import sessions_config
 from wildworld_assets.defs.resources import Locations
 

@@ -15,8 +15,8 @@ from tests.support.captures import make_capture, number_of
 from tests.support.commands import document, update, write_times
 from tests.support.recordings import describe, numbered_video, write_events
 from wildworld_assets.config.thresholds import resolve_thresholds
-from wildworld_assets.defs import export_assets
-from wildworld_assets.defs.assembly import build_definitions
+from wildworld_assets.defs.assets import exports as export_assets
+from wildworld_assets.defs.definitions import build_definitions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.engine.command import Command, Observer
 from wildworld_assets.engine.remembered import LastRun, record_last_run

@@ -14,8 +14,7 @@ import pytest
 from tests.support.captures import make_capture
 from tests.support.commands import WILDWORLD, assert_same_tables, update, wildworld
 from tests.support.servers import Process, wait_for
-from wildworld_assets.defs.heartbeat import UNFINISHED
-from wildworld_assets.defs.instance import open_instance
+from wildworld_assets.defs.instance import UNFINISHED, open_instance
 from wildworld_assets.storage import open_store
 
 pytestmark = pytest.mark.slow

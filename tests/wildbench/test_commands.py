@@ -17,7 +17,7 @@ from tests.support.captures import make_capture, write_video
 from tests.support.commands import WILDWORLD, document, update, wildworld, write_times
 from tests.support.model_server import MODEL, ModelServer, error
 from tests.wildbench.scenes import Scene
-from wildworld_assets.defs.assembly import build_definitions
+from wildworld_assets.defs.definitions import build_definitions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.wildbench.clip_folder import FILES
 from wildworld_assets.wildbench.metrics.action_following import CRITERIA

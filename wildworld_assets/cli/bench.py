@@ -46,7 +46,7 @@ def open_with_progress(out: str, jobs: int | None) -> Iterator["Project"]:
 
 
 def prepare_inputs(runner: "Runner", project: "Project", size: str = "") -> None:
-    from wildworld_assets.defs.bench_assets import PREPARE_BENCH, inputs_config
+    from wildworld_assets.defs.assets.wildbench import PREPARE_BENCH, inputs_config
     from wildworld_assets.wildbench.inputs import current_manifest
 
     # The asset takes a manifest with no clip as nothing to do. A command says how to get some.
@@ -128,7 +128,7 @@ def score(
 ) -> None:
     """Score models' videos, beside the true video and a frozen frame, and write OUT/bench_results."""
     from wildworld_assets.cli.bench_output import print_problems, print_results
-    from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
+    from wildworld_assets.defs.assets.wildbench import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.model.generated import find_leak
     from wildworld_assets.wildbench.inputs import current_manifest, open_clips
@@ -167,7 +167,7 @@ def forget(
     plugin: Plugins = None,
 ) -> None:
     """Remove models from the benchmark's results. Their own videos are not touched."""
-    from wildworld_assets.defs.bench_assets import SCORE_BENCH, scores_config
+    from wildworld_assets.defs.assets.wildbench import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.wildbench import stored_scores as bench_memory
     from wildworld_assets.wording import listed

@@ -38,7 +38,7 @@ def train(
     plugin: Plugins = None,
 ) -> None:
     """Train one of the paper's models into OUT/checkpoints/NAME. Repeat the command to resume it."""
-    from wildworld_assets.defs.model_assets import TRAIN_MODEL, checkpoints, config_of
+    from wildworld_assets.defs.assets.models import TRAIN_MODEL, checkpoints, config_of
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.model.checkpoint import Checkpoint
     from wildworld_assets.model.presets import method_named, settings_for
@@ -82,7 +82,7 @@ def generate(
     plugin: Plugins = None,
 ) -> None:
     """Write <clip_id>.mp4 for each clip of the benchmark, for `wildworld bench score`."""
-    from wildworld_assets.defs.model_assets import GENERATE_VIDEOS, config_of, generated_videos
+    from wildworld_assets.defs.assets.models import GENERATE_VIDEOS, config_of, generated_videos
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.hashing import digest
     from wildworld_assets.model.generation import plan_generation

@@ -231,6 +231,7 @@ SCAN_VIDEOS = _ScanStage(
         video_inputs(session)
         | source_of(session.capture).scan_inputs(session.capture, session.thresholds.released)
     ),
+    sections=("released",),
     compute=_scan_videos,
     group="measure",
 )

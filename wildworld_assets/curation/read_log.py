@@ -170,6 +170,7 @@ READ_LOG = Stage(
         source_of(session.capture).log_inputs(session.capture, session.thresholds.released)
         | session.capture.kind.inputs
     ),
+    sections=("released",),
     compute=_read_log,
     code_version=FIRST_WITHHOLDING_VERSION,
     group="measure",

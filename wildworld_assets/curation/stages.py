@@ -250,6 +250,7 @@ ALIGN = Stage(
         "spec.frame_rate": session.spec.frame_rate,
         **sync_inputs(session),
     },
+    sections=("alignment",),
     compute=_align,
     code_version=3,
     group="curate",
@@ -270,6 +271,7 @@ FILTER = Stage(
             for rule, settings in _added(session).items()
         },
     },
+    sections=("filters",),
     compute=_filter,
     code_version=2,
     group="curate",

@@ -1,7 +1,10 @@
-"""Where an output's Dagster instance lives."""
+"""An output's Dagster instance, and telling its live runs from those whose process has died."""
 
+import logging
 import os
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,12 +14,28 @@ import platformdirs
 import sqlalchemy
 import yaml
 
-from wildworld_assets.config.settings import INSTANCE_SETTINGS
-from wildworld_assets.defs.internals import NO_COMPUTE_LOGS, PooledEventLogStorage, create_databases
+from wildworld_assets.config.settings import INSTANCE_SETTINGS, settings
+from wildworld_assets.defs.internals import (
+    NO_COMPUTE_LOGS,
+    PooledEventLogStorage,
+    create_databases,
+    fail_run,
+    store_values,
+    stored_values,
+)
 from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.hashing import digest
 from wildworld_assets.storage import LocalStore, Store
 from wildworld_assets.storage.local import disk_errors, scratch_folder
+
+UNFINISHED = [
+    dg.DagsterRunStatus.QUEUED,
+    dg.DagsterRunStatus.NOT_STARTED,
+    dg.DagsterRunStatus.STARTING,
+    dg.DagsterRunStatus.STARTED,
+    dg.DagsterRunStatus.CANCELING,
+]
+_BEATS_PER_LEASE = 10
 
 
 def state_folder(out: Store) -> Path:
@@ -93,3 +112,41 @@ def open_instance(out: Store) -> dg.DagsterInstance:
         }
     # With a folder of its own, this instance is not temporary.
     return dg.DagsterInstance.local_temp(str(home), overrides)
+
+
+def _lease_s() -> float:
+    return settings().lease_s or 300
+
+
+def _key(run_id: str) -> str:
+    return f"wildworld/heartbeat/{run_id}"
+
+
+@contextmanager
+def heartbeat(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    done, interval_s = threading.Event(), _lease_s() / _BEATS_PER_LEASE
+
+    def beat() -> None:
+        while not done.wait(interval_s):
+            try:
+                store_values(instance, {_key(run_id): str(time.time())})
+            except Exception:
+                logging.getLogger(__name__).warning("A heartbeat could not be recorded.", exc_info=True)
+
+    threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def fail_if_dead(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
+    """Fails a run that has been silent for a whole lease, and says whether it did."""
+    run = record.dagster_run
+    if run.status == dg.DagsterRunStatus.QUEUED:
+        return False
+    last_beat = stored_values(instance, [_key(run.run_id)]).get(_key(run.run_id), 0)
+    if time.time() - max(float(last_beat), record.update_timestamp.timestamp()) < _lease_s():
+        return False
+    fail_run(instance, run, f"No sign of life for {_lease_s():g} s. Its work will be launched again.")
+    return True

@@ -6,11 +6,10 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.config.thresholds import Thresholds
-from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
+from wildworld_assets.defs.assets.dataset import bench_manifest, dataset_samples, statistics
+from wildworld_assets.defs.assets.sessions import session_tables
 from wildworld_assets.defs.internals import PARTITION_TAG, PLANS_NOTHING, RANGE_TAGS
-from wildworld_assets.defs.records import SESSIONS
-from wildworld_assets.defs.sample_assets import dataset_samples
-from wildworld_assets.defs.session_assets import session_tables
+from wildworld_assets.defs.partitions import SESSIONS
 from wildworld_assets.pipeline import STAGES
 
 # The instance limits how many runs with each of these set to "true" go at once.

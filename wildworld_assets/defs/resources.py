@@ -1,28 +1,38 @@
-"""Where a deployment's captures, output and thresholds are."""
+"""The resources: where the data is, a run's progress, and the reader of our tables for users' assets."""
 
 import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
+import polars as pl
 from pydantic import Field
 
 from wildworld_assets.config.settings import settings
 from wildworld_assets.config.thresholds import Thresholds, load_thresholds, resolve_thresholds
-from wildworld_assets.engine.command import Command
+from wildworld_assets.defs.internals import input_is_by_partition
+from wildworld_assets.engine.command import Command, Observer
 from wildworld_assets.engine.guard import refuse_losing_sessions
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.remembered import LastRun, check_needs, read_last_run, record_last_run
 from wildworld_assets.errors import UsageError, WildWorldError
-from wildworld_assets.pipeline import PIPELINE, open_project
+from wildworld_assets.pipeline import PIPELINE, STAGES, open_project
 from wildworld_assets.storage import open_store
 from wildworld_assets.storage.base import removal_notes
+from wildworld_assets.tables.schema import Table
 
 RESOURCE_KEYS = {"locations", "command"}
 _SAVING_S = 5
+LOG_INTERVAL_S = 10
+READER_KEY = "wildworld_reader"
+DOCUMENT_METADATA = "wildworld/document"
+"""On an asset that is one JSON file: that file's place in the output."""
+_TABLES = {table.name: table for stage in STAGES for table in stage.tables}
 
 
 def _is_being_saved(path: Path) -> bool:
@@ -108,3 +118,89 @@ def plain_failures(command: Command) -> Iterator[None]:
         for note in removal_notes(command.guard):
             if note not in told:
                 dg.get_dagster_logger().warning(note)
+
+
+@dataclass
+class _Task:
+    frames: int | None
+    logged_at_s: float
+    frames_done: int = 0
+
+
+class LoggedProgress(Observer):
+    """A line when a task begins and ends, and one every few seconds between. Notes and warnings go there too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._log = dg.get_dagster_logger("progress")
+        self.listeners.append(self._log.info)
+        self._tasks: dict[str, _Task] = {}
+        self._step_logged_at_s = time.monotonic()
+
+    def _show(self, name: str, task: _Task) -> None:
+        task.logged_at_s = time.monotonic()
+        total = f" of {task.frames:,}" if task.frames else ""
+        self._log.info(f"{name}: {task.frames_done:,}{total} frames")
+
+    def frames_expected(self, session: str, frames: int | None) -> None:
+        self._tasks[session] = _Task(frames, time.monotonic())
+        if frames != 0:
+            self._show(session, self._tasks[session])
+
+    def frames_done(self, session: str, frames: int) -> None:
+        task = self._tasks.setdefault(session, _Task(None, time.monotonic()))
+        task.frames_done += frames
+        if task.frames_done == task.frames or time.monotonic() - task.logged_at_s >= LOG_INTERVAL_S:
+            self._show(session, task)
+
+    def steps_done(self, done: int, total: int, detail: str) -> None:
+        if done == total or time.monotonic() - self._step_logged_at_s >= LOG_INTERVAL_S:
+            self._step_logged_at_s = time.monotonic()
+            self._log.info(f"step {done:,} of {total:,}: {detail}")
+
+
+@dg.resource
+def logged_command() -> Command:
+    """One for each run: a worker lives for many, and a server's refusal in one must not stop the next."""
+    return Command(LoggedProgress())
+
+
+class TableReader(dg.IOManager):
+    def __init__(self, out: Output) -> None:
+        self._out = out
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        """The stages have written it."""
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        name = context.asset_key.to_user_string()
+        if name in _TABLES:
+            return self._rows(_TABLES[name], context)
+        key = (
+            context.upstream_output.definition_metadata[DOCUMENT_METADATA] if context.upstream_output else ""
+        )
+        if (document := self._out.read_document(key)) is None:
+            raise dg.Failure(f"{self._out.store.uri(key)} has not been made. Materialize {name} first.")
+        return document
+
+    def _rows(self, table: Table, context: dg.InputContext) -> pl.DataFrame:
+        """An asset with no partitions gets the whole dataset, which leaves out the failed sessions."""
+        made, asked = self._out.sessions(table), context.asset_partition_keys
+        if not input_is_by_partition(context):
+            sessions = sorted(set(made).intersection(asked).difference(self._out.failed_sessions()))
+        else:
+            sessions = sorted(asked)
+            for session in sessions:
+                if failure := self._out.failure(session):
+                    raise dg.Failure(f"{session} has failed: {failure.message}")
+            if missing := sorted(set(sessions) - set(made)):
+                raise dg.Failure(f"{table.name} has not been made for {missing[0]}. Materialize it first.")
+        return pl.concat([table.empty(), *(self._out.read(table, session) for session in sessions)])
+
+
+@dg.io_manager(required_resource_keys={"locations"})
+def table_reader(context: dg.InitResourceContext) -> TableReader:
+    return TableReader(Output(open_store(context.resources.locations.out)))
+
+
+READER = {READER_KEY: table_reader}

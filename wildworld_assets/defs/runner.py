@@ -12,11 +12,12 @@ from filelock import FileLock, Timeout
 from wildworld_assets.curation.duplicates import repeat_warnings
 from wildworld_assets.curation.exclusions import exclusions_of
 from wildworld_assets.curation.splits import copies_among, copy_warning, idle_settings
-from wildworld_assets.defs.assembly import build_definitions
-from wildworld_assets.defs.dataset_assets import unshown_inputs
-from wildworld_assets.defs.export_assets import COMMAND_TAG, export_config, job_name
-from wildworld_assets.defs.heartbeat import UNFINISHED
-from wildworld_assets.defs.instance import database_errors, open_instance, state_folder
+from wildworld_assets.defs.assets.dataset import report_versions, unshown_inputs
+from wildworld_assets.defs.assets.exports import COMMAND_TAG, export_config, job_name
+from wildworld_assets.defs.assets.plugins import JOB_NAME, due_runs, failure_of, kept_up_to_date
+from wildworld_assets.defs.assets.thresholds import report_sections
+from wildworld_assets.defs.definitions import build_definitions
+from wildworld_assets.defs.instance import UNFINISHED, database_errors, open_instance, state_folder
 from wildworld_assets.defs.internals import fail_run, give_runs_an_origin
 from wildworld_assets.defs.jobs import (
     UPDATE_DATASET,
@@ -26,10 +27,7 @@ from wildworld_assets.defs.jobs import (
     sessions_tags,
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
-from wildworld_assets.defs.plugin_assets import JOB_NAME, due_runs, failure_of, kept_up_to_date
 from wildworld_assets.defs.resources import Locations
-from wildworld_assets.defs.sections import report_sections
-from wildworld_assets.defs.version_assets import report_versions
 from wildworld_assets.engine.command import Outcome
 from wildworld_assets.engine.dataset_stage import departed_sessions
 from wildworld_assets.engine.guard import refuse_losing_sessions

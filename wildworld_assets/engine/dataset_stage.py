@@ -43,6 +43,8 @@ class DatasetStage:
     other_keys: tuple[str, ...] = ()
     inputs: Callable[[Project], dict[str, object]]
     compute: Callable[[Project], Json]
+    sections: tuple[str, ...] = ()
+    """The sections of the thresholds that the graph shows as its parents."""
     code_version: int = 1
 
     def fingerprint(self, project: Project) -> Fingerprint:

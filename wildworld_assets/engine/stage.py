@@ -85,6 +85,8 @@ class Step:
 
     This and the other functions of a step are given the graph's own kind of session.
     """
+    sections: tuple[str, ...] = ()
+    """The sections of the thresholds that `inputs` reads, each of which the graph shows as a parent."""
     code_version: int = 1
     """Raise it when the same input should give another result."""
     vital: bool = True

@@ -325,6 +325,7 @@ EXPORT_CLIPS = ExportStage(
     needs=(FRAME_CONTENTS, *_NEEDS),
     inputs=_clip_inputs,
     plan=_plan_clips,
+    sections=("clips",),
     compute=partial(_export, TRAINING_CLIPS, _plan_clips),
     code_version=_FILES_VERSION + 2,
     group="export",

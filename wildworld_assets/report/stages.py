@@ -144,6 +144,7 @@ STATISTICS = DatasetStage(
         "sessions.rows": [session_row(project, name) for name in data_versions(project, SESSION_SUMMARIES)],
         "thresholds.used": project.thresholds.model_dump(include={"alignment", "filters"}),
     },
+    sections=("checks",),
     compute=_statistics,
     code_version=4,
 )

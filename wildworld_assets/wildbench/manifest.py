@@ -281,6 +281,7 @@ FIND_CANDIDATES = Stage(
     tables=(CLIP_CANDIDATES,),
     needs=KEPT_FRAME_TABLES,
     inputs=_candidate_inputs,
+    sections=("splits",),
     compute=_find_candidates,
     code_version=3,
     group="summarise",
@@ -353,5 +354,6 @@ MANIFEST = _ManifestStage(
     name="bench_manifest",
     key=MANIFEST_KEY,
     inputs=_manifest_inputs,
+    sections=("bench",),
     compute=_manifest,
 )

@@ -1,4 +1,4 @@
-"""The assets over all sessions."""
+"""The assets over all sessions: statistics, the benchmark's manifest, the samples' hash and the frozen versions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,13 +6,29 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.curation.duplicates import repeat_warnings
-from wildworld_assets.defs.heartbeat import heartbeat
-from wildworld_assets.defs.records import mend_headlines
-from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, plain_failures, resources_of
-from wildworld_assets.defs.sample_assets import dataset_samples
-from wildworld_assets.defs.sections import latest_materialization, sections_read_by
-from wildworld_assets.defs.table_reader import DOCUMENT_METADATA, READER, READER_KEY
-from wildworld_assets.engine.dataset_stage import DatasetStage, departed_sessions, retire_sessions
+from wildworld_assets.curation.splits import splits_of
+from wildworld_assets.defs.assets.thresholds import latest_materialization, sections_read_by
+from wildworld_assets.defs.instance import heartbeat
+from wildworld_assets.defs.internals import version_tags
+from wildworld_assets.defs.partitions import mend_headlines
+from wildworld_assets.defs.resources import (
+    DOCUMENT_METADATA,
+    READER,
+    READER_KEY,
+    RESOURCE_KEYS,
+    Locations,
+    ThresholdsConfig,
+    plain_failures,
+    resources_of,
+)
+from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.dataset_stage import (
+    DatasetStage,
+    data_versions,
+    departed_sessions,
+    retire_sessions,
+)
+from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.exports.indexes import update_indexes
@@ -20,8 +36,43 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.report.stages import REPORT_KEY, STATISTICS
 from wildworld_assets.report.statistics import markdown_charts
 from wildworld_assets.sources.finding import list_captures
+from wildworld_assets.storage import open_store
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, PLAYER_INPUTS
+from wildworld_assets.tables.training import FRAME_CONTENTS, SEGMENT_CAPTIONS
+from wildworld_assets.versions.frozen import VERSIONS, open_version, version_names
 from wildworld_assets.versions.typed_keys import remove_typed_keys
 from wildworld_assets.wildbench.manifest import MANIFEST
+from wildworld_assets.wording import duration
+
+_TABLES = (ENGINE_STATES, PLAYER_INPUTS, ALIGNED_SAMPLES, FILTERED_SAMPLES, SEGMENT_CAPTIONS, FRAME_CONTENTS)
+# Dagster marks only the children of what has changed as stale, so each of these names its parents' parents too.
+ABOVE_CHECKPOINTS = ["dataset_samples", "thresholds_skeleton"]
+ABOVE_BENCH_INPUTS = ["dataset_samples", "thresholds_skeleton", "bench_manifest"]
+ABOVE_GENERATED_VIDEOS = [*ABOVE_BENCH_INPUTS, "bench_inputs", "checkpoints"]
+ABOVE_BENCH_SCORES = [*ABOVE_GENERATED_VIDEOS, "generated_videos"]
+ABOVE_BENCH_RESULTS = [*ABOVE_BENCH_SCORES, "bench_scores"]
+# A new version changes none that a checkpoint was trained on, so it makes nothing stale.
+_DATA_VERSION = "frozen"
+
+
+@dg.asset(
+    deps=["statistics", "filtered_samples", "segment_captions", "frame_contents", "thresholds_splits"],
+    group_name="dataset",
+)
+def dataset_samples(
+    config: ThresholdsConfig, locations: Locations, command: dg.ResourceParam[Command]
+) -> dg.MaterializeResult[Any]:
+    """A hash of all sessions' samples, captions and splits. Dagster does not follow 100 or more partitions itself."""
+    with plain_failures(command):
+        project, _ = snapshot_of(locations.open(config, command))
+        splits = {
+            name: splits_of(project).of(name) for name in sorted(project.out.sessions(FILTERED_SAMPLES))
+        }
+        versions = [data_versions(project, table) for table in _TABLES]
+    content = {name: [split, *(found.get(name) for found in versions)] for name, split in splits.items()}
+    return dg.MaterializeResult(
+        metadata={"dagster/row_count": len(content)}, data_version=dg.DataVersion(digest(content))
+    )
 
 
 def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
@@ -117,3 +168,40 @@ def unshown_inputs(instance: dg.DagsterInstance) -> list[int]:
         own_id = event_id(asset.key)
         newer += [found for found in map(event_id, sorted(asset.dependency_keys)) if found >= own_id]
     return newer
+
+
+def _metadata(out: Output) -> dict[str, Any]:
+    lines = []
+    for name in version_names(out):
+        manifest = open_version(out, name).manifest
+        totals = manifest["totals"]
+        figures = f"{totals['sessions']:,} | {totals['samples']:,} | {duration(totals['seconds'])}"
+        lines.append(
+            (
+                manifest["frozen_at"],
+                f"| `{name}` | {manifest['frozen_at']} | {figures} | `{manifest['hash'][:12]}` |",
+            )
+        )
+    head = "| version | frozen | sessions | samples | length | hash |\n|---|---|--:|--:|--:|---|\n"
+    return {
+        "dagster/row_count": len(lines),
+        "names": dg.MetadataValue.text(", ".join(version_names(out)) or "none"),
+        "versions": dg.MetadataValue.md(head + "\n".join(line for _, line in sorted(lines))),
+        "folder": dg.MetadataValue.path(out.store.uri(VERSIONS)),
+    }
+
+
+@dg.asset(group_name="dataset", kinds={"json"})
+def dataset_versions(locations: Locations, command: dg.ResourceParam[Command]) -> dg.MaterializeResult[Any]:
+    """The versions that `wildworld freeze` has made. Materialising this lists them again, and freezes nothing."""
+    with plain_failures(command):
+        metadata = _metadata(Output(open_store(locations.out)))
+    return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(_DATA_VERSION))
+
+
+def report_versions(instance: dg.DagsterInstance, out: Output) -> None:
+    instance.report_runless_asset_event(
+        dg.AssetMaterialization(
+            dataset_versions.key, metadata=_metadata(out), tags=version_tags(_DATA_VERSION)
+        )
+    )

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import dagster as dg
 from pydantic import Field
 
+from wildworld_assets.defs.assets.dataset import ABOVE_BENCH_INPUTS, ABOVE_BENCH_RESULTS, ABOVE_BENCH_SCORES
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
-from wildworld_assets.defs.sample_assets import ABOVE_BENCH_INPUTS, ABOVE_BENCH_RESULTS, ABOVE_BENCH_SCORES
 from wildworld_assets.engine.command import Command
 from wildworld_assets.hashing import digest
 from wildworld_assets.wildbench.metrics.catalog import REFERENCES
@@ -134,7 +134,7 @@ SCORE_BENCH = dg.define_asset_job(
 )
 
 ASSETS = [bench_inputs, bench_scores, bench_results]
-Jobserver = [PREPARE_BENCH, SCORE_BENCH]
+JOBS = [PREPARE_BENCH, SCORE_BENCH]
 
 
 def inputs_config(thresholds: str, size: str) -> dict[str, Any]:

@@ -8,11 +8,14 @@ import dagster as dg
 from filelock import FileLock, Timeout
 from pydantic import Field
 
+from wildworld_assets.defs.assets.dataset import (
+    ABOVE_CHECKPOINTS,
+    ABOVE_GENERATED_VIDEOS,
+    dataset_versions,
+    report_versions,
+)
 from wildworld_assets.defs.instance import state_folder
-from wildworld_assets.defs.progress import LoggedProgress
-from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
-from wildworld_assets.defs.sample_assets import ABOVE_CHECKPOINTS, ABOVE_GENERATED_VIDEOS
-from wildworld_assets.defs.version_assets import dataset_versions, report_versions
+from wildworld_assets.defs.resources import Locations, LoggedProgress, ThresholdsConfig, plain_failures
 from wildworld_assets.engine.command import Command
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError, WildWorldError
@@ -188,7 +191,7 @@ GENERATE_VIDEOS = dg.define_asset_job(
 )
 
 ASSETS = [checkpoints, generated_videos]
-Jobserver = [TRAIN_MODEL, GENERATE_VIDEOS]
+JOBS = [TRAIN_MODEL, GENERATE_VIDEOS]
 
 
 def config_of(asset: dg.AssetsDefinition, project: Project, **values: Any) -> dict[str, Any]:

@@ -17,8 +17,11 @@ from wildworld_assets.config.settings import settings
 from wildworld_assets.curation.exclusions import exclusions_of
 from wildworld_assets.curation.measure import SCAN_VIDEOS
 from wildworld_assets.curation.splits import idle_settings
-from wildworld_assets.defs.dataset_assets import unshown_inputs
-from wildworld_assets.defs.heartbeat import UNFINISHED, fail_if_dead
+from wildworld_assets.defs.assets.dataset import unshown_inputs
+from wildworld_assets.defs.assets.plugins import JOB_NAME, due_runs, kept_up_to_date
+from wildworld_assets.defs.assets.sessions import SESSIONS_PER_RUN
+from wildworld_assets.defs.assets.thresholds import Status, report_sections
+from wildworld_assets.defs.instance import UNFINISHED, fail_if_dead
 from wildworld_assets.defs.internals import PARTITION_TAG
 from wildworld_assets.defs.jobs import (
     CALLS_MODELS_TAG,
@@ -31,11 +34,7 @@ from wildworld_assets.defs.jobs import (
     sessions_tags,
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
-from wildworld_assets.defs.plugin_assets import JOB_NAME, due_runs, kept_up_to_date
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig
-from wildworld_assets.defs.sections import report_sections
-from wildworld_assets.defs.session_assets import SESSIONS_PER_RUN
-from wildworld_assets.defs.status import Status
 from wildworld_assets.engine.dataset_stage import departed_sessions
 from wildworld_assets.engine.planning import Plan, snapshot_of
 from wildworld_assets.engine.project import Project

@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from wildworld_assets.defs.heartbeat import heartbeat
+from wildworld_assets.defs.instance import heartbeat
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.engine.command import Command
 from wildworld_assets.engine.project import Project
@@ -174,7 +174,7 @@ def _definitions(descriptions: dict[str, str]) -> tuple[list[dg.AssetsDefinition
     return list(assets.values()), jobs
 
 
-ASSETS, Jobserver = _definitions(_DESCRIPTIONS)
+ASSETS, JOBS = _definitions(_DESCRIPTIONS)
 
 
 def plugin_exports() -> tuple[list[dg.AssetsDefinition], list[Any]]:

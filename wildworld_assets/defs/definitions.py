@@ -2,18 +2,14 @@
 
 import dagster as dg
 
-from wildworld_assets.defs import bench_assets, export_assets, model_assets
-from wildworld_assets.defs.dataset_assets import bench_manifest, statistics
+from wildworld_assets.defs.assets import exports, models, wildbench
+from wildworld_assets.defs.assets.dataset import bench_manifest, dataset_samples, dataset_versions, statistics
+from wildworld_assets.defs.assets.plugins import JOB_NAME, kept_up_to_date, plugin_assets
+from wildworld_assets.defs.assets.sessions import session_tables
+from wildworld_assets.defs.assets.thresholds import SECTION_SPECS, backfill_thresholds, thresholds_status
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
-from wildworld_assets.defs.plugin_assets import JOB_NAME, kept_up_to_date, plugin_assets
-from wildworld_assets.defs.progress import logged_command
-from wildworld_assets.defs.resources import Locations
-from wildworld_assets.defs.sample_assets import dataset_samples
-from wildworld_assets.defs.sections import SECTION_SPECS
-from wildworld_assets.defs.sensor import watch_captures
-from wildworld_assets.defs.session_assets import session_tables
-from wildworld_assets.defs.status import backfill_thresholds, thresholds_status
-from wildworld_assets.defs.version_assets import dataset_versions
+from wildworld_assets.defs.resources import Locations, logged_command
+from wildworld_assets.defs.sensors import watch_captures
 from wildworld_assets.engine.command import Command
 
 
@@ -22,7 +18,7 @@ def build_definitions(locations: Locations, command: Command | None = None) -> d
     added_jobs = (
         [dg.define_asset_job(JOB_NAME, added, description="Runs the assets of plug-ins.")] if added else []
     )
-    added_exports, added_export_jobs = export_assets.plugin_exports()
+    added_exports, added_export_jobs = exports.plugin_exports()
     return dg.Definitions(
         assets=[
             session_tables,
@@ -32,9 +28,9 @@ def build_definitions(locations: Locations, command: Command | None = None) -> d
             dataset_versions,
             thresholds_status,
             *SECTION_SPECS,
-            *bench_assets.ASSETS,
-            *model_assets.ASSETS,
-            *export_assets.ASSETS,
+            *wildbench.ASSETS,
+            *models.ASSETS,
+            *exports.ASSETS,
             *added_exports,
             *plugin_assets(),
         ],
@@ -42,9 +38,9 @@ def build_definitions(locations: Locations, command: Command | None = None) -> d
             UPDATE_SESSIONS,
             UPDATE_DATASET,
             backfill_thresholds,
-            *bench_assets.Jobserver,
-            *model_assets.Jobserver,
-            *export_assets.Jobserver,
+            *wildbench.JOBS,
+            *models.JOBS,
+            *exports.JOBS,
             *added_export_jobs,
             *added_jobs,
         ],

@@ -7,14 +7,19 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from wildworld_assets.defs.events import Reporter
-from wildworld_assets.defs.export_assets import guarding_exports
-from wildworld_assets.defs.heartbeat import heartbeat
+from wildworld_assets.defs.assets.exports import guarding_exports
+from wildworld_assets.defs.assets.thresholds import report_sections, sections_read_by
+from wildworld_assets.defs.instance import heartbeat
 from wildworld_assets.defs.internals import NO_MATERIALIZATION, PLANS_NOTHING, fail_partition
-from wildworld_assets.defs.records import SESSIONS, USABLE_CHECK, direct_inputs, mend_headlines
-from wildworld_assets.defs.resources import RESOURCE_KEYS, ThresholdsConfig, plain_failures, resources_of
-from wildworld_assets.defs.sections import report_sections, sections_read_by
-from wildworld_assets.defs.table_reader import READER, READER_KEY
+from wildworld_assets.defs.partitions import SESSIONS, USABLE_CHECK, Reporter, direct_inputs, mend_headlines
+from wildworld_assets.defs.resources import (
+    READER,
+    READER_KEY,
+    RESOURCE_KEYS,
+    ThresholdsConfig,
+    plain_failures,
+    resources_of,
+)
 from wildworld_assets.engine.batch import Batch, Progress
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.pipeline import CHECK_STAGES, STAGES, STEP_OF, steps_for

@@ -9,14 +9,14 @@ from itertools import groupby
 import dagster as dg
 
 from wildworld_assets.defs.internals import CODE_VERSION_TAG, DATA_VERSION_TAG, PARTITION_TAG, RANGE_TAGS
-from wildworld_assets.defs.records import SESSIONS
+from wildworld_assets.defs.partitions import SESSIONS
 from wildworld_assets.errors import PluginError
 from wildworld_assets.plugins import loaded
 
 JOB_NAME = "update_plugin_assets"
 _PAGE_RECORDS = 5000
 
-Records = dict[str | None, dg.EventLogRecord]
+Latest = dict[str | None, dg.EventLogRecord]
 
 
 def plugin_assets() -> list[dg.AssetsDefinition]:
@@ -47,10 +47,10 @@ def kept_up_to_date() -> list[dg.AssetsDefinition]:
 
 def _latest(
     instance: dg.DagsterInstance, key: dg.AssetKey, sessions: Collection[str] = (), before: int | None = None
-) -> Records:
+) -> Latest:
     """The latest materialization for each session, or else the latest of all under None."""
     wanted = dg.AssetRecordsFilter(key, asset_partitions=list(sessions) or None, before_storage_id=before)
-    found: Records = {}
+    found: Latest = {}
     cursor = None
     while True:
         page = instance.fetch_materializations(wanted, _PAGE_RECORDS if sessions else 1, cursor)
