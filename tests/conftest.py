@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -8,7 +9,13 @@ from hypothesis import settings
 from tests.support.model_server import ModelServer
 from tests.support.servers import minio  # noqa: F401
 
+# Many images set PYTHONDONTWRITEBYTECODE, and each process would compile the libraries anew.
 sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Each core has a worker of its own, so the threads of BLAS and torch would only spin.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# As the command does. By default the collector scans the libraries' millions of objects over and over.
+gc.set_threshold(500_000, 20, 20)
 # A background shell leaves SIGINT ignored. Dagster copies that to SIGTERM, and no child could then be ended.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
