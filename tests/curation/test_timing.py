@@ -9,7 +9,13 @@ import polars as pl
 import pytest
 
 from tests.support.captures import START_MS, make_capture, number_of, state, write_log, write_video
-from tests.support.commands import PAPER, SHARED, needs_shared, table, update
+from tests.support.commands import (
+    PAPER,
+    SHARED,
+    needs_shared,
+    table,
+    update,
+)
 from tests.support.recordings import CAMERA_FIELDS, camera_rows, describe, numbered_video, room_pictures, walk
 from wildworld_assets import open_dataset
 
@@ -149,3 +155,11 @@ def test_the_clean_capture_with_a_later_log_keeps_each_picture_with_its_state(ca
     update(captures, out)
     window = open_dataset(out).windows(frames=190, fps=None, size=None, split=None)[0]
     assert [number_of(picture) for picture in window["rgb"]] == (window["ticks"] + 3).tolist()
+
+
+def test_shifted_pictures_are_counted_under_the_papers_matcher(captures, out):
+    make_capture(captures / "s", 120, shown=[*range(5), 4, *range(5, 100), *range(101, 120)])
+    [warning] = update(captures, out, PAPER)["s"].warnings
+    assert "Their number is 96" in warning
+    assert "match_reward_ms" in warning
+    assert update(captures, out)["s"].warnings == []

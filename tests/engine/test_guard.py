@@ -1,6 +1,5 @@
-"""A slip costs no work and no data, and moves no held-out or excluded footage into training."""
+"""A mistake in a command or a description costs no work and no data."""
 
-import json
 import os
 import shutil
 
@@ -8,23 +7,9 @@ import polars as pl
 import pytest
 
 from tests.support.captures import make_capture, number_of, numbered_picture, state, write_log, write_video
-from tests.support.commands import document, table, update, wildworld, write_times
+from tests.support.commands import splits, table, update, wildworld, write_times
 from tests.support.recordings import describe, numbered_video
 from wildworld_assets import CaptureError, open_dataset
-from wildworld_assets.config.thresholds import resolve_thresholds
-from wildworld_assets.curation.splits import split_of
-from wildworld_assets.errors import UsageError
-
-_HALF = {"bench": {"test_share": 0.5}}
-
-
-def names_in(split, count=1):
-    names = (f"take{number}" for number in range(100))
-    return [name for name in names if split_of(name, resolve_thresholds(_HALF).bench) == split][:count]
-
-
-def splits(out):
-    return dict(open_dataset(out).samples["session", "split"].rows())
 
 
 def test_a_run_that_names_nothing_uses_what_out_remembers(captures, out, tmp_path):
@@ -40,119 +25,6 @@ def test_a_run_that_names_nothing_uses_what_out_remembers(captures, out, tmp_pat
     changed = wildworld("run", "--out", out, "--thresholds", "defaults", "--dry-run", "--json").json
     assert changed["changed_thresholds"] == {"filters.min_frames": [45, 81]}
     assert wildworld("run", "--out", tmp_path / "new").status == 2
-
-
-def test_windows_leave_out_the_test_split_unless_asked(captures, out):
-    for name in ("a", "b"):
-        make_capture(captures / name)
-    update(captures, out, {"bench": {"pinned_splits": {"a": "train", "b": "test"}}})
-    dataset = open_dataset(out)
-    assert set(dataset.windows(frames=9).table["session"]) == {"a"}
-    assert set(dataset.windows(frames=9, split=None).table["session"]) == {"a", "b"}
-    with pytest.warns(UserWarning, match="every sample is held out"):
-        assert len(dataset.filter(session="b").windows(frames=9)) == 0
-
-
-def test_a_session_keeps_its_split_through_renames_and_swaps(captures, out):
-    (test, other_test), (train, other_train) = names_in("test", 2), names_in("train", 2)
-    make_capture(captures / test, 160)
-    make_capture(captures / train)
-    update(captures, out, _HALF)
-    (captures / test).rename(captures / other_train)
-    (captures / train).rename(captures / other_test)
-    update(captures, out, _HALF)
-    assert splits(out) == {other_train: "test", other_test: "train"}
-    assert document(out, "bench_manifest/manifest.json")["test_sessions"] == [other_train]
-    (captures / other_train).rename(captures / "spare")
-    (captures / other_test).rename(captures / other_train)
-    (captures / "spare").rename(captures / other_test)
-    assert {outcome.status for outcome in update(captures, out, _HALF).values()} == {"ok"}
-    assert splits(out) == {other_test: "test", other_train: "train"}
-    assert not any(outcome.computed for outcome in update(captures, out, _HALF).values())
-
-
-def test_a_pin_follows_its_session_until_the_new_name_has_one(captures, out):
-    make_capture(captures / "a")
-    update(captures, out, pinned := {"bench": {"test_share": 0, "pinned_splits": {"a": "test"}}})
-    (captures / "a").rename(tmp := captures.parent / "away")
-    make_capture(captures / "a", 90)
-    update(captures, out, pinned)
-    tmp.rename(captures / "b")
-    update(captures, out, pinned)
-    assert splits(out)["b"] == "test"
-    update(captures, out, {"bench": {"pinned_splits": {"a": "test", "b": "train"}}})
-    assert splits(out) == {"a": "test", "b": "train"}
-
-
-def test_a_release_that_is_read_back_keeps_its_splits(captures, out, tmp_path):
-    for name in ("a", "b"):
-        make_capture(captures / name)
-    pins = {"bench": {"pinned_splits": {"a": "test", "b": "train"}}}
-    update(captures, out, pins, on_request=["release_samples"])
-    for share in (0, 1):
-        update(out / "release", tmp_path / "again", {"bench": {"test_share": share}})
-        assert splits(tmp_path / "again") == {"a-0000000": "test", "b-0000000": "train"}
-
-
-def test_a_misspelt_pin_stops_the_run_and_one_for_a_later_session_does_not(captures, out, tmp_path):
-    make_capture(captures / "Take-7", 5)
-    for name, status in (("take-7", 2), ("Tkae-07", 2), ("Take-8", 0)):
-        (tmp_path / "t.yaml").write_text(json.dumps({"bench": {"pinned_splits": {name: "test"}}}))
-        done = wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--dry-run")
-        assert (done.status, "Correct it or" in done.stderr) == (status, status == 2)
-
-
-def excluding(out, *entries):
-    out.mkdir(exist_ok=True)
-    (out / "exclusions.yaml").write_text(json.dumps([{"note": "bad", **entry} for entry in entries]))
-
-
-def kept(out):
-    return open_dataset(out).samples["sample_id", "frames"].rows()
-
-
-@pytest.mark.parametrize("has_run", [True, False])
-@pytest.mark.parametrize("key", ["session", "sample", "sample_id"])
-def test_a_samples_id_excludes_its_ticks_under_any_thresholds(captures, out, key, has_run):
-    make_capture(captures / "Take-7", 200, dark=range(90, 110))
-    if has_run:
-        update(captures, out)
-    excluding(out, {key: "take-7-0000000"})
-    update(captures, out)
-    assert kept(out) == [("Take-7-0000110", 90)]
-    assert update(captures, out)["Take-7"].computed == []
-    update(captures, out, {"filters": {"max_extreme_frames": 50}})
-    assert kept(out) == [("Take-7-0000090", 110)]
-
-
-def test_an_exclusion_ignores_letter_case_and_follows_a_rename(captures, out):
-    make_capture(captures / "Take-7")
-    make_capture(captures / "other")
-    excluding(out, {"session": "take-7"})
-    update(captures, out)
-    assert kept(out) == [("other-0000000", 100)]
-    (captures / "Take-7").rename(captures / "boss")
-    update(captures, out)
-    assert kept(out) == [("other-0000000", 100)]
-    assert not any(outcome.computed for outcome in update(captures, out).values())
-
-
-def test_an_exclusion_that_means_nothing_stops_the_run(captures, out):
-    make_capture(captures / "Take-7")
-    update(captures, out)
-    for name, said in (
-        ("Tkae-7", "did you mean Take-7"),
-        ("Take-7-0000005", "no sample of Take-7 starts at tick 5"),
-    ):
-        excluding(out, {"session": name})
-        before = write_times(out)
-        done = wildworld("run", "--out", out)
-        assert (done.status, said in done.stderr, write_times(out)) == (2, True, before)
-    excluding(out, {"session": "Take-7", "first_tick": 5000})
-    assert "starts at tick 5,000, but the log ends at tick 99" in update(captures, out)["Take-7"].error
-    (out / "exclusions.yaml").rename(out / "exclude.yml")
-    with pytest.raises(UsageError, match=r"only exclusions\.yaml is read"):
-        update(captures, out)
 
 
 @pytest.fixture

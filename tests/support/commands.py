@@ -15,6 +15,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from wildworld_assets import open_dataset
 from wildworld_assets.cli import main
 from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.engine.batch import Batch
@@ -84,6 +85,10 @@ def table(out, name, session="*"):
 
 def document(out, key):
     return json.loads((out / key).read_text())
+
+
+def splits(out):
+    return dict(open_dataset(out).samples["session", "split"].rows())
 
 
 def write_times(out):

@@ -1,0 +1,135 @@
+"""Held-out footage stays held out, whatever it is renamed, copied or re-encoded as."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support.captures import make_capture, write_video
+from tests.support.commands import (
+    document,
+    splits,
+    update,
+    wildworld,
+)
+from tests.support.recordings import describe, room_pictures, walk
+from wildworld_assets import open_dataset
+from wildworld_assets.config.thresholds import resolve_thresholds
+from wildworld_assets.curation.splits import split_of
+
+_HALF = {"bench": {"test_share": 0.5}}
+
+
+def names_in(split, count=1):
+    names = (f"take{number}" for number in range(100))
+    return [name for name in names if split_of(name, resolve_thresholds(_HALF).bench) == split][:count]
+
+
+def test_windows_leave_out_the_test_split_unless_asked(captures, out):
+    for name in ("a", "b"):
+        make_capture(captures / name)
+    update(captures, out, {"bench": {"pinned_splits": {"a": "train", "b": "test"}}})
+    dataset = open_dataset(out)
+    assert set(dataset.windows(frames=9).table["session"]) == {"a"}
+    assert set(dataset.windows(frames=9, split=None).table["session"]) == {"a", "b"}
+    with pytest.warns(UserWarning, match="every sample is held out"):
+        assert len(dataset.filter(session="b").windows(frames=9)) == 0
+
+
+def test_a_session_keeps_its_split_through_renames_and_swaps(captures, out):
+    (test, other_test), (train, other_train) = names_in("test", 2), names_in("train", 2)
+    make_capture(captures / test, 160)
+    make_capture(captures / train)
+    update(captures, out, _HALF)
+    (captures / test).rename(captures / other_train)
+    (captures / train).rename(captures / other_test)
+    update(captures, out, _HALF)
+    assert splits(out) == {other_train: "test", other_test: "train"}
+    assert document(out, "bench_manifest/manifest.json")["test_sessions"] == [other_train]
+    (captures / other_train).rename(captures / "spare")
+    (captures / other_test).rename(captures / other_train)
+    (captures / "spare").rename(captures / other_test)
+    assert {outcome.status for outcome in update(captures, out, _HALF).values()} == {"ok"}
+    assert splits(out) == {other_test: "test", other_train: "train"}
+    assert not any(outcome.computed for outcome in update(captures, out, _HALF).values())
+
+
+def test_a_pin_follows_its_session_until_the_new_name_has_one(captures, out):
+    make_capture(captures / "a")
+    update(captures, out, pinned := {"bench": {"test_share": 0, "pinned_splits": {"a": "test"}}})
+    (captures / "a").rename(tmp := captures.parent / "away")
+    make_capture(captures / "a", 90)
+    update(captures, out, pinned)
+    tmp.rename(captures / "b")
+    update(captures, out, pinned)
+    assert splits(out)["b"] == "test"
+    update(captures, out, {"bench": {"pinned_splits": {"a": "test", "b": "train"}}})
+    assert splits(out) == {"a": "test", "b": "train"}
+
+
+def test_a_release_that_is_read_back_keeps_its_splits(captures, out, tmp_path):
+    for name in ("a", "b"):
+        make_capture(captures / name)
+    pins = {"bench": {"pinned_splits": {"a": "test", "b": "train"}}}
+    update(captures, out, pins, on_request=["release_samples"])
+    for share in (0, 1):
+        update(out / "release", tmp_path / "again", {"bench": {"test_share": share}})
+        assert splits(tmp_path / "again") == {"a-0000000": "test", "b-0000000": "train"}
+
+
+def test_a_misspelt_pin_stops_the_run_and_one_for_a_later_session_does_not(captures, out, tmp_path):
+    make_capture(captures / "Take-7", 5)
+    for name, status in (("take-7", 2), ("Tkae-07", 2), ("Take-8", 0)):
+        (tmp_path / "t.yaml").write_text(json.dumps({"bench": {"pinned_splits": {name: "test"}}}))
+        done = wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--dry-run")
+        assert (done.status, "Correct it or" in done.stderr) == (status, status == 2)
+
+
+@pytest.mark.slow
+def test_a_copy_is_named_and_kept_out_of_training(captures, out, tmp_path):
+    shutil.copytree(make_capture(captures / "held"), captures / "copy")
+    make_capture(captures / "other")
+    (tmp_path / "t.yaml").write_text("bench: {test_share: 0, pinned_splits: {held: test}}")
+    sessions = wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--json").json[
+        "sessions"
+    ]
+    assert "same capture as held" in sessions["copy"]["warnings"][0]
+    assert sessions["other"]["warnings"] == []
+    assert dict(open_dataset(out).samples["session", "split"].rows()) == {
+        "copy": "test",
+        "held": "test",
+        "other": "train",
+    }
+
+
+def test_copies_give_the_benchmark_no_clip_twice_and_stay_held_out_while_the_original_fails(captures, out):
+    shutil.copytree(make_capture(captures / "a", 160), captures / "b")
+    update(captures, out, {"bench": {"test_share": 1}})
+    assert [clip["clip_id"] for clip in document(out, "bench_manifest/manifest.json")["clips"]] == [
+        "a-c0000000"
+    ]
+    (captures / "a/session.json").write_text("{")
+    update(captures, out, {"bench": {"pinned_splits": {"a": "test", "b": "train"}}})
+    assert open_dataset(out).samples["session", "split"].rows() == [("b", "test")]
+
+
+def test_a_test_session_that_was_trimmed_shrunk_and_encoded_again_is_found(captures, out):
+    pictures = {seed: list(room_pictures(*walk(240, seed))) for seed in range(3)}
+    videos = {
+        "one": pictures[0],
+        "two": pictures[1],
+        "other": pictures[2],
+        "copy": [p[::2, ::2].copy() for p in pictures[1][37:200]],
+    }
+    for name, shown in videos.items():
+        describe(captures / name / "session.json")
+        write_video(captures / name / "video.mp4", shown, options={"crf": "26" if name == "copy" else "14"})
+
+    def warnings(**pins):
+        update(captures, out, {"bench": {"test_share": 0, "pinned_splits": pins}})
+        return wildworld("run", captures, "--out", out, "--thresholds", "last", "--json").json["warnings"]
+
+    [warning] = warnings(copy="test", other="test")
+    assert "the test session copy repeats about" in warning
+    assert "of the train session two" in warning
+    assert warnings(copy="test", two="test") == []
