@@ -54,16 +54,18 @@ def largest_overlap(skeletons: Sequence[Floats], camera: Camera, *, width: int, 
     return min(1.0, float(max(shares, default=0.0)))
 
 
-def lenses_as_shown(intrinsics: Floats, frames: NDArray[np.int64], picture: Mapping[str, Any]) -> Floats:
+def intrinsics_as_shown(intrinsics: Floats, frames: NDArray[np.int64], picture: Mapping[str, Any]) -> Floats:
     """`(frames, 4)` intrinsics in pixels of the pictures that we give, where frames were stored at another size.
 
-    `picture` is the facts of `qr_timestamps`. A log may or may not follow a change of size. It is taken to
+    `picture` is the metadata of `qr_timestamps`. A log may or may not follow a change of size. It is taken to
     mean whichever size has its principal point nearer to the middle.
     """
     shown, middle = intrinsics.copy(), np.array([picture["width"], picture["height"]]) / 2
     for first, last, *scales in picture.get("resized", ()):
         scaled = intrinsics * (scales * 2)
-        miss, miss_if_scaled = (np.abs(lenses[:, 2:] - middle).sum(axis=1) for lenses in (intrinsics, scaled))
+        miss, miss_if_scaled = (
+            np.abs(candidate[:, 2:] - middle).sum(axis=1) for candidate in (intrinsics, scaled)
+        )
         follows = (first <= frames) & (frames <= last) & (miss_if_scaled < miss)
         shown[follows] = scaled[follows]
     return shown

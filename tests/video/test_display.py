@@ -24,7 +24,7 @@ from tests.support.commands import SHARED, needs_shared, table, update, wildworl
 from wildworld_assets import open_dataset
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.skeleton import project
-from wildworld_assets.video.index import rising_times
+from wildworld_assets.video.container import rising_times
 from wildworld_assets.video.reader import FrameAddress, Selection
 from wildworld_assets.video.scan import scan_frames, scan_packets
 from wildworld_assets.wildbench.videos import read_pictures, sample_video

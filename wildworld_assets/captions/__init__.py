@@ -1,1 +1,1 @@
-"""Captions of segments and samples."""
+"""Captions of segments and samples, from templates or a model, and what a model's would cost."""

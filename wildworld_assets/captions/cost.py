@@ -18,7 +18,7 @@ from wildworld_assets.captions.model_captions import (
     session_shots,
     whole_log,
 )
-from wildworld_assets.captions.stages import CAPTION_SAMPLES, recipe_for, template_segments
+from wildworld_assets.captions.stages import CAPTION_SAMPLES, model_role_for, template_segments
 from wildworld_assets.captions.summaries import summarise
 from wildworld_assets.curation.exclusions import exclusions_of
 from wildworld_assets.curation.measure import SCAN_VIDEOS
@@ -54,7 +54,7 @@ class Estimate:
     """The video has not been scanned, so all of the log that is not excluded is taken as kept."""
 
 
-class _Draft(Output):
+class _DryRunOutput(Output):
     """Writes to a scratch folder, and reads from the real output whatever it has not written."""
 
     def __init__(self, folder: Path, real: Project) -> None:
@@ -71,13 +71,13 @@ class _Draft(Output):
 @contextmanager
 def _as_it_will_be(session: CuratedSession, stages: Sequence[Stage]) -> Iterator[CuratedSession]:
     with tempfile.TemporaryDirectory() as folder:
-        project = replace(session.project, out=_Draft(Path(folder), session.project))
+        project = replace(session.project, out=_DryRunOutput(Path(folder), session.project))
         # Resolved already, against the real output.
         project.memo[exclusions_of] = exclusions_of(session.project)
-        draft = CuratedSession(project, session.capture)
+        planned = CuratedSession(project, session.capture)
         for stage in stages:
-            stage.compute(draft, Writes(draft, {}))
-        yield draft
+            stage.compute(planned, Writes(planned, {}))
+        yield planned
 
 
 def _a_tick_per_frame(session: CuratedSession) -> pl.DataFrame:
@@ -91,7 +91,7 @@ def _a_tick_per_frame(session: CuratedSession) -> pl.DataFrame:
     return frames.with_columns(sample_id=excluded.rle_id().cast(pl.String)).filter(~excluded)
 
 
-class _Tally:
+class _CallCounter:
     """Answers from the cache, or else counts the call and makes up a reply of the usual length."""
 
     def __init__(self, model_role: ModelRole, cache: ReplyCache | None, made_up: MadeUp) -> None:
@@ -116,11 +116,11 @@ def _usage(
     session: CuratedSession, frames: pl.DataFrame, cache: ReplyCache | None, made_up: MadeUp
 ) -> dict[str, Usage]:
     usage = {}
-    if model_role := recipe_for(session, SEGMENT_CAPTIONS):
+    if model_role := model_role_for(session, SEGMENT_CAPTIONS):
         picture = session.metadata(QR_TIMESTAMPS) if cache else _USUAL_PICTURE
         size = scaled_size(picture["width"], picture["height"], SHORT_SIDE_PIXELS)
         tokens = math.prod(math.ceil(side / _PIXELS_PER_TOKEN_SIDE) for side in size)
-        tally, segments = _Tally(model_role, cache, made_up), action_segments(frames)
+        tally, segments = _CallCounter(model_role, cache, made_up), action_segments(frames)
         captions = [
             tally.answer(shot.key, model_role.prompt.filled(shot.data), len(shot.frames), tokens).value
             for shot in session_shots(session, segments, frames, model_role)
@@ -130,17 +130,17 @@ def _usage(
     else:
         segments = template_segments(session, frames)
     if model_role := session.project.model_roles.samples:
-        summarise(
-            sample_passages(segments, session.spec.fps),
-            model_role,
-            tally := _Tally(model_role, cache, made_up),
-        )
+        tally = _CallCounter(model_role, cache, made_up)
+        summarise(sample_passages(segments, session.spec.fps), model_role, tally)
         usage[SAMPLE_CAPTIONS.name] = tally.usage
     return usage
 
 
 def sharing_replies(plans: Iterable[Plan]) -> list[list[Plan]]:
-    """In groups: copies of a capture are paid for once, but are known only once they have been scanned."""
+    """The plans in groups that share a reply cache.
+
+    Copies of a capture are paid for once, but are known only once they have been scanned.
+    """
     groups = defaultdict(list)
     for plan in plans:
         is_scanned = SCAN_VIDEOS not in plan.work and plan.session.receipt(QR_TIMESTAMPS)
@@ -149,7 +149,10 @@ def sharing_replies(plans: Iterable[Plan]) -> list[list[Plan]]:
 
 
 def estimate_cost(plan: Plan, made_up: MadeUp | None = None) -> Estimate:
-    """Under the thresholds of this run. Plans that share replies are given the same `made_up`, in turn."""
+    """The calls and tokens that carrying out `plan` would spend.
+
+    Plans that share replies are given the same `made_up`, in turn.
+    """
     made_up = {} if made_up is None else made_up
     if CAPTION_SAMPLES not in plan.work:
         return Estimate({}, from_log=False)
@@ -157,8 +160,8 @@ def estimate_cost(plan: Plan, made_up: MadeUp | None = None) -> Estimate:
     stages = [
         stage for stage in ((READ_LOG,) if from_log else (READ_LOG, ALIGN, FILTER)) if stage in plan.work
     ]
-    with _as_it_will_be(plan.session, stages) as draft:
+    with _as_it_will_be(plan.session, stages) as planned:
         if from_log:
-            return Estimate(_usage(draft, _a_tick_per_frame(draft), None, made_up), from_log)
-        cache = read_cache(plan.session.project.out.store, cache_scope(draft))
-        return Estimate(_usage(draft, draft.kept.frames, cache, made_up), from_log)
+            return Estimate(_usage(planned, _a_tick_per_frame(planned), None, made_up), from_log)
+        cache = read_cache(plan.session.project.out.store, cache_scope(planned))
+        return Estimate(_usage(planned, planned.kept.frames, cache, made_up), from_log)

@@ -28,9 +28,9 @@ from wildworld_assets.llm import (
     Usage,
     answer_all,
     cached_answer,
+    evenly_spaced,
     jpeg,
     open_cache,
-    spread,
 )
 from wildworld_assets.llm.prompt import ModelRole, quoted, read_caption
 from wildworld_assets.sources.description import NameKind, SessionSpec
@@ -56,10 +56,10 @@ class Shot:
 
 
 def once_a_second(frames: Sequence[int], fps: float, limit: int) -> list[int]:
-    """Centred on the segment. One that is too long for that gets `limit` frames, evenly spread."""
+    """One of `frames` for each second, centred. Where that would be over `limit`, `limit` evenly spaced ones."""
     count = int((len(frames) - 1) / fps) + 1
     if count > limit or fps <= 1:
-        return spread(frames, limit)
+        return evenly_spaced(frames, limit)
     start = (len(frames) - 1 - round((count - 1) * fps)) // 2
     return [frames[start + round(second * fps)] for second in range(count)]
 
@@ -81,12 +81,12 @@ def _accounts(segments: pl.DataFrame, states: States) -> Iterator[Row]:
     every_tick = pl.select(tick=pl.int_range(segments["last_tick"][-1] + 1))
     pieces = (kept_pairs(piece.drop("sample_id"), spans) for piece in _log_pieces(every_tick, states))
     for ticks in in_whole_runs(pieces, ["sample_id"]):
-        levels = ticks.group_by("sample_id").agg(
+        health = ticks.group_by("sample_id").agg(
             first_hp=pl.col("hp").first(),
             last_hp=pl.col("hp").last(),
             distance=pl.col("monster_distance").median(),
         )
-        accounts = whole_samples(ticks).join(levels, on="sample_id", maintain_order="left")
+        accounts = whole_samples(ticks).join(health, on="sample_id", maintain_order="left")
         own = segments.select("frames", *ACTION, "movement")[accounts["sample_id"]]
         yield from accounts.with_columns(own).iter_rows(named=True)
 
@@ -238,6 +238,7 @@ def _parts(shot: Shot, pictures: Iterator[tuple[int, bytes]], model_role: ModelR
 
 
 def describe_segments(session: CuratedSession, write: Writes, model_role: ModelRole) -> None:
+    """Has the model caption each segment of the session, and writes `segment_captions`."""
     (segments, frames), model = segments_and_frames(session), model_role.settings.model
     shots = session_shots(session, segments, frames, model_role)
     with open_cache(session.project.out.store, cache_scope(session)) as cache:
@@ -252,6 +253,7 @@ def describe_segments(session: CuratedSession, write: Writes, model_role: ModelR
 
 
 def summarise_samples(session: CuratedSession, write: Writes, model_role: ModelRole) -> None:
+    """Has the model summarise each sample's segment captions, and writes `sample_captions`."""
     samples = pl.concat(map(whole_samples, in_whole_runs(session.kept_in_pieces(), ["sample_id"])))
     segments, mostly_refused = _to_summarise(session)
     passages = sample_passages(segments, session.spec.fps)
@@ -263,7 +265,7 @@ def summarise_samples(session: CuratedSession, write: Writes, model_role: ModelR
 
 
 def cache_scope(session: CuratedSession) -> str:
-    """By the pictures, so that a renamed or copied capture keeps its captions."""
+    """The name of the session's reply cache. It follows the pictures, so a renamed capture keeps its captions."""
     return f"captions/{session.metadata(QR_TIMESTAMPS)['content_hash']}"
 
 
@@ -279,11 +281,15 @@ def segments_and_frames(session: CuratedSession) -> tuple[pl.DataFrame, pl.DataF
 def session_shots(
     session: CuratedSession, segments: pl.DataFrame, frames: pl.DataFrame, model_role: ModelRole
 ) -> list[Shot]:
+    """`plan_shots` for the result of `segments_and_frames`."""
     return plan_shots(segments, frames["frame"], session.states(), session.spec, model_role)
 
 
 def sample_passages(segments: pl.DataFrame, fps: float) -> dict[str, list[Passage]]:
-    """Of the samples whose segments all have captions. Any other's summary would be paid for again."""
+    """By sample, its segments' captions in order.
+
+    A sample that lacks one is left out, since its summary would be paid for again.
+    """
     passages: dict[str, list[Passage]] = {}
     whole = segments.filter(pl.col("caption").is_not_null().all().over("sample_id")).sort("first_tick")
     for sample_id, frames, caption in whole.select("sample_id", "frames", "caption").iter_rows():
@@ -292,6 +298,7 @@ def sample_passages(segments: pl.DataFrame, fps: float) -> dict[str, list[Passag
 
 
 def rgb_frames(session: CuratedSession, frames: list[int]) -> Iterator[NDArray[np.uint8]]:
+    """Decodes the session's RGB frames with these numbers, in that order."""
     rgb, rows = session.spec.rgb, session.read(QR_TIMESTAMPS, FrameAddress._fields)[frames].rows()
     addresses = list(map(FrameAddress._make, rows))
     return Selection(

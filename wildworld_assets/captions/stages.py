@@ -29,15 +29,18 @@ TEMPLATE = captioner(version=1, name=TEMPLATE_SOURCE)(segment_caption)
 
 
 def chosen_captioner() -> Captioner:
-    """A plug-in's writes every segment's caption, in place of the template and of a model."""
+    """The loaded plug-in captioner, or else the template. A plug-in's also replaces a model."""
     first, *others = plugins_of(Captioner) or [TEMPLATE]
     if others:
         raise UsageError(f"both {first} and {others[0]} are loaded, but a segment has one caption. Load one.")
     return first
 
 
-def recipe_for(session: CuratedSession, table: Table) -> ModelRole | None:
-    """None for templates. A model's captions stay when a later command has no server set."""
+def model_role_for(session: CuratedSession, table: Table) -> ModelRole | None:
+    """The model and prompt that write `table`, or None for templates.
+
+    A model's captions stay when a later command has no server set.
+    """
     model_roles = session.project.model_roles
     if table is SEGMENT_CAPTIONS and chosen_captioner() is not TEMPLATE:
         return None
@@ -57,6 +60,7 @@ def _with_templates(rows: pl.DataFrame, captions: list[str], source: str = TEMPL
 
 
 def template_segments(session: CuratedSession, frames: pl.DataFrame) -> pl.DataFrame:
+    """The rows of `segment_captions` for these kept frames, by the template or a plug-in."""
     segments, chosen = action_segments(frames), chosen_captioner()
 
     def caption(segment: dict[str, Any]) -> str:
@@ -73,7 +77,7 @@ def template_segments(session: CuratedSession, frames: pl.DataFrame) -> pl.DataF
 
 
 def _caption_segments(session: CuratedSession, write: Writes) -> None:
-    if model_role := recipe_for(session, SEGMENT_CAPTIONS):
+    if model_role := model_role_for(session, SEGMENT_CAPTIONS):
         describe_segments(session, write, model_role)
     else:
         segments = template_segments(session, session.kept.frames)
@@ -100,7 +104,7 @@ def _template_samples(session: CuratedSession) -> pl.DataFrame:
 def _fail_if_not_served(session: CuratedSession) -> None:
     """Only now that both tables are written, so that readers find them in step with the samples."""
     for table in (SEGMENT_CAPTIONS, SAMPLE_CAPTIONS):
-        model_role, receipt = recipe_for(session, table), session.required_receipt(table)
+        model_role, receipt = model_role_for(session, table), session.required_receipt(table)
         if model_role is None or receipt.complete:
             continue
         client = session.project.command.clients.get(model_role.settings)
@@ -114,7 +118,7 @@ def _fail_if_not_served(session: CuratedSession) -> None:
 
 
 def _caption_samples(session: CuratedSession, write: Writes) -> None:
-    if model_role := recipe_for(session, SAMPLE_CAPTIONS):
+    if model_role := model_role_for(session, SAMPLE_CAPTIONS):
         summarise_samples(session, write, model_role)
     else:
         samples = _template_samples(session)
@@ -123,7 +127,7 @@ def _caption_samples(session: CuratedSession, write: Writes) -> None:
 
 
 def _inputs(session: CuratedSession, table: Table) -> dict[str, object]:
-    spec, model_role = session.spec, recipe_for(session, table)
+    spec, model_role = session.spec, model_role_for(session, table)
     inputs: dict[str, object] = {"spec.names_fps": [spec.names.model_dump(), spec.fps]}
     if model_role:
         inputs["caption.model"] = model_role.settings.model

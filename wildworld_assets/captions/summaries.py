@@ -27,22 +27,22 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class _Group:
+class _PassageGroup:
     passages: list[Passage]
     data: str
 
 
-def _groups(passages: Sequence[Passage], limit: int) -> list[_Group]:
+def _groups(passages: Sequence[Passage], limit: int) -> list[_PassageGroup]:
     """No passage may take over half of the limit, so each level is shorter than the last."""
     lines = [passage.line(limit // 2 - 4) for passage in passages]
     starts, size = [0], 2
-    for place, line in enumerate(lines):
+    for index, line in enumerate(lines):
         if size + len(line) + 2 > limit:
-            starts.append(place)
+            starts.append(index)
             size = 2
         size += len(line) + 2
     spans = map(slice, starts, [*starts[1:], len(lines)])
-    return [_Group(list(passages[span]), "[\n" + ",\n".join(lines[span]) + "\n]") for span in spans]
+    return [_PassageGroup(list(passages[span]), "[\n" + ",\n".join(lines[span]) + "\n]") for span in spans]
 
 
 class _Summary:
@@ -53,7 +53,7 @@ class _Summary:
         self._prompt, self._limit = model_role.prompt, model_role.limit
         self._groups = _groups(passages, self._limit)
 
-    def _question(self, group: _Group) -> Question | None:
+    def _question(self, group: _PassageGroup) -> Question | None:
         """A passage that is left over goes up a level as it is."""
         if len(group.passages) == 1 and len(self._groups) > 1:
             return None
@@ -82,7 +82,10 @@ class _Summary:
 def summarise(
     samples: Mapping[str, Sequence[Passage]], model_role: ModelRole, ask: Ask
 ) -> dict[str, str | Unanswered]:
-    """All samples go up a level together, which keeps the server busy."""
+    """Each sample's summary, or why it has none. `ask` answers a list of questions, by key.
+
+    All samples go up a level together, which keeps the server busy.
+    """
     summaries = {sample_id: _Summary(passages, model_role) for sample_id, passages in samples.items()}
     while going := [summary for summary in summaries.values() if summary.result is None]:
         answers = ask([question for summary in going for question in summary.questions()])

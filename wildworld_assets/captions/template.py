@@ -20,6 +20,7 @@ _MOST_KEYS = 4
 
 
 def called(names: Names, kind: NameKind, id_: int | None) -> str | None:
+    """What a caption calls the thing with this id, such as `the rifle` or `weapon 3`. None for no id."""
     if id_ is None:
         return None
     name = names.of(kind, id_)
@@ -27,6 +28,7 @@ def called(names: Names, kind: NameKind, id_: int | None) -> str | None:
 
 
 def action_in_words(names: Names, weapon_id: int | None, bank_id: int | None, motion_id: int | None) -> str:
+    """The action's name in the session's description, or else its ids in words."""
     if name := names.of_action(weapon_id, bank_id, motion_id).name:
         return name
     if motion_id is None:
@@ -35,6 +37,7 @@ def action_in_words(names: Names, weapon_id: int | None, bank_id: int | None, mo
 
 
 def movement_in_words(movement: str) -> str:
+    """A verb phrase for a `movement` label, such as `moves forward`."""
     return "presses no movement key" if movement == "still" else f"moves {movement}"
 
 
@@ -74,7 +77,7 @@ def _outcome(run: Row) -> list[str]:
 
 
 def segment_caption(segment: Row, names: Names) -> str:
-    """For a row of `action_segments`."""
+    """The caption of a row of `action_segments`."""
     action = action_in_words(names, *(segment[column] for column in ACTION))
     doing = movement_in_words(segment["movement"]) if segment.get("movement") else f"performs {action}"
     opening = _sentence(f"{_who(segment, names)} {doing}{_setting(segment, names)}")
@@ -82,7 +85,7 @@ def segment_caption(segment: Row, names: Names) -> str:
 
 
 def sample_caption(sample: Row, segments: pl.DataFrame, names: Names, fps: float) -> str:
-    """For a row of `whole_samples`, and that sample's segments."""
+    """The caption of a row of `whole_samples`, given that sample's `segments`."""
     frames_per_action: Counter[str] = Counter()
     for *action, frames in segments.select(*ACTION, "frames").iter_rows():
         frames_per_action[action_in_words(names, *action)] += frames
@@ -97,32 +100,34 @@ def scene_sentence(
     spec: SessionSpec, stage: int | None, character: int | None, weapon: int | None, mode: str | None,
     monster: int | None, companions: int,
 ) -> str:  # fmt: skip
-    """`monster` and `companions` are those in view."""
+    """Who does what and where, from ids. Empty if nothing is known. `monster` and `companions` are those in
+    view.
+    """
     names = spec.names
     who, place = called(names, "npc", character) or "the player", called(names, "stage", stage)
     arms, foe = called(names, "weapon", weapon), called(names, "monster", monster)
-    doing = (
-        f"{'fights' if mode == 'combat' else 'is near'} {foe}"
-        if foe
-        else "travels"
-        if mode == "travel"
-        else ""
-    )
+    doing = ""
+    if foe:
+        doing = f"{'fights' if mode == 'combat' else 'is near'} {foe}"
+    elif mode == "travel":
+        doing = "travels"
     if not (doing or place or arms or companions):
         return ""
-    words = [
-        f"{who}, armed with {arms}," if arms else who,
-        doing or ("is" if place else "plays"),
-        place and f"in {place}",
-        companions and f"with {'a companion' if companions == 1 else counted(companions, 'companion')}",
-    ]
-    return _sentence(" ".join(word for word in words if isinstance(word, str)))
+    words = [f"{who}, armed with {arms}," if arms else who, doing or ("is" if place else "plays")]
+    if place:
+        words.append(f"in {place}")
+    if companions:
+        words.append(f"with {'a companion' if companions == 1 else counted(companions, 'companion')}")
+    return _sentence(" ".join(words))
 
 
 def input_action(movement: str | None, turn: int) -> str | None:
-    """`turn` is negative to the left."""
-    doings = [f"moves {movement}"] * (movement not in (None, "still"))
-    doings += [f"turns {'left' if turn < 0 else 'right'}"] * bool(turn)
+    """A verb phrase for a movement and a turn, which is negative to the left. None if neither is known."""
+    doings = []
+    if movement not in (None, "still"):
+        doings.append(f"moves {movement}")
+    if turn:
+        doings.append(f"turns {'left' if turn < 0 else 'right'}")
     return " and ".join(doings) or (movement and "stands still")
 
 
@@ -135,7 +140,10 @@ def _worth_telling(actions: Sequence[str]) -> list[str]:
 
 
 def actions_sentence(actions: Sequence[str], *, are_inputs: bool) -> str:
-    """Names stay as their game gives them, so the sentence is one that needs no endings on its verbs."""
+    """The sentence that tells `actions` in order. Empty for none.
+
+    Names stay as their game gives them, so the sentence is one that needs no endings on its verbs.
+    """
     if not (told := _worth_telling(actions)):
         return ""
     in_order = ", then ".join(filter(None, [", ".join(told[:-1]), told[-1]]))
@@ -143,6 +151,7 @@ def actions_sentence(actions: Sequence[str], *, are_inputs: bool) -> str:
 
 
 def keys_sentence(keys: Sequence[str]) -> str:
+    """The sentence that names the first few `keys`. Empty for none."""
     names = [
         key.replace("mouse_left", "the left mouse button").replace("mouse_right", "the right mouse button")
         for key in keys
@@ -151,6 +160,7 @@ def keys_sentence(keys: Sequence[str]) -> str:
 
 
 def outcome_sentence(dealt: float, taken: float, monster_deaths: int, player_deaths: int) -> str:
+    """The sentence on damage dealt and taken and on deaths. Empty if there were none."""
     # The log shows that a monster lost health, not who struck it.
     events = {
         f"the enemy takes {dealt:,.10g} damage": dealt,

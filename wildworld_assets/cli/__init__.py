@@ -40,11 +40,12 @@ def _options(
 
 
 def main() -> None:
+    """Runs the command. The exit status is 2 for a usage error, and 1 for any other of ours."""
     # Imports and log parsing make millions of objects and no cycles; the default would scan them over and over.
     gc.set_threshold(500_000, 20, 20)
     # Collecting the libraries' objects on the way out would take two seconds, and free nothing that matters.
     atexit.register(gc.freeze)
-    # A decoding thread needs the interpreter for a moment per frame, and should not wait 5 ms for it.
+    # A decoding thread needs the GIL for a moment per frame, and should not wait 5 ms for it.
     sys.setswitchinterval(0.001)
     # Many images set PYTHONDONTWRITEBYTECODE, and compiling the libraries anew would triple every start.
     sys.dont_write_bytecode = False

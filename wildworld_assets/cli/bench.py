@@ -25,18 +25,19 @@ Size = Annotated[
 ]
 
 
-class Alignment(StrEnum):
+class TrajectoryFit(StrEnum):
     FIRST_FRAME = "first_frame"
     RIGID = "rigid"
     SIMILARITY = "similarity"
 
 
-def _named(place: str, help_text: str) -> Any:
-    return typer.Option(metavar=f"NAME={place}", help=help_text)
+def _named(metavar: str, help_text: str) -> Any:
+    return typer.Option(metavar=f"NAME={metavar}", help=help_text)
 
 
 @contextmanager
 def open_with_progress(out: str, jobs: int | None) -> Iterator["Project"]:
+    """Opens the project of `out`'s last run, with a progress bar for each asset."""
     from wildworld_assets.cli.bench_output import ClipProgress
     from wildworld_assets.cli.progress import terminal_command
     from wildworld_assets.pipeline import reopen_project
@@ -46,6 +47,7 @@ def open_with_progress(out: str, jobs: int | None) -> Iterator["Project"]:
 
 
 def prepare_inputs(runner: "Runner", project: "Project", size: str = "") -> None:
+    """Brings OUT/bench_inputs up to date, at `size` or else at the last one."""
     from wildworld_assets.defs.assets.wildbench import PREPARE_BENCH, inputs_config
     from wildworld_assets.wildbench.inputs import current_manifest
 
@@ -120,8 +122,8 @@ def score(
     vbench: Annotated[list[str] | None, _named("FILE", "VBench's *_eval_results.json for a row.")] = None,
     verdicts: Annotated[str, typer.Option(metavar="FILE", help="People's verdicts, as CSV.")] = "",
     alignment: Annotated[
-        Alignment, typer.Option(help="How an estimated trajectory is fitted to the true one.")
-    ] = Alignment.FIRST_FRAME,
+        TrajectoryFit, typer.Option(help="How an estimated trajectory is fitted to the true one.")
+    ] = TrajectoryFit.FIRST_FRAME,
     jobs: Jobs = None,
     as_json: AsJson = False,
     plugin: Plugins = None,
@@ -137,9 +139,9 @@ def score(
     from wildworld_assets.wildbench.scoring import Request, plan_scoring
     from wildworld_assets.wildbench.stored_scores import earlier_scores
 
-    places = {"models": models or [], "poses": poses or [], "tracks": tracks or [], "vbench": vbench or []}
-    request = Request(parse_entries(**places), verdicts_file=verdicts)
-    settings = {**places, "verdicts": verdicts, "manifest": manifest, "alignment": alignment.value}
+    paths = {"models": models or [], "poses": poses or [], "tracks": tracks or [], "vbench": vbench or []}
+    request = Request(parse_entries(**paths), verdicts_file=verdicts)
+    settings = {**paths, "verdicts": verdicts, "manifest": manifest, "alignment": alignment.value}
     with open_with_progress(out, jobs) as project:
         chosen = open_clips(project.out, manifest).manifest if manifest else current_manifest(project.out)
         earlier = earlier_scores(project.out, manifest or None) or {}
@@ -169,10 +171,10 @@ def forget(
     """Remove models from the benchmark's results. Their own videos are not touched."""
     from wildworld_assets.defs.assets.wildbench import SCORE_BENCH, scores_config
     from wildworld_assets.defs.runner import open_runner
-    from wildworld_assets.wildbench import stored_scores as bench_memory
+    from wildworld_assets.wildbench import stored_scores
     from wildworld_assets.wording import listed
 
     with open_with_progress(out, None) as project, open_runner(project) as runner:
-        bench_memory.forget(project.out, manifest or None, names)
+        stored_scores.forget(project.out, manifest or None, names)
         runner.execute(runner.job(SCORE_BENCH.name), scores_config(project.thresholds.model_dump_json(), {}))
     stdout.print(plain(f"The results no longer hold {listed(names)}."), soft_wrap=True)

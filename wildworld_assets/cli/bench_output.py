@@ -44,6 +44,7 @@ class ClipProgress(ProgressBars):
 
 
 def print_problems(results: Json) -> None:
+    """Prints each row's failed clips in results.json to standard error."""
     for name, row in all_rows(results).items():
         for problem in row["problems"][:_PROBLEMS_SHOWN]:
             stderr.print(
@@ -55,24 +56,24 @@ def print_problems(results: Json) -> None:
         say_error(f"Action Following is unfinished: {outage}. Run again: the verdicts so far are kept.")
 
 
-def _short(metric: Metric, figure: Json | None) -> str:
-    if figure is None:
+def _short(metric: Metric, score: Json | None) -> str:
+    if score is None:
         return NOT_AVAILABLE
-    digits = 1 if metric.unit in ("percent", "dB") or abs(figure["value"]) >= 10 else 2
-    return re.sub(r"(?<=\d{3})\.\d", "", f"{figure['value']:z.{digits}f}")
+    digits = 1 if metric.unit in ("percent", "dB") or abs(score["value"]) >= 10 else 2
+    return re.sub(r"(?<=\d{3})\.\d", "", f"{score['value']:z.{digits}f}")
 
 
 def _column(metric: Metric, results: Json) -> list[str]:
-    """Its heading, its marks, and each row's figure."""
-    figures = [row["metrics"][metric.name] for row in all_rows(results).values()]
-    dagger = OTHER_PROTOCOL_MARK * any(is_unlike_the_papers(metric, figure) for figure in figures)
+    """Its heading, its marks, and each row's score."""
+    scores = [row["metrics"][metric.name] for row in all_rows(results).values()]
+    dagger = OTHER_PROTOCOL_MARK if any(is_unlike_the_papers(metric, score) for score in scores) else ""
     cells = [_INITIALS.get(metric.name, metric.heading), marks_of(metric, results) + dagger]
-    cells += [_short(metric, figure) for figure in figures]
+    cells += [_short(metric, score) for score in scores]
     return [cell.rjust(max(map(len, cells))) for cell in cells]
 
 
 def _table(results: Json) -> Iterator[str]:
-    """A name that leaves no room for its figures gets a line of its own."""
+    """A name that leaves no room for its scores gets a line of its own."""
     columns = [_column(metric, results) for metric in metrics_in(results).values() if metric not in ROTATION]
     names = ["Method", "", *all_rows(results)]
     longest, rows = max(map(cell_len, names)), list(zip(*columns, strict=True))
@@ -84,6 +85,7 @@ def _table(results: Json) -> Iterator[str]:
 
 
 def print_results(results: Json, page: str) -> None:
+    """Prints results.json as a table that fits the terminal, then the address `page`."""
     for line in _table(results):
         stdout.print(plain(line), soft_wrap=True)
     for note in ("", _LEGEND, *notes(results, brief=True)):

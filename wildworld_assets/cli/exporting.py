@@ -75,8 +75,10 @@ def export_to(
             project = frozen_project(PIPELINE, out, version, jobs, command)
         job = job_of(project, name, Options(**options))
         # A bad condition is refused before anything changes.
-        if job.where is not None:
-            job.clips() if name in (CLIPS_FOLDER, WEBDATASET) else job.samples()
+        if job.where is not None and name in (CLIPS_FOLDER, WEBDATASET):
+            job.clips()
+        elif job.where is not None:
+            job.samples()
         if version is None:
             outcomes = run_export(job)
         else:

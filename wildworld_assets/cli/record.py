@@ -33,14 +33,12 @@ Encoder = Annotated[str, typer.Option(help="FFmpeg's encoder for RGB, such as he
 
 
 def session_name(game: str, seed: int) -> str:
+    """The folder name of the session that `game` plays with `seed`."""
     return f"{game}-{seed:04}"
 
 
-def doom_session_name(seed: int) -> str:
-    return session_name("doom", seed)
-
-
 def local_folder(text: str, *, option: str) -> Path:
+    """The folder that `text` names. Refuses a bucket, naming `option`."""
     if "://" in text:
         raise UsageError(f"{option} is {text}, but recording needs a local folder. Upload it afterwards.")
     return Path(text).expanduser()

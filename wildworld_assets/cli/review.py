@@ -41,7 +41,9 @@ def inspect(
     if describe:
         describe_from(store, describe)
     is_a_file = store.size_bytes(name) is not None
-    capture = capture_at(store, name := Path(name).stem if is_a_file else name)
+    if is_a_file:
+        name = Path(name).stem
+    capture = capture_at(store, name)
     if capture.is_waiting:
         raise UsageError(
             f"{session_dir} is waiting for {capture.waiting_for}. Give one finished session, with its session.json."

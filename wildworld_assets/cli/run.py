@@ -114,7 +114,7 @@ def run(
             )
         )
 
-    from wildworld_assets.cli import summary as planning
+    from wildworld_assets.cli import summary
     from wildworld_assets.cli.progress import ProgressBars
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
     from wildworld_assets.engine.guard import refuse_losing_sessions
@@ -130,4 +130,8 @@ def run(
     )
     refuse_losing_sessions(replace(project, allows_removal=allow_removal), remember=False)
     changes = tell_changes(project, ProgressBars())
-    (print_json if as_json else planning.print_dry_run)(planning.dry_run(project) | changes)
+    report = summary.dry_run(project) | changes
+    if as_json:
+        print_json(report)
+    else:
+        summary.print_dry_run(report)

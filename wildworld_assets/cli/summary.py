@@ -31,6 +31,7 @@ _NAMES_SHOWN = 5
 
 
 def print_problems(outcomes: dict[str, Outcome]) -> None:
+    """Prints the sessions' warnings, each once, and their failures to standard error."""
     sessions_by_warning = defaultdict(list)
     for name, outcome in outcomes.items():
         for warning in outcome.warnings:
@@ -79,11 +80,13 @@ def _benchmark_line(manifest: dict[str, Any]) -> str:
 
 
 def usage_line(usage: Usage) -> str:
+    """Calls, images and tokens in words."""
     tokens = f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
     return f"{counted(usage.calls, 'call')}, {counted(usage.images, 'image')}, {tokens}"
 
 
 def print_summary(out: Output, outcomes: dict[str, Outcome], usage: Usage) -> None:
+    """Prints what a run did, and the frames that each stage lost."""
     statuses = Counter(outcome.status for outcome in outcomes.values())
     updated = sum(bool(outcome.computed) and outcome.status == "ok" for outcome in outcomes.values())
     sessions = f"{statuses['ok']:,} ok ({updated:,} updated), {statuses['failed']:,} failed"
@@ -130,6 +133,7 @@ def _model_cost(project: Project, plans: dict[str, Plan]) -> dict[str, Any] | No
 
 
 def dry_run(project: Project) -> dict[str, Any]:
+    """What a run would compute, retire and spend, as the document of `--dry-run --json`."""
     captures = list_captures(project.captures)
     project, _ = snapshot_of(project)
     plans = plan_sessions(project, captures)
@@ -168,13 +172,17 @@ def _cost_lines(cost: dict[str, Any]) -> list[str]:
 
 
 def print_dry_run(report: dict[str, Any]) -> None:
+    """Prints the result of `dry_run`, with sessions that have the same work together."""
     alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name, session in report["sessions"].items():
         work = tuple(f"  {asset}: {why}" for asset, why in session["would_compute"].items())
-        idle = {"ok": "up to date", "waiting": " ".join(session["warnings"])}.get(session["status"])
-        alike[work or (f"  {idle or 'failed, with the same input as now: ' + session['error']}",)].append(
-            name
-        )
+        if session["status"] == "ok":
+            idle = "up to date"
+        elif session["status"] == "waiting":
+            idle = " ".join(session["warnings"])
+        else:
+            idle = f"failed, with the same input as now: {session['error']}"
+        alike[work or (f"  {idle}",)].append(name)
     lines = [line for work, names in alike.items() for line in (f"{_some(names)}:", *work)]
     if report["would_retire"]:
         lines += [f"{_some(report['would_retire'])}:", "  would be retired: the capture has gone"]

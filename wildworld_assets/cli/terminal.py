@@ -19,8 +19,10 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def say_error(message: str) -> None:
+    """Prints `message` to standard error, after `error:`."""
     stderr.print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
 
 
 def print_json(document: object) -> None:
+    """Prints `document` to standard output."""
     print(json.dumps(document, indent=2), flush=True)

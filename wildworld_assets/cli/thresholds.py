@@ -41,6 +41,7 @@ def thresholds_file(given: Path | None) -> Path | None:
 
 
 def given_captures(captures: str | Path | None, out: str | Path) -> str | Path:
+    """`captures`, or with none those of `out`'s last run."""
     return require_last_run(Output(open_store(out))).captures if captures is None else captures
 
 
@@ -54,7 +55,10 @@ def given_thresholds(given: Path | None, out: str | Path) -> Thresholds:
 
 
 def tell_changes(project: Project, observer: Observer) -> dict[str, Any]:
-    """Before the run, while the last one's values are still stored."""
+    """Tells `observer` how the thresholds differ from the last run's, and gives that as fields for `--json`.
+
+    Call it before the run, while the last one's values are still stored.
+    """
     last_run = _last_run(project.out.store.uri())
     before, now = last_run.thresholds if last_run else project.thresholds, project.thresholds
     changes, leaving = differences(before.model_dump(mode="json"), now.model_dump(mode="json")), []

@@ -25,7 +25,8 @@ def freeze(name: Name, out: Out, as_json: AsJson = False, plugin: Plugins = None
 
     manifest_key(name)
     with terminal_command(asks_models=False) as command:
-        manifest = run_freeze(project := reopen_project(out, command=command), name)
+        project = reopen_project(out, command=command)
+        manifest = run_freeze(project, name)
     totals, card = manifest["totals"], project.out.store.uri(f"{VERSIONS}/{name}/README.md")
     if as_json:
         print_json(
@@ -50,10 +51,12 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         by_reason = defaultdict(list)
         for sample_id in report[kind]:
             by_reason[report["why"][sample_id]].append(sample_id)
-        yield from [f"{kind.capitalize()}: {counted(len(report[kind]), 'sample')}"] * bool(by_reason)
+        if by_reason:
+            yield f"{kind.capitalize()}: {counted(len(report[kind]), 'sample')}"
         yield from (f"  {some_of(ids, _IDS_SHOWN)}: {why}" for why, ids in by_reason.items())
     for heading, changes in (("Moved between splits:", report["splits"]), ("Settings:", report["settings"])):
-        yield from [heading] * bool(changes)
+        if changes:
+            yield heading
         yield from (f"  {change_in_words(key, *values)}" for key, values in changes.items())
 
 

@@ -1,7 +1,6 @@
 """The candidates and the table of `wildworld what-if`."""
 
 import re
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,10 @@ from wildworld_assets.errors import UsageError
 
 
 def candidates_for(today: Thresholds, file: Path | None, sweep: str | None) -> list[tuple[str, Thresholds]]:
-    """A sweep varies the file's values if there is one, and else today's."""
+    """Each set of thresholds to try, with its label.
+
+    A sweep varies the file's values if there is one, and else today's.
+    """
     base = load_thresholds(file) if file else today
     if base.released != today.released:
         raise UsageError("what-if cannot try `released` settings, since they change what is measured.")
@@ -30,12 +32,16 @@ def candidates_for(today: Thresholds, file: Path | None, sweep: str | None) -> l
         )
     candidates = []
     for value in map(str.strip, values.split(",")):
-        reduce(lambda part, key: part.setdefault(key, {}), section.split("."), current)[name] = value
+        settings = current
+        for part in section.split("."):
+            settings = settings.setdefault(part, {})
+        settings[name] = value
         candidates.append((f"{name}={value}", resolve_thresholds(current, source="--sweep")))
     return candidates
 
 
 def print_hours(rows: list[dict[str, Any]]) -> None:
+    """Prints a table of the time kept and lost under each case. The first row is today's."""
     total = sum(rows[0]["hours"].values())
     unit, per_hour = ("hours", 1) if total >= 1 else ("seconds", 3600)
     shown = [
@@ -51,10 +57,10 @@ def print_hours(rows: list[dict[str, Any]]) -> None:
         for row in rows
     ]
     table = Table(box=box.SIMPLE_HEAD, title=f"Kept and lost, in {unit}", padding=0)
-    for place, heading in enumerate(headings):
+    for column, heading in enumerate(headings):
         # A long line is better than a cut figure.
-        width = max(map(len, [*heading.split("\n"), *(line[place] for line in lines)]))
-        table.add_column(heading, justify="left" if place < 2 else "right", min_width=width, no_wrap=True)
+        width = max(map(len, [*heading.split("\n"), *(line[column] for line in lines)]))
+        table.add_column(heading, justify="left" if column < 2 else "right", min_width=width, no_wrap=True)
     for line in lines:
         table.add_row(*map(plain, line), style="bold" if line is lines[0] else "")
     stdout.print(table, crop=False)

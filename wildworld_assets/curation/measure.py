@@ -22,8 +22,7 @@ from wildworld_assets.sources.capture import Contents, is_untouched, read_conten
 from wildworld_assets.sources.finding import capture_at
 from wildworld_assets.sources.scan import changes_size, stamps_by_time, stored_hash
 from wildworld_assets.tables.curation import FRAME_LUMA, QR_TIMESTAMPS, RAW_STREAMS
-from wildworld_assets.video.scan import content_hash
-from wildworld_assets.video.stretches import read_header
+from wildworld_assets.video.scan import content_hash, read_header
 
 
 def _streams(session: Session) -> list[dict[str, object]]:

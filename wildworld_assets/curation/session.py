@@ -13,7 +13,7 @@ from wildworld_assets.curation.inputs import MOVEMENT_KEYS, Inputs, edges_of, mo
 from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
 from wildworld_assets.curation.timeline import Timeline
 from wildworld_assets.engine.project import Session
-from wildworld_assets.geometry import Camera, largest_overlap, lenses_as_shown
+from wildworld_assets.geometry import Camera, intrinsics_as_shown, largest_overlap
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
 
 OVERLAP_COLUMNS = ("tick", "camera_K", "camera_pos", "camera_rot", "npcs.list.element.joints")
@@ -119,5 +119,5 @@ class CuratedSession(Session):
     def _with_lenses_as_shown(self, rows: pl.DataFrame) -> pl.DataFrame:
         aligned = self.read(ALIGNED_SAMPLES, ["tick", "frame"])
         frames = rows.select("tick").join_asof(aligned, on="tick", strategy="nearest")["frame"].to_numpy()
-        lenses = lenses_as_shown(rows["camera_K"].to_numpy(), frames, self.metadata(QR_TIMESTAMPS))
+        lenses = intrinsics_as_shown(rows["camera_K"].to_numpy(), frames, self.metadata(QR_TIMESTAMPS))
         return rows.with_columns(camera_K=lenses)

@@ -18,7 +18,7 @@ from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Room, States, as_num
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.receipts import Receipt
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
-from wildworld_assets.geometry import lenses_as_shown
+from wildworld_assets.geometry import intrinsics_as_shown
 from wildworld_assets.hashing import digest
 from wildworld_assets.sources.capture import Capture, Contents, is_untouched, true_version
 from wildworld_assets.sources.description import StreamSpec, depth_of_each_code
@@ -212,7 +212,7 @@ class SessionFootage:
         with self._out.parquet(ENGINE_STATES, self.capture.name) as parquet:
             rows = read_ticks(parquet, list(ticks), columns)
         if self._picture.get("resized") and "camera_K" in rows.column_names:
-            lenses = lenses_as_shown(
+            lenses = intrinsics_as_shown(
                 as_numpy(rows["camera_K"].combine_chunks()), self.frames(ticks), self._picture
             )
             place, column = (

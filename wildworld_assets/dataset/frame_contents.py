@@ -19,7 +19,7 @@ from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.skeleton import project
 from wildworld_assets.dataset.states import as_numpy, owners_of, spread_extras
 from wildworld_assets.engine.stage import Stage, Writes
-from wildworld_assets.geometry import lenses_as_shown
+from wildworld_assets.geometry import intrinsics_as_shown
 from wildworld_assets.sources.description import Names
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS
 from wildworld_assets.tables.training import FRAME_CONTENTS
@@ -74,7 +74,7 @@ def entities_in_view(session: CuratedSession) -> pl.DataFrame:
                 aligned["frame"].to_numpy().take(aligned["tick"].to_numpy().searchsorted(ticks), mode="clip")
             )
             camera = CameraTrack.from_log(
-                lenses_as_shown(lenses, frames, picture),
+                intrinsics_as_shown(lenses, frames, picture),
                 positions,
                 turns,
                 (picture["height"], picture["width"]),

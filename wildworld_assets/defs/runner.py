@@ -43,9 +43,9 @@ from wildworld_assets.engine.remembered import (
 )
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
-from wildworld_assets.exports.index_files import refuse_foreign_index
 from wildworld_assets.exports.indexes import existing_indexes
 from wildworld_assets.exports.requests import BY_SESSION, remember_options, write_export
+from wildworld_assets.exports.stages import refuse_foreign_index
 from wildworld_assets.exports.standalone import Job
 from wildworld_assets.exports.upkeep import adopt_older_exports
 from wildworld_assets.hashing import digest

@@ -36,9 +36,9 @@ _CONSTANT_BELOW = 1e-6
 def _tokens(game: str, *ids: NDArray[np.int64], kind: Any = "") -> NDArray[np.str_]:
     """Such as `dunes:monster/21`, since ids mean nothing across games. Empty if the last id is unknown."""
     tokens = np.char.add(f"{game}:" if game else "", kind)
-    for place, part in enumerate(ids):
+    for index, part in enumerate(ids):
         tokens = np.char.add(
-            np.char.add(tokens, "/" if place else ""), np.where(part == UNKNOWN_ID, "?", part)
+            np.char.add(tokens, "/" if index else ""), np.where(part == UNKNOWN_ID, "?", part)
         )
     return np.where(ids[-1] == UNKNOWN_ID, "", tokens)
 
@@ -102,7 +102,7 @@ def _short(tokens: NDArray[np.str_]) -> NDArray[np.str_]:
 
 
 def state_arrays(states: States, *, game: str, start_us: int) -> Arrays:
-    """`start_us` is the time of the sample's first tick."""
+    """The arrays of a clip's state.npz. `game` prefixes ids, and `start_us` is the sample's first tick's time."""
     return {
         "format": np.array(STATE_FORMAT),
         "ticks": states.of_frames("tick"),
@@ -124,7 +124,7 @@ def _continuous_columns(arrays: Arrays) -> Iterator[tuple[str, NDArray[np.float3
 
 
 def write_state(arrays: Arrays, path: Path) -> dict[str, Any]:
-    """Gives the clip's `tokens` and `moments`."""
+    """Writes `state_arrays` to `path`, and gives the clip's `tokens` and `moments`."""
     np.savez_compressed(path, allow_pickle=False, **arrays)
     tokens = [
         {"field": f"{level}.{name}", "token": token}
@@ -157,7 +157,10 @@ def pooled(moments: pl.DataFrame) -> pl.DataFrame:
 
 
 def normalisation(moments: pl.DataFrame) -> Json:
-    """A value that is constant or never known gets a deviation of 1, so that dividing by it is safe."""
+    """normalisation.json, from the train split's `moments`.
+
+    A value that is constant or never known gets a deviation of 1, so that dividing by it is safe.
+    """
     fields = {}
     for field, count, mean, variance in pooled(moments).iter_rows():
         is_constant = math.sqrt(variance) <= _CONSTANT_BELOW * max(1, abs(mean))
@@ -166,7 +169,10 @@ def normalisation(moments: pl.DataFrame) -> Json:
 
 
 def extended(vocabulary: Json | None, tokens: pl.DataFrame, moments: pl.DataFrame) -> Json:
-    """New fields and tokens go at the end, and none is ever removed. A token's id is its place in its list."""
+    """The `vocabulary`, or a new one, with the fields and tokens of `tokens` and `moments` added.
+
+    New fields and tokens go at the end, and none is ever removed. A token's id is its index in its list.
+    """
     discrete = {field: list(known) for field, known in (vocabulary or {}).get("discrete", {}).items()}
     for (field,), found in tokens.partition_by("field", as_dict=True).items():
         known = discrete.setdefault(field, list(_RESERVED))
@@ -183,12 +189,12 @@ class ClipStates:
 
     def __init__(self, folder: str | Path) -> None:
         self._clips = Output(open_store(folder))
-        vocabulary, figures = map(self._clips.read_document, (VOCABULARY_FILE, NORMALISATION_FILE))
-        if vocabulary is None or figures is None:
+        vocabulary, statistics = map(self._clips.read_document, (VOCABULARY_FILE, NORMALISATION_FILE))
+        if vocabulary is None or statistics is None:
             raise UsageError(
                 f"{folder} holds no clips. Give OUT/clips, after `wildworld export clips --out OUT`."
             )
-        self._figures: Json = figures["fields"]
+        self._statistics: Json = statistics["fields"]
         self._ids = {
             field: {token: id_ for id_, token in enumerate(tokens)} | {"": _UNKNOWN}
             for field, tokens in vocabulary["discrete"].items()
@@ -225,8 +231,10 @@ class ClipStates:
         groups = np.where(stored["is_monster"], "monster", "character") if level == "entity" else ["global"]
         for column, name in enumerate(stored[f"{level}_continuous_names"]):
             if name in names:
-                figures = [self._figures.get(f"{group}.{name}", {"mean": 0, "std": 1}) for group in groups]
-                mean, std = (np.array([figure[key] for figure in figures]) for key in ("mean", "std"))
+                statistics = [
+                    self._statistics.get(f"{group}.{name}", {"mean": 0, "std": 1}) for group in groups
+                ]
+                mean, std = (np.array([field[key] for field in statistics]) for key in ("mean", "std"))
                 mask[..., names.index(name)] = known = stored[f"{level}_mask"][..., column]
                 values[..., names.index(name)] = np.where(known, (raw[..., column] - mean) / std, 0)
         return {f"{level}_values": values, f"{level}_mask": mask}

@@ -9,19 +9,17 @@ from numpy.typing import NDArray
 from wildworld_assets.config.thresholds import ClipSettings
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.exports.clip_states import state_arrays, write_state
-from wildworld_assets.exports.export_folder import Facts
+from wildworld_assets.exports.export_folder import Metadata
 from wildworld_assets.exports.release import ExportSource
 from wildworld_assets.video.cutting import write_pictures
 from wildworld_assets.video.encoding import Encoding, Size
 
 CLIPS_FOLDER = "clips"
 SESSIONS_FOLDER = f"{CLIPS_FOLDER}/sessions"
-VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE = (
-    "video.mp4",
-    "camera.txt",
-    "skeleton.mp4",
-    "state.npz",
-)
+VIDEO_FILE = "video.mp4"
+CAMERA_FILE = "camera.txt"
+SKELETON_VIDEO_FILE = "skeleton.mp4"
+STATE_ARRAYS_FILE = "state.npz"
 INPUT_ARRAYS_FILE = "inputs.npz"
 CLIP_FILES = (VIDEO_FILE, CAMERA_FILE, SKELETON_VIDEO_FILE, STATE_ARRAYS_FILE, INPUT_ARRAYS_FILE)
 
@@ -30,6 +28,7 @@ _ENCODER, _OPTIONS = "libx264", {"preset": "veryfast", "crf": "16"}
 
 
 def clip_encoding(size: Size) -> Encoding:
+    """The encoder's settings for a training clip of this height and width."""
     return Encoding(_ENCODER, size, "yuv420p", _OPTIONS)
 
 
@@ -41,7 +40,7 @@ class Clip:
     sample_start_us: int
 
 
-def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Facts | None:
+def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Metadata | None:
     """Gives the clip's `folder`, `files`, `tokens`, `moments` and `is_final`. None if it had to be withdrawn.
 
     Without a camera in every frame it has no pose file, and without that or joints, no skeleton video.
@@ -67,7 +66,7 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
         pictures = skeleton_pictures(states, camera, spec.skeleton_edges, surfaces)
         write_pictures(pictures, path, encoding, fps=settings.fps)
 
-    def write_arrays(path: Path) -> Facts:
+    def write_arrays(path: Path) -> Metadata:
         return write_state(state_arrays(states, game=spec.game, start_us=clip.sample_start_us), path)
 
     is_final = True
@@ -76,7 +75,8 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Fac
         folder.put(CAMERA_FILE, camera.pose_file(settings.fps).encode())
         if np.isfinite(states.joints()).any():
             drawn = [logged, spec.skeleton_edges, footage.source_size, size, settings.fps]
-            drawn += [hiding, source.versions["depth"]] if hiding else []
+            if hiding:
+                drawn += [hiding, source.versions["depth"]]
             is_final = source.encodes or folder.holds(SKELETON_VIDEO_FILE, drawn)
             if is_final:
                 folder.make(SKELETON_VIDEO_FILE, drawn, write_skeleton)

@@ -64,6 +64,7 @@ class Contents(BaseModel):
 
     @classmethod
     def of(cls, project: Project, samples: Iterable[tuple[str, int, int]]) -> "Contents":
+        """The contents of an export of `samples`, each a session with a first and a last tick."""
         spans: dict[str, list[Span]] = {}
         for session, first_tick, last_tick in samples:
             spans.setdefault(session, []).append((first_tick, last_tick))
@@ -86,6 +87,7 @@ def _version(project: Project, table: Table, session: str) -> str:
 
 
 def origin_of(project: Project, session: str) -> Origin:
+    """The session's split and the versions of its tables, as they are now."""
     scan = project.out.receipt(QR_TIMESTAMPS, session)
     metadata = scan.metadata if scan else {}
     stream_properties = metadata.get("traits", {}).get("rgb", [])
@@ -101,13 +103,19 @@ def origin_of(project: Project, session: str) -> Origin:
 
 
 def had_input_withheld(project: Project, session: str) -> bool:
-    """A log that cannot be read again, and may hold typed keys, loses its table."""
+    """Whether keys that were typed outside play were taken out of the session's log.
+
+    A log that cannot be read again, and may hold typed keys, loses its table.
+    """
     receipt = project.out.receipt(ENGINE_STATES, session)
     return receipt is None or bool(receipt.metadata.get(WITHHELD_KEY))
 
 
 def overlaps_exclusion(project: Project, session: str, first_tick: int, last_tick: int) -> bool:
-    """For a session that cannot be seen, which no filter has judged again."""
+    """Whether exclusions.yaml names any of these ticks.
+
+    For a session that cannot be seen, which no filter has judged again.
+    """
     exclusions = exclusions_of(project).get(session, [])
     return any(entry.first_tick <= last_tick and first_tick <= entry.last_tick for entry in exclusions)
 
@@ -162,15 +170,16 @@ class Audit:
         return self.project.out.read(SAMPLE_CONTENTS, session, ["first_tick", "last_tick"]).rows()
 
     def is_kept(self, session: str, first_tick: int, last_tick: int) -> bool:
+        """Whether these ticks still lie within one kept sample."""
         if session in self.unseen and overlaps_exclusion(self.project, session, first_tick, last_tick):
             return False
         return any(first <= first_tick and last_tick <= last for first, last in self.kept_spans(session))
 
     def _has_its_pairs(self, session: str) -> bool:
         spans = self.contents.spans.get(session, [])
-        return session in self._present and _pairs(self.project, session, spans) == self.contents.pairs.get(
-            session
-        )
+        if session not in self._present:
+            return False
+        return _pairs(self.project, session, spans) == self.contents.pairs.get(session)
 
     def _fault(self, session: str) -> str | None:
         before, now = self.contents.origins[session], self.origins[session]
@@ -190,7 +199,7 @@ class Audit:
         return {session: fault for session in self.changed if (fault := self._fault(session))}
 
     def afterwards(self, sessions: Iterable[str]) -> Contents:
-        """The contents once all is mended, and footage of these sessions remains."""
+        """The contents once all is fixed, and footage of these sessions remains."""
         spans = {
             session: self.kept_spans(session) if session in self.faults else self.contents.spans[session]
             for session in sorted(sessions)

@@ -14,15 +14,17 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.storage import Store, remove
 from wildworld_assets.tables.training import RELEASE_SAMPLES, TRAINING_CLIPS
 
+INDEX_FILE = "index.json"
 RECEIPT_FILE = "receipt.json"
-Facts = dict[str, Any]
+Metadata = dict[str, Any]
 
 
 def has_receipt(out: Output, folder: str) -> bool:
+    """Whether an export of ours wrote `folder`."""
     return _read_receipt(out, folder) is not None
 
 
-def _read_receipt(out: Output, folder: str) -> Facts | None:
+def _read_receipt(out: Output, folder: str) -> Metadata | None:
     """None also for one that was copied here from another folder."""
     receipt = out.read_document(f"{folder}/{RECEIPT_FILE}") or {}
     return receipt if "files" in receipt and receipt.get("folder", folder) == folder else None
@@ -50,10 +52,10 @@ class ExportFolder:
     def __init__(self, out: Output, folder: str, *, spares_edits: bool = False) -> None:
         self._out, self._folder, self._spares_edits = out, folder, spares_edits
         self._sizes = {name: info.size_bytes for name, info in out.store.files(folder).items()}
-        self._entries: dict[str, Facts] = self._own_files() if self._sizes else {}
-        self._now: dict[str, Facts] = {}
+        self._entries: dict[str, Metadata] = self._own_files() if self._sizes else {}
+        self._now: dict[str, Metadata] = {}
 
-    def _own_files(self) -> dict[str, Facts]:
+    def _own_files(self) -> dict[str, Metadata]:
         if receipt := _read_receipt(self._out, self._folder):
             return dict(receipt["files"])
         listed = _sizes_in_table(self._out, self._folder)
@@ -61,28 +63,33 @@ class ExportFolder:
             raise ForeignFileError(self._out.store.uri(f"{self._folder}/{RECEIPT_FILE}"))
         return {name: {} for name, size_bytes in listed.items() if self._sizes.get(name) == size_bytes}
 
-    def _save(self, entries: dict[str, Facts]) -> None:
+    def _save(self, entries: dict[str, Metadata]) -> None:
         self._entries = entries
         receipt = {"folder": self._folder, "files": entries}
         self._out.write_document(f"{self._folder}/{RECEIPT_FILE}", receipt, indent=False)
 
     @property
-    def files(self) -> dict[str, Facts]:
+    def files(self) -> dict[str, Metadata]:
         """The receipt's entry of each file that is there. It is empty if the writing was interrupted."""
         return {name: entry for name, entry in (self._entries | self._now).items() if name in self._sizes}
 
-    def _entry(self, name: str) -> Facts:
+    def _entry(self, name: str) -> Metadata:
         return self._now.get(name) or self._entries.get(name, {})
 
     def is_edited(self, name: str) -> bool:
+        """Whether the file's size is no longer the one that was written."""
         return name in self._sizes and self._entry(name).get("bytes") not in (None, self._sizes[name])
 
     def holds(self, name: str, made_from: object) -> bool:
+        """Whether the file is there and up to date. `made_from` is its cache key, any JSON value."""
         is_there = name in self._sizes and (self._spares_edits or not self.is_edited(name))
         return is_there and self._entry(name).get("made_from") == digest(made_from)
 
-    def make(self, name: str, made_from: object, write: Callable[[Path], Facts | None]) -> Facts:
-        """Gives what `write` said of the file, now or when it last ran."""
+    def make(self, name: str, made_from: object, write: Callable[[Path], Metadata | None]) -> Metadata:
+        """Calls `write` with a scratch path, unless the file is up to date for the cache key `made_from`.
+
+        Gives the metadata that `write` gave, now or when it last ran.
+        """
         if self.holds(name, made_from):
             return self.keep(name)
         if self._spares_edits and self.is_edited(name):
@@ -91,12 +98,12 @@ class ExportFolder:
         self._now[name], self._sizes[name] = entry, entry["bytes"]
         return dict(entry["facts"])
 
-    def keep(self, name: str) -> Facts:
+    def keep(self, name: str) -> Metadata:
         """Leaves a file as it is, whatever it was made from."""
         self._now[name] = self._entry(name)
         return dict(self._now[name]["facts"])
 
-    def spare(self, name: str) -> Facts:
+    def spare(self, name: str) -> Metadata:
         """Keeps an edited file that is out of date, and tells the user."""
         store = self._out.store
         store.guard.spared[store.uri(f"{self._folder}/{name}")] = "it has changed since it was written"
@@ -127,6 +134,8 @@ class ExportFolder:
             self._entries = {}
 
     def put(self, name: str, content: bytes) -> None:
+        """Writes `content` to the file, unless it holds that already."""
+
         def write(path: Path) -> None:
             path.write_bytes(content)
 
@@ -142,7 +151,7 @@ class ExportFolder:
         self._now.pop(name, None)
         self._save(self._entries | self._now | {name: {}})
 
-    def _write(self, name: str, write: Callable[[Path], Facts | None]) -> Facts:
+    def _write(self, name: str, write: Callable[[Path], Metadata | None]) -> Metadata:
         self._claim(name)
         with self._out.store.writing(f"{self._folder}/{name}") as path:
             # Writers pick the format by the suffix, which a store's scratch file need not have.
@@ -157,7 +166,7 @@ class ExportFolder:
         self,
         own_names: Iterable[str] | None = None,
         why: str = "their sample no longer has what they were made from",
-    ) -> Facts:
+    ) -> Metadata:
         """Removes the files, or those of `own_names`, that were made before and not now. Gives its row."""
         outdated = (
             set(self._entries if own_names is None else own_names) & self._entries.keys() - self._now.keys()

@@ -17,7 +17,7 @@ from wildworld_assets.curation.kept_frames import kept_samples
 from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.curation.splits import splits_of
 from wildworld_assets.engine.dataset_stage import DatasetStage, Json, data_versions
-from wildworld_assets.engine.fingerprints import in_words, with_current_keys
+from wildworld_assets.engine.fingerprints import changed_keys, in_words
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
@@ -27,16 +27,19 @@ from wildworld_assets.exports import clip_states, clips
 from wildworld_assets.exports.clips import CLIP_FILES, SESSIONS_FOLDER, VIDEO_FILE
 from wildworld_assets.exports.contents import overlaps_exclusion
 from wildworld_assets.exports.export_folder import ExportFolder, has_receipt, remove_export, subfolders
-from wildworld_assets.exports.index_files import (
+from wildworld_assets.exports.release import RELEASE_FILES, RELEASE_FOLDER, Fix
+from wildworld_assets.exports.stages import (
     CARD_FILE,
     CHECKSUMS_FILE,
+    EXPORT_CLIPS,
+    EXPORT_RELEASE,
     INDEX_KEYS,
     METADATA_FILES,
+    ExportStage,
+    fix_session,
     has_been_exported,
     withdraw_index,
 )
-from wildworld_assets.exports.release import RELEASE_FILES, RELEASE_FOLDER, Mending
-from wildworld_assets.exports.stages import EXPORT_CLIPS, EXPORT_RELEASE, ExportStage, mend
 from wildworld_assets.exports.upkeep import Upkeep, spanning_exports
 from wildworld_assets.hashing import digest
 from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE
@@ -61,8 +64,7 @@ def _changes(project: Project, stage: ExportStage, session: str, made: Receipt) 
             now[table.name] = receipt.data_version
     # A log that cannot be read again, and may hold typed keys, loses its table.
     now.setdefault(ENGINE_STATES.name, "")
-    before = with_current_keys(made.fingerprint)
-    return [key for key, value in now.items() if before.get(key) != value]
+    return [key for key in changed_keys(made.fingerprint, now) if key in now]
 
 
 def _tables_agree(out: Output, stage: ExportStage, session: str) -> bool:
@@ -76,7 +78,7 @@ def _tables_agree(out: Output, stage: ExportStage, session: str) -> bool:
 
 
 def _withdraw_labels(out: Output, stage: ExportStage, sessions: set[str], why: str) -> None:
-    """The videos stay, so that mending or exporting later encodes nothing."""
+    """The videos stay, so that fixing or exporting later encodes nothing."""
     if stage is EXPORT_CLIPS:
         folders = {key for name in sessions for key in subfolders(out.store, f"{SESSIONS_FOLDER}/{name}")}
     else:
@@ -92,15 +94,16 @@ def _withdraw_labels(out: Output, stage: ExportStage, sessions: set[str], why: s
             ExportFolder(out, key).withdraw(*labels, why=why)
 
 
-def mend_sessions(project: Project, stage: ExportStage, name: str) -> None:
-    """`name` is the export's."""
+def fix_sessions(project: Project, stage: ExportStage, name: str) -> None:
+    """Corrects the exported files of every session that has changed. `name` is the export's."""
     project, table, out = snapshot_of(project)[0], stage.tables[0], Output(project.out.store)
     why = f"their session has changed. `wildworld export {name}` makes them again"
     with_settings: dict[str, Project] = {}
-    mended, unsafe, changed = [], set(), set()
+    fixed, unsafe, changed = [], set(), set()
     for session in project.out.sessions(table):
         made = project.out.receipt(table, session)
-        if made is None or not (changes := _changes(project, stage, session, made)):
+        changes = _changes(project, stage, session, made) if made else []
+        if made is None or not changes:
             continue
         settings = made.metadata.get("settings")
         if (key := digest(settings)) not in with_settings:
@@ -111,8 +114,8 @@ def mend_sessions(project: Project, stage: ExportStage, name: str) -> None:
             if _tables_agree(project.out, stage, session):
                 withdraw_index(out, table)
                 own = CuratedSession(with_settings[key], capture_at(project.captures, session))
-                mend(stage, own, Mending(why, has_same_scan=QR_TIMESTAMPS.name not in changes))
-                mended.append(session)
+                fix_session(stage, own, Fix(why, has_same_scan=QR_TIMESTAMPS.name not in changes))
+                fixed.append(session)
                 changed.update(changes)
                 continue
         if {*changes} - {"code", FILTERED_SAMPLES.name}:
@@ -120,9 +123,9 @@ def mend_sessions(project: Project, stage: ExportStage, name: str) -> None:
     if unsafe:
         withdraw_index(out, table)
         _withdraw_labels(out, stage, unsafe, why)
-    if mended:
+    if fixed:
         project.observer.note(
-            f"Brought {some_of(mended, 3)} up to date in {out.store.uri(name)}: {in_words(sorted(changed))} changed."
+            f"Brought {some_of(fixed, 3)} up to date in {out.store.uri(name)}: {in_words(sorted(changed))} changed."
         )
 
 
@@ -140,14 +143,14 @@ class _WithUnseen(Output):
         return session in self.unseen and self.store.size_bytes(table.key(session)) is None
 
     def parquet(self, table: Table, session: str) -> AbstractContextManager[pq.ParquetFile]:  # type: ignore[override]
-        return (self._out.retired_parquet if self._is_retired(table, session) else self._out.parquet)(
-            table, session
-        )
+        if self._is_retired(table, session):
+            return self._out.retired_parquet(table, session)
+        return self._out.parquet(table, session)
 
     def receipt(self, table: Table, session: str) -> Receipt | None:
-        return (
-            super().receipt(table, session) if session in self.unseen else self._out.receipt(table, session)
-        )
+        if session in self.unseen:
+            return super().receipt(table, session)
+        return self._out.receipt(table, session)
 
 
 def _with_unseen(project: Project, export: Table) -> Project:
@@ -357,21 +360,21 @@ def _clip_totals(project: Project, training: set[str], entries: dict[str, list[J
     metadata = [receipt.metadata for session, receipt in receipts.items() if session in training]
     return {
         **dict(zip(("clips", "with_camera", "with_skeleton"), map(len, entries.values()), strict=True)),
-        "short_samples": sum(fact["short_samples"] for fact in metadata),
+        "short_samples": sum(own["short_samples"] for own in metadata),
         "held_out_sessions": sum(splits_of(project).of(session) == "test" for session in receipts),
-        "settings": list({str(fact["settings"]): fact["settings"] for fact in metadata}.values()),
+        "settings": list({str(own["settings"]): own["settings"] for own in metadata}.values()),
     }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExportIndex(DatasetStage):
-    """Updating it exports nothing, but first mends what was exported."""
+    """Updating it exports nothing, but first fixes what was exported."""
 
     stage: ExportStage
 
     def update(self, project: Project) -> Json:
         if not isinstance(project.out, FrozenOutput) and self.why_stale(project):
-            mend_sessions(project, self.stage, self.name)
+            fix_sessions(project, self.stage, self.name)
             project = snapshot_of(project)[0]
         return super().update(project)
 
@@ -404,6 +407,7 @@ def existing_indexes(project: Project) -> list[ExportIndex | Upkeep]:
 
 
 def update_indexes(project: Project) -> None:
+    """Brings every existing export in line with the dataset."""
     project = snapshot_of(project)[0]
     for index in existing_indexes(project):
         index.update(project)

@@ -28,19 +28,19 @@ _FLOAT32_HOLDS_S = 2048
 _PICTURES_COUNTED_EVERY = 8
 
 
-def _widen(figures: dict[str, NDArray[Any]], is_key: NDArray[np.bool_]) -> None:
+def _widen(statistics: dict[str, NDArray[Any]], is_key: NDArray[np.bool_]) -> None:
     """LeRobot divides by the distance between two quantiles, which is 0 for what seldom happens.
 
     Such a pair gives way to the next wider one, and at last to the extremes. A key's pairs span 0 to 1 at the least,
     even if it is never pressed here: it may be in the other split.
     """
-    low, high = figures["min"], figures["max"]
+    low, high = statistics["min"], statistics["max"]
     narrowest = (high - low) * _NARROWEST_SHARE
     for lower, upper in _NORMALISING_PAIRS:
-        is_narrow = figures[upper] - figures[lower] <= narrowest
-        low, high = np.where(is_narrow, low, figures[lower]), np.where(is_narrow, high, figures[upper])
+        is_narrow = statistics[upper] - statistics[lower] <= narrowest
+        low, high = np.where(is_narrow, low, statistics[lower]), np.where(is_narrow, high, statistics[upper])
         low, high = np.where(is_key, 0, low), np.where(is_key, np.maximum(high, 1), high)
-        figures[lower], figures[upper] = low, high
+        statistics[lower], statistics[upper] = low, high
 
 
 class Tally:
@@ -63,18 +63,19 @@ class Tally:
         )
         self._count += len(rows)
 
-    def figures(self) -> dict[str, Any]:
+    def statistics(self) -> dict[str, Any]:
+        """The feature's entry in LeRobot's stats.json."""
         counts, least, most, means, variances = np.stack(self._parts, axis=1)
         mean = np.average(means, 0, counts)
-        figures = {"min": least.min(axis=0), "max": most.max(axis=0), "mean": mean}
-        figures["std"] = np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts))
-        figures |= zip(
+        statistics = {"min": least.min(axis=0), "max": most.max(axis=0), "mean": mean}
+        statistics["std"] = np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts))
+        statistics |= zip(
             _QUANTILES,
             np.quantile(np.concatenate(self._some), list(_QUANTILES.values()), axis=0, method="nearest"),
             strict=True,
         )
-        _widen(figures, self._is_key)
-        return {name: values.tolist() for name, values in figures.items()} | {"count": [self._count]}
+        _widen(statistics, self._is_key)
+        return {name: values.tolist() for name, values in statistics.items()} | {"count": [self._count]}
 
 
 def colour_counts(picture: NDArray[np.uint8]) -> NDArray[np.int64]:
@@ -82,18 +83,20 @@ def colour_counts(picture: NDArray[np.uint8]) -> NDArray[np.int64]:
     return np.stack([np.bincount(picture[::4, ::4, channel].ravel(), minlength=256) for channel in range(3)])
 
 
-def picture_figures(counts: NDArray[np.int64], frames: int) -> dict[str, Any]:
-    """From 0 to 1, in the shape (3, 1, 1)."""
-    levels, shares = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
-    mean, below = shares @ levels, shares.cumsum(axis=1)
-    figures = {"mean": mean, "std": np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))}
-    figures |= {
-        "min": levels[(counts > 0).argmax(axis=1)],
-        "max": levels[::-1][(counts[:, ::-1] > 0).argmax(axis=1)],
+def picture_statistics(counts: NDArray[np.int64], frames: int) -> dict[str, Any]:
+    """The video's entry in stats.json, from `colour_counts`: from 0 to 1, in the shape (3, 1, 1)."""
+    intensities, shares = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
+    mean, below = shares @ intensities, shares.cumsum(axis=1)
+    statistics = {"mean": mean, "std": np.sqrt((shares * (intensities - mean[:, None]) ** 2).sum(axis=1))}
+    statistics |= {
+        "min": intensities[(counts > 0).argmax(axis=1)],
+        "max": intensities[::-1][(counts[:, ::-1] > 0).argmax(axis=1)],
     }
-    figures |= {name: levels[(below >= share).argmax(axis=1)] for name, share in _QUANTILES.items()}
-    _widen(figures, np.array([False]))
-    return {name: values.reshape(3, 1, 1).tolist() for name, values in figures.items()} | {"count": [frames]}
+    statistics |= {name: intensities[(below >= share).argmax(axis=1)] for name, share in _QUANTILES.items()}
+    _widen(statistics, np.array([False]))
+    return {name: values.reshape(3, 1, 1).tolist() for name, values in statistics.items()} | {
+        "count": [frames]
+    }
 
 
 @dataclass(frozen=True)
@@ -118,22 +121,25 @@ class Layout:
         if self.inputs:
             keys, axes = ([f"{kind}.{name}" for name in self.inputs[kind]] for kind in ("keys", "axes"))
             names["action"] = [*keys, "mouse.x", "mouse.y", "wheel", *axes]
-            names |= {"game.presses": keys} if keys else {}
+            if keys:
+                names["game.presses"] = keys
         return names
 
 
 def episode_ticks(footage: SessionFootage, sample: dict[str, Any], fps: float) -> NDArray[np.int64]:
-    """All of the sample at this rate."""
+    """The tick of each frame when all of `sample` is shown at `fps`."""
     ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])
     timeline = footage.timeline(ticks)
     frames = int(len(ticks) / timeline.fps * fps) + 2
-    while (places := timeline.window(0, frames, fps)) is None:
+    while (indices := timeline.window(0, frames, fps)) is None:
         frames -= 1
-    return ticks[places]
+    return ticks[indices]
 
 
 def frame_times_s(frames: int, fps: float) -> NDArray[np.float64]:
-    """Late ones are float32 values, and the video's frames get the same.
+    """The time of each of `frames` frames.
+
+    Late ones are float32 values, and the video's frames get the same.
 
     They are never early, since torchcodec takes the first frame at or after the time that it expects.
     """
@@ -149,6 +155,7 @@ def frame_times_s(frames: int, fps: float) -> NDArray[np.float64]:
 def episode_columns(
     footage: SessionFootage, ticks: NDArray[np.int64], layout: Layout
 ) -> dict[str, NDArray[Any]]:
+    """An episode's columns by LeRobot's feature names, with a row for each of `ticks`."""
     rows = footage.rows(ticks, ["tick", *_POSE, *ACTION])
     pose, ids = (
         np.column_stack([as_numpy(rows[name].combine_chunks()) for name in names])
@@ -167,7 +174,8 @@ def episode_columns(
             [inputs[name] for name in ("held", "mouse", "wheel", "axes")]
         ).astype(np.float32)
         columns["game.inputs_known"] = inputs["known"]
-        columns |= {"game.presses": inputs["presses"].astype(np.int64)} if layout.inputs["keys"] else {}
+        if layout.inputs["keys"]:
+            columns["game.presses"] = inputs["presses"].astype(np.int64)
     return columns | {
         "timestamp": frame_times_s(len(ticks), layout.fps).astype(np.float32),
         "frame_index": np.arange(len(ticks)),
@@ -181,11 +189,12 @@ def write_episode_video(
     advance: Callable[[int], None],
     path: Path,
 ) -> dict[str, Any]:
+    """Writes the pictures of `ticks` to `path`, and gives their `colours`. `advance` hears of frames written."""
     counts = np.zeros((3, 256), np.int64)
 
     def pictures() -> Iterator[NDArray[np.uint8]]:
-        for place, picture in enumerate(footage.pictures(ticks, layout.size)):
-            if place % _PICTURES_COUNTED_EVERY == 0:
+        for index, picture in enumerate(footage.pictures(ticks, layout.size)):
+            if index % _PICTURES_COUNTED_EVERY == 0:
                 counts[:] += colour_counts(picture)
             yield picture
 

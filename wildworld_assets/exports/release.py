@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.engine.output import Output
-from wildworld_assets.exports.export_folder import ExportFolder, Facts
+from wildworld_assets.exports.export_folder import ExportFolder, Metadata
 from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE
 from wildworld_assets.sources.logs.csv_cells import TICK_TITLES, as_cells
 from wildworld_assets.sources.released.layout import DEPTH_FILE, INPUTS_FILE, SAMPLE_FILE, SKELETON_FILE
@@ -91,8 +91,8 @@ def _extra_cells(extras: pl.Series) -> dict[str, pl.Series]:
 def _slots(states: pl.DataFrame, kind: str) -> Iterator[tuple[int, pl.DataFrame]]:
     """The entities at each index of a list, from 1, with null rows where the list is shorter."""
     lists = states[f"{kind}s"]
-    for place in range(max(1, *lists.list.len().unique())):
-        yield place + 1, lists.list.get(place, null_on_oob=True).struct.unnest()
+    for index in range(max(1, *lists.list.len().unique())):
+        yield index + 1, lists.list.get(index, null_on_oob=True).struct.unnest()
 
 
 def _entity_cells(states: pl.DataFrame, kind: str) -> dict[str, pl.Series]:
@@ -110,7 +110,7 @@ def _entity_cells(states: pl.DataFrame, kind: str) -> dict[str, pl.Series]:
 
 
 def write_state_csv(states: pl.DataFrame, path: Path) -> None:
-    """The release's columns come first, then those that it lacks."""
+    """Writes rows of `engine_states` to `path`. The release's columns come first, then those that it lacks."""
     extras = _extra_cells(states["extra"])
     columns = {
         **{f"camera.{name}": _cells(states[f"camera_{name}"]) for name in CAMERA_FIELDS},
@@ -143,7 +143,10 @@ def _joint_arrays(skeletons: pl.Series, type_ids: pl.Series) -> Iterator[tuple[i
 
 
 def write_skeletons(states: pl.DataFrame, path: Path) -> None:
-    """An array has every frame, and is NaN in those where another entity or none has its index."""
+    """Writes the joints in rows of `engine_states` to `path`, as an .npz.
+
+    An array has every frame, and is NaN in those where another entity or none has its index.
+    """
     arrays = {
         skeleton_key(letters[field], index, type_id): joints
         for kind, letters in SKELETON_KINDS.items()
@@ -185,7 +188,7 @@ def write_events(rows: pa.Table, first_us: int, end_us: int, path: Path) -> None
 
 
 @dataclass(frozen=True)
-class Mending:
+class Fix:
     """A run is bringing an export in line with the dataset, though nobody has asked for that export."""
 
     why: str
@@ -207,14 +210,14 @@ class ExportSource:
     """Hears of frames written, and may raise to stop the export."""
     encodes: bool = True
     """If not, only what costs no decoding is written, and a folder whose video is out of date is withdrawn."""
-    mending: Mending | None = None
+    fix: Fix | None = None
 
     def folder(self, key: str) -> ExportFolder:
-        return ExportFolder(self.out, key, spares_edits=self.mending is not None)
+        return ExportFolder(self.out, key, spares_edits=self.fix is not None)
 
     def withdraw(self, folder: ExportFolder, names: Iterable[str]) -> None:
         """In silence, if an export is about to make them again."""
-        why = self.mending.why if self.mending else ""
+        why = self.fix.why if self.fix else ""
         folder.withdraw(*names, why=why)
         folder.drop_if_empty(why)
 
@@ -224,10 +227,12 @@ def _video_origin(source: ExportSource, stream: str, ticks: NDArray[np.int64]) -
     return [source.versions[stream], selection.crop, fps, [address.frame for address in selection.addresses]]
 
 
-def _make_video(source: ExportSource, folder: ExportFolder, stream: str, ticks: NDArray[np.int64]) -> Facts:
+def _make_video(
+    source: ExportSource, folder: ExportFolder, stream: str, ticks: NDArray[np.int64]
+) -> Metadata:
     selection, fps = source.footage.selection(stream, ticks), source.footage.timeline(ticks).fps
 
-    def write(path: Path) -> Facts:
+    def write(path: Path) -> Metadata:
         if stream == "rgb":
             return asdict(cut(selection, path, fps=fps, advance=source.advance))
         return asdict(cut(selection, path, fps=fps, lossless=True, advance=lambda _: source.advance(0)))
@@ -249,14 +254,14 @@ def _source_frames(footage: SessionFootage, ticks: NDArray[np.int64]) -> bytes:
     return pl.DataFrame(columns).select(order).write_csv().encode()
 
 
-def _captions(source: ExportSource, sample: Facts, ticks: NDArray[np.int64]) -> Facts:
+def _captions(source: ExportSource, sample: Metadata, ticks: NDArray[np.int64]) -> Metadata:
     segments = source.segments.filter(sample_id=sample["sample_id"])
     rows = {f"{end}_row": pl.Series(ticks.searchsorted(segments[f"{end}_tick"])) for end in ("first", "last")}
     segments = pl.DataFrame(rows).hstack(segments.select(*ACTION, "caption", "source"))
     return {"caption": sample["caption"], "source": sample["source"], "segments": segments.to_dicts()}
 
 
-def _description(footage: SessionFootage, sample: Facts, fps: float) -> Facts:
+def _description(footage: SessionFootage, sample: Metadata, fps: float) -> Metadata:
     spec = footage.capture.spec
     return {
         **{name: sample[name] for name in ("sample_id", "session", "split", "frames", "derived_mode")},
@@ -268,7 +273,7 @@ def _description(footage: SessionFootage, sample: Facts, fps: float) -> Facts:
     }
 
 
-def export_sample(source: ExportSource, sample: Facts) -> Facts | None:
+def export_sample(source: ExportSource, sample: Metadata) -> Metadata | None:
     """Takes a row of `filtered_samples` with `caption`, `source`, `split` and `derived_mode`.
 
     Gives one of `release_samples`, with `is_final`. None if it had to be withdrawn.
@@ -284,12 +289,7 @@ def export_sample(source: ExportSource, sample: Facts) -> Facts | None:
         if folder.holds(_VIDEO_FILES[stream], _video_origin(source, stream, ticks))
     }
     is_final = source.encodes or current == {*names}
-    if (
-        RGB_FILE in current
-        and source.mending
-        and source.mending.has_same_scan
-        and folder.files.get(DEPTH_FILE)
-    ):
+    if RGB_FILE in current and source.fix and source.fix.has_same_scan and folder.files.get(DEPTH_FILE):
         current.add(DEPTH_FILE)
     made_from = [source.versions["states"], ticks.tolist()]
     # A folder counts as a sample while it has a state.csv, so that goes first and comes last.

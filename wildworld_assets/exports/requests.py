@@ -10,8 +10,9 @@ from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.contents import Options
-from wildworld_assets.exports.index_files import INDEX_FILE, refuse_foreign_index
+from wildworld_assets.exports.export_folder import INDEX_FILE
 from wildworld_assets.exports.indexes import CLIPS, RELEASE, update_indexes
+from wildworld_assets.exports.stages import refuse_foreign_index
 from wildworld_assets.exports.standalone import (
     LEROBOT,
     WEBDATASET,
@@ -33,6 +34,7 @@ _OPTIONS_KEY = ".wildworld/exports/{}.json"
 
 
 def exporter_named(name: str) -> Exporter:
+    """The loaded plug-in exporter of that name. Raises UsageError if there is none."""
     exporters = {exporter.name: exporter for exporter in plugins_of(Exporter)}
     if name not in exporters:
         known = listed([*BUILT_IN, *exporters])
@@ -41,11 +43,12 @@ def exporter_named(name: str) -> Exporter:
 
 
 def remember_options(job: Job) -> None:
-    """Of the release or the clips. The other exports keep theirs with their contents."""
+    """Stores the options of a job for the release or the clips. Other exports keep theirs with their contents."""
     job.out.write_document(_OPTIONS_KEY.format(job.name), {"options": job.options.model_dump()})
 
 
 def last_options(out: Output, name: str) -> Options | None:
+    """The options that the export `name` was last written with, or None."""
     if name in BY_SESSION:
         stored = out.read_document(_OPTIONS_KEY.format(name))
     elif name in BUILT_IN:
@@ -56,14 +59,14 @@ def last_options(out: Output, name: str) -> Options | None:
 
 
 def job_of(project: Project, name: str, options: Options) -> Job:
-    """The options' clip settings hold for this export alone."""
+    """The job that writes the export `name`. The options' clip settings hold for this export alone."""
     settings = project.thresholds.model_dump(mode="json")
     settings["clips"] |= options.clips
     return Job(replace(project, thresholds=resolve_thresholds(settings, source="the options")), name, options)
 
 
 def write_export(job: Job) -> dict[str, Outcome]:
-    """Of the dataset as it stands. Gives how each session fared, for an export that takes them one by one."""
+    """Exports the dataset as it stands. Gives each session's outcome, for the release and the clips."""
     project, is_live = job.project, not isinstance(job.out, FrozenOutput)
     outcomes: dict[str, Outcome] = {}
     if index := BY_SESSION.get(job.name):
@@ -78,7 +81,7 @@ def write_export(job: Job) -> dict[str, Outcome]:
         outcomes = {progress.session.name: progress.outcome for progress in batch.run()}
         index.update(project)
         return outcomes
-    # An export answers only for what it writes, so the last one must be sound before it begins.
+    # An export replaces only its own files, so what the last one left must be corrected first.
     if is_live:
         update_indexes(project)
     if job.name == WEBDATASET:
@@ -97,7 +100,7 @@ def write_export(job: Job) -> dict[str, Outcome]:
 
 
 def totals_of(out: Output, name: str) -> dict[str, Any]:
-    """Empty if there is no such export."""
+    """The counts in the index of the export `name`. Empty if there is no such export."""
     if name not in BUILT_IN:
         index = published_index(out, name) or {}
         return {key: index[key] for key in ("samples", "files")} if "fingerprint" in index else {}

@@ -1,7 +1,7 @@
-"""The stages that export, on request. Each lists in its table what it wrote.
+"""The stages that write the release and the clips, on request. Each lists in its table what it wrote.
 
 Each goes over a session twice. The first pass decodes nothing: it corrects or withdraws what is there, so that an
-interruption never leaves files of two exports together. A run makes that pass alone, to mend an export.
+interruption never leaves files of two exports together. A run makes that pass alone, to fix an export.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,27 +18,31 @@ from wildworld_assets.curation.timeline import clip_id
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.window_table import SessionCaptions
 from wildworld_assets.dataset.windows import WindowShape
-from wildworld_assets.engine.fingerprints import changed_keys
+from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.receipts import Fingerprint
-from wildworld_assets.engine.stage import Stage, Writes
+from wildworld_assets.engine.stage import Stage, Writes, what_changed
+from wildworld_assets.errors import ForeignFileError, UsageError
+from wildworld_assets.exports.clip_states import NORMALISATION_FILE
 from wildworld_assets.exports.clips import (
     CAMERA_FILE,
     CLIP_FILES,
+    CLIPS_FOLDER,
     SESSIONS_FOLDER,
     SKELETON_VIDEO_FILE,
     Clip,
     export_clip,
 )
-from wildworld_assets.exports.export_folder import has_receipt, remove_export, subfolders
-from wildworld_assets.exports.index_files import refuse_foreign_index, withdraw_index
+from wildworld_assets.exports.export_folder import INDEX_FILE, has_receipt, remove_export, subfolders
 from wildworld_assets.exports.release import (
     RELEASE_FILES,
     RELEASE_FOLDER,
     ExportSource,
-    Mending,
+    Fix,
     export_sample,
 )
 from wildworld_assets.hashing import digest
+from wildworld_assets.sources.released.layout import EDGES_FILE
+from wildworld_assets.storage import remove
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
 from wildworld_assets.tables.schema import Table
 from wildworld_assets.tables.training import (
@@ -50,28 +54,62 @@ from wildworld_assets.tables.training import (
 )
 from wildworld_assets.wording import counted
 
+CARD_FILE, CHECKSUMS_FILE = "README.md", "SHA256SUMS"
+METADATA_FILES = {
+    "metadata.json": None,
+    "metadata_camera.json": CAMERA_FILE,
+    "metadata_skeleton.json": SKELETON_VIDEO_FILE,
+}
+# Without the vocabulary, which may be put there on purpose, to number the ids as another export does.
+INDEX_KEYS = {
+    RELEASE_SAMPLES: tuple(
+        f"{RELEASE_FOLDER}/{name}" for name in (INDEX_FILE, EDGES_FILE, CARD_FILE, CHECKSUMS_FILE)
+    ),
+    TRAINING_CLIPS: tuple(
+        f"{CLIPS_FOLDER}/{name}" for name in (INDEX_FILE, *METADATA_FILES, NORMALISATION_FILE)
+    ),
+}
 Row = dict[str, Any]
-
 # Raise it when the same frames and states should give other files. Every export is then written again.
 _FILES_VERSION = 1
+_NEEDS = (SEGMENT_CAPTIONS, FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS)
+
+
+def has_been_exported(out: Output, table: Table) -> bool:
+    """Whether the export that `table` lists was ever written to `out`."""
+    return bool(out.sessions(table)) or "fingerprint" in (out.read_document(INDEX_KEYS[table][0]) or {})
+
+
+def refuse_foreign_index(out: Output, table: Table) -> None:
+    """Raises if a file lies where the first export of `table` would write an index."""
+    found = [key for key in INDEX_KEYS[table] if out.store.size_bytes(key) is not None]
+    if found and not has_been_exported(out, table):
+        raise UsageError(str(ForeignFileError(out.store.uri(found[0]))))
+
+
+def withdraw_index(out: Output, table: Table) -> None:
+    """Removes the indexes of `table` before a session's files change, so an interrupted export is not whole."""
+    index, *others = INDEX_KEYS[table]
+    # The index last: it may be the only proof that the others are ours.
+    remove(out.store, [*others, index])
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExportPlan:
     """What a session's export is to hold."""
 
     writers: dict[str, Callable[[ExportSource], Row | None]]
     """By folder. Each gives its row of the table."""
     frames: dict[str, int]
     describe: Callable[[list[Row]], tuple[dict[str, Any], list[str]]]
-    """Gives the table's facts and warnings."""
+    """Gives the table's metadata and warnings."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExportStage(Stage):
     """Also out of date when a file that it lists has gone, or has another size."""
 
-    plan: Callable[[CuratedSession, ExportSource], Plan]
+    plan: Callable[[CuratedSession, ExportSource], ExportPlan]
 
     def why_stale(self, session: CuratedSession, fingerprint: Fingerprint) -> str | None:
         return super().why_stale(session, fingerprint) or self._why_damaged(session)
@@ -93,7 +131,7 @@ class ExportStage(Stage):
         return folder.str.replace("/[^/]*$", "") if self.tables[0] is TRAINING_CLIPS else folder
 
 
-def _source(session: CuratedSession, mending: Mending | None) -> ExportSource:
+def _source(session: CuratedSession, fix: Fix | None) -> ExportSource:
     depth, stream_properties = session.spec.depth, session.metadata(QR_TIMESTAMPS).get("traits", {})
     versions = {
         "rgb": session.metadata(QR_TIMESTAMPS)["content_hash"]
@@ -110,7 +148,7 @@ def _source(session: CuratedSession, mending: Mending | None) -> ExportSource:
         session.read(SEGMENT_CAPTIONS),
         session.advance,
         encodes=False,
-        mending=mending,
+        fix=fix,
     )
 
 
@@ -123,7 +161,7 @@ def _chosen_ticks(session: CuratedSession, table: Table) -> set[int] | None:
 
 
 def _is_selected(session: CuratedSession, table: Table, source: ExportSource, row: Row) -> bool:
-    chosen = None if source.mending else _chosen_ticks(session, table)
+    chosen = None if source.fix else _chosen_ticks(session, table)
     return chosen is None or row["first_tick"] in chosen
 
 
@@ -132,7 +170,7 @@ def _selection(session: CuratedSession, table: Table) -> dict[str, object]:
     return {} if chosen is None else {"selection": sorted(chosen)}
 
 
-def _plan_release(session: CuratedSession, source: ExportSource) -> Plan:
+def _plan_release(session: CuratedSession, source: ExportSource) -> ExportPlan:
     captions = session.read(SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
     kept = session.read(FILTERED_SAMPLES).filter("kept").join(captions, on="sample_id", maintain_order="left")
     shared = {
@@ -167,7 +205,7 @@ def _plan_release(session: CuratedSession, source: ExportSource) -> Plan:
         }
         return metadata, sorted(warnings)
 
-    return Plan(
+    return ExportPlan(
         {folder: partial(export_sample, sample=sample) for folder, sample in samples.items()},
         {folder: sample["frames"] for folder, sample in samples.items()},
         describe,
@@ -195,7 +233,7 @@ def _planned_clips(
             )
 
 
-def _plan_clips(session: CuratedSession, source: ExportSource) -> Plan:
+def _plan_clips(session: CuratedSession, source: ExportSource) -> ExportPlan:
     settings, store = session.thresholds.clips, source.out.store
     samples = session.read(FILTERED_SAMPLES).filter("kept").to_dicts() if _split(session) == "train" else []
     planned = list(_planned_clips(session, source, samples))
@@ -226,10 +264,10 @@ def _plan_clips(session: CuratedSession, source: ExportSource) -> Plan:
         warning = f"the camera is unknown in part of {counted(blind, 'clip')}: no pose file or skeleton video is made."
         return metadata, [warning] if blind else []
 
-    return Plan(writers, dict.fromkeys(writers, settings.frames), describe)
+    return ExportPlan(writers, dict.fromkeys(writers, settings.frames), describe)
 
 
-def _first_pass(source: ExportSource, plan: Plan) -> dict[str, Row]:
+def _first_pass(source: ExportSource, plan: ExportPlan) -> dict[str, Row]:
     """The rows of the folders that were there, and are sound now."""
     rows = {key: write(source) for key, write in plan.writers.items() if has_receipt(source.out, key)}
     return {key: row for key, row in rows.items() if row}
@@ -239,7 +277,9 @@ def _final(rows: dict[str, Row]) -> set[str]:
     return {folder for folder, row in rows.items() if row["is_final"]}
 
 
-def _write_table(write: Writes, table: Table, plan: Plan, rows: dict[str, Row], *, complete: bool) -> None:
+def _write_table(
+    write: Writes, table: Table, plan: ExportPlan, rows: dict[str, Row], *, complete: bool
+) -> None:
     ordered = [rows[folder] for folder in plan.writers if folder in rows]
     with write.pieces(table) as writer:
         writer.append(table.from_rows(ordered))
@@ -249,14 +289,14 @@ def _write_table(write: Writes, table: Table, plan: Plan, rows: dict[str, Row], 
 
 def _export(
     table: Table,
-    plan_of: Callable[[CuratedSession, ExportSource], Plan],
+    plan_of: Callable[[CuratedSession, ExportSource], ExportPlan],
     session: CuratedSession,
     write: Writes,
 ) -> None:
     refuse_foreign_index(session.project.out, table)
     before = session.receipt(table)
     # The index stays true if a lost file is merely made again.
-    if before is None or changed_keys(before.fingerprint, write.fingerprint):
+    if before is None or what_changed(before.fingerprint, write.fingerprint):
         withdraw_index(session.project.out, table)
     source = _source(session, None)
     plan = plan_of(session, source)
@@ -271,9 +311,12 @@ def _export(
     _write_table(write, table, plan, rows, complete=True)
 
 
-def mend(stage: ExportStage, session: CuratedSession, mending: Mending) -> None:
-    """The first pass alone. The table is incomplete if that leaves something for an export to make."""
-    table, source = stage.tables[0], _source(session, mending)
+def fix_session(stage: ExportStage, session: CuratedSession, fix: Fix) -> None:
+    """Corrects or withdraws the session's exported files, and decodes nothing.
+
+    The table is incomplete if that leaves something for an export to make.
+    """
+    table, source = stage.tables[0], _source(session, fix)
     before, listed = session.required_receipt(table), set(session.read(table, ["folder"])["folder"])
     fingerprint = {key: value for key, value in stage.fingerprint(session).items() if key != "selection"}
     plan = stage.plan(session, source)
@@ -306,8 +349,6 @@ def _clip_inputs(session: CuratedSession) -> dict[str, object]:
         **_selection(session, TRAINING_CLIPS),
     }
 
-
-_NEEDS = (SEGMENT_CAPTIONS, FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS)
 
 EXPORT_RELEASE = ExportStage(
     tables=(RELEASE_SAMPLES,),

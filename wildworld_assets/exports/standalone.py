@@ -15,8 +15,7 @@ from wildworld_assets.engine.output import MODEL_FOLDERS, OWN_FOLDERS, Output
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import ForeignFileError, UsageError, WildWorldError
 from wildworld_assets.exports.contents import Contents, Options
-from wildworld_assets.exports.export_folder import ExportFolder
-from wildworld_assets.exports.index_files import INDEX_FILE
+from wildworld_assets.exports.export_folder import INDEX_FILE, ExportFolder
 from wildworld_assets.hashing import digest
 from wildworld_assets.plugins import KEY_PREFIX, Exporter
 from wildworld_assets.storage import remove
@@ -68,6 +67,7 @@ def stored_contents(out: Output, name: str) -> dict[str, Any]:
 
 
 def put_contents(folder: ExportFolder, contents: Contents, **others: Any) -> None:
+    """Writes contents.json to `folder`, with `others` as further fields."""
     folder.put(CONTENTS_FILE, encode_document(contents.model_dump() | others))
 
 
@@ -150,11 +150,13 @@ class Job:
         return footage
 
     def index(self, sessions: set[str], totals: dict[str, Any]) -> bytes:
+        """The bytes of index.json, for an export of these sessions."""
         fingerprint = {session: self.versions[session] for session in sorted(sessions)}
         return encode_document({"fingerprint": fingerprint, "totals": totals}, indent=True)
 
 
 def is_free_name(name: str) -> bool:
+    """Whether a plug-in's exporter may take `name` as its folder."""
     return name.isidentifier() and name not in _TAKEN_NAMES and not name.startswith("bench_")
 
 
@@ -169,7 +171,10 @@ def published_index(out: Output, name: str) -> dict[str, Any] | None:
 
 
 def unpublish(out: Output, name: str, index: dict[str, Any], why: str) -> None:
-    """The index goes last, since it is the proof that the files are ours, but it stops looking whole first."""
+    """Removes the plug-in's export `name`, whose files `index` lists.
+
+    The index goes last, since it is the proof that the files are ours, but it stops looking whole first.
+    """
     key = f"{name}/{INDEX_FILE}"
     claim: dict[str, Any] = {field: index[field] for field in ("files", "contents") if field in index}
     out.write_document(key, {"unfinished": f"{KEY_PREFIX}{Exporter.kind}.{name}", **claim})
@@ -179,7 +184,10 @@ def unpublish(out: Output, name: str, index: dict[str, Any], why: str) -> None:
 
 
 def publish(job: Job, exporter: Exporter) -> dict[str, Any]:
-    """Gives the index. The last export stays as it is until the exporter has finished."""
+    """Runs a plug-in's exporter, moves its files into the output, and gives their index.
+
+    The last export stays as it is until the exporter has finished.
+    """
     out, store, name = job.out, job.out.store, exporter.name
     if not is_free_name(name):
         raise UsageError(f"{exporter} in {exporter.file} has the name of a folder of ours. Rename it.")
@@ -196,10 +204,10 @@ def publish(job: Job, exporter: Exporter) -> dict[str, Any]:
                 f"must write at least one file into its folder, and none called {INDEX_FILE}."
             )
         before = (out.read_document(index_key) or {}).get("files") or {}
-        for file in store.files(name).keys() & {*files, INDEX_FILE} - (
-            {*before, INDEX_FILE} if before else set()
-        ):
-            raise ForeignFileError(store.uri(f"{name}/{file}"))
+        ours = {*before, INDEX_FILE} if before else set()
+        in_the_way = (store.files(name).keys() & {*files, INDEX_FILE}) - ours
+        if in_the_way:
+            raise ForeignFileError(store.uri(f"{name}/{min(in_the_way)}"))
         # Claims the files, so that an interrupted export can be written again. Without contents, a run removes them.
         claim = {"unfinished": exporter.key, "files": before | dict.fromkeys(files)}
         out.write_document(index_key, claim)

@@ -1,17 +1,19 @@
 """Keeping the exports that span sessions free of what has left the dataset, or the training split."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from wildworld_assets.engine.output import RETIRED
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.receipts import Fingerprint
-from wildworld_assets.engine.remembered import read_last_run
-from wildworld_assets.exports.contents import Audit, Contents, Options, Origin, had_input_withheld
-from wildworld_assets.exports.export_folder import ExportFolder, has_receipt
-from wildworld_assets.exports.index_files import INDEX_FILE
+from wildworld_assets.exports.contents import Audit, Contents
+from wildworld_assets.exports.export_folder import INDEX_FILE, ExportFolder, has_receipt
+from wildworld_assets.exports.migrations import (
+    older_lerobot_contents,
+    older_plugin_contents,
+    older_webdataset_contents,
+)
 from wildworld_assets.exports.standalone import (
     CONTENTS_FILE,
     LEROBOT,
@@ -19,26 +21,12 @@ from wildworld_assets.exports.standalone import (
     is_free_name,
     published_index,
     put_contents,
-    session_versions,
     stored_contents,
     unpublish,
 )
-from wildworld_assets.exports.webdataset import mend_webdataset
+from wildworld_assets.exports.webdataset import fix_webdataset
 from wildworld_assets.hashing import digest
-from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES
-from wildworld_assets.tables.training import SAMPLE_CONTENTS
 from wildworld_assets.wording import counted, listed, some_of
-
-
-def _all_kept(project: Project, sessions: list[str]) -> Contents:
-    columns = ["session", "first_tick", "last_tick"]
-    rows = (row for session in sessions for row in project.out.read(SAMPLE_CONTENTS, session, columns).rows())
-    contents = Contents.of(project, rows)
-    # An export that has no contents is from before any input was withheld.
-    for session, origin in contents.origins.items():
-        origin.states = "" if had_input_withheld(project, session) else origin.states
-    contents.finished = True
-    return contents
 
 
 @dataclass(frozen=True)
@@ -65,7 +53,7 @@ class Upkeep(ABC):
         """Stores the contents of an export that has none, if they can be told."""
 
     @abstractmethod
-    def _mend(self, audit: Audit, why: str) -> None: ...
+    def _fix(self, audit: Audit, why: str) -> None: ...
 
     def _remove(self, project: Project, why: str) -> None:
         folder = ExportFolder(project.out, self.name)
@@ -73,6 +61,7 @@ class Upkeep(ABC):
         folder.finish(why=why)
 
     def adopt(self, project: Project) -> None:
+        """Stores the contents of an earlier release's export, which has none."""
         if not self._read(project):
             self._adopt(project)
 
@@ -89,6 +78,7 @@ class Upkeep(ABC):
         return f"{some_of(sorted(audit.changed), 3)} changed" if audit.changed else None
 
     def update(self, project: Project) -> None:
+        """Takes out of the export whatever the dataset no longer bears out."""
         remedy = f"`wildworld export {self.name}` makes it anew"
         self.adopt(project)
         if (audit := self._audit(project)) is None:
@@ -100,32 +90,19 @@ class Upkeep(ABC):
             for session, fault in sorted(audit.faults.items()):
                 sessions.setdefault(fault, []).append(session)
             held = listed([f"{fault} ({some_of(names, 3)})" for fault, names in sessions.items()])
-            self._mend(audit, f"the export held {held}. {remedy}")
+            self._fix(audit, f"the export held {held}. {remedy}")
         elif audit.changed:
             self._store(project, audit.afterwards(audit.contents.spans))
 
 
 class _Shards(Upkeep):
     def _adopt(self, project: Project) -> None:
-        index = project.out.read_document(f"{self.name}/{INDEX_FILE}")
-        receipt = project.out.read_document(f"{self.name}/receipt.json") or {}
-        # An empty entry is of a shard that was being written, and then the index may be of another run.
-        if index and all(receipt["files"].values()):
-            now, before = session_versions(project, "train"), index["fingerprint"]
-            contents = _all_kept(
-                project, [session for session in before if now.get(session) == before[session]]
-            )
-            for session in before:
-                if session in contents.spans:
-                    contents.origins[session].split = "train"
-                else:
-                    contents.origins[session], contents.spans[session] = Origin(split="train"), []
-            contents.options = Options(clips=index["totals"]["settings"], seed=index["totals"]["seed"])
+        if contents := older_webdataset_contents(project):
             self._store(project, contents)
 
-    def _mend(self, audit: Audit, why: str) -> None:
+    def _fix(self, audit: Audit, why: str) -> None:
         project = audit.project
-        if dropped := mend_webdataset(audit, why):
+        if dropped := fix_webdataset(audit, why):
             project.observer.warn(
                 f"took {counted(dropped, 'clip')} out of {project.out.store.uri(self.name)}: {why}."
             )
@@ -133,32 +110,17 @@ class _Shards(Upkeep):
 
 class _Episodes(Upkeep):
     def _adopt(self, project: Project) -> None:
-        """As changed throughout: it has both splits in one folder, and no statistics for each episode."""
-        out = project.out
-        index = out.read_document(f"{self.name}/{INDEX_FILE}") or {}
-        totals = index.get("totals", {})
-        sessions = list(index.get("fingerprint") or out.sessions(SAMPLE_CONTENTS))
-        shape = (
-            {"fps": round(totals["fps"]), "height": totals["size"][0], "width": totals["size"][1]}
-            if totals
-            else {}
-        )
-        contents = Contents(
-            options=Options(clips=shape),
-            origins={session: Origin() for session in sessions},
-            spans={session: [] for session in sessions},
-            finished=out.store.size_bytes(f"{self.name}/meta/info.json") is not None,
-        )
+        contents, totals = older_lerobot_contents(project)
         self._store(project, contents, fps=totals.get("fps"), size=totals.get("size"), totals=totals)
 
-    def _mend(self, audit: Audit, why: str) -> None:
+    def _fix(self, audit: Audit, why: str) -> None:
         # Imported late, since it brings pandas.
-        from wildworld_assets.exports.lerobot import mend_lerobot
+        from wildworld_assets.exports.lerobot import fix_lerobot
 
         project, before = audit.project, (self._read(audit.project) or {}).get("totals", {})
         if not any(origin.split for origin in audit.contents.origins.values()):
             why = f"an earlier release made the export. `wildworld export {self.name}` makes it anew"
-        totals, uri = mend_lerobot(audit, why), project.out.store.uri(self.name)
+        totals, uri = fix_lerobot(audit, why), project.out.store.uri(self.name)
         training = counted(totals["episodes"] - totals["held_out"], "episode")
         counts = f"{training} in {uri}, and {totals['held_out']:,} in {uri}_test"
         if (dropped := before.get("episodes", 0) - totals["episodes"]) > 0:
@@ -180,30 +142,19 @@ class _Published(Upkeep):
             )
 
     def _adopt(self, project: Project) -> None:
-        """It is of the dataset as that stands, if neither the tables nor the settings were written after it."""
-        out, store = project.out, project.out.store
-        tables = (ENGINE_STATES, ALIGNED_SAMPLES, SAMPLE_CONTENTS)
-        files = [file for table in tables for file in store.files(table.name).values()]
-        changes_s = [file.modified_s for file in (*files, store.info("last_run.json")) if file]
-        # A table keeps its time when it is retired.
-        retired = store.files(f"{RETIRED}/{SAMPLE_CONTENTS.name}").values()
-        changes_s += [max(file.modified_s, file.touched_ns / 1e9) for file in retired]
-        index, last_run = store.info(f"{self.name}/{INDEX_FILE}"), read_last_run(out)
-        is_whole = "fingerprint" in (published_index(out, self.name) or {})
-        if is_whole and index and last_run and max(changes_s) <= index.modified_s:
-            as_it_was = replace(project, thresholds=last_run.thresholds)
-            self._store(project, _all_kept(as_it_was, out.sessions(SAMPLE_CONTENTS)))
+        if contents := older_plugin_contents(project, self.name):
+            self._store(project, contents)
 
     def _remove(self, project: Project, why: str) -> None:
         if index := published_index(project.out, self.name):
             unpublish(project.out, self.name, index, why)
 
-    def _mend(self, audit: Audit, why: str) -> None:
+    def _fix(self, audit: Audit, why: str) -> None:
         self._remove(audit.project, why)
 
 
 def spanning_exports(project: Project) -> list[Upkeep]:
-    """Those that exist."""
+    """The upkeep of each WebDataset, LeRobot or plug-in export that exists."""
     out, names = project.out, project.out.store.names()
     ours = [_Shards(WEBDATASET), _Episodes(LEROBOT)]
     return [

@@ -16,8 +16,7 @@ from wildworld_assets.config.thresholds import ClipSettings
 from wildworld_assets.curation.timeline import clip_id
 from wildworld_assets.exports.clips import clip_encoding
 from wildworld_assets.exports.contents import NOT_KEPT, REALIGNED, Audit
-from wildworld_assets.exports.export_folder import ExportFolder, Facts
-from wildworld_assets.exports.index_files import INDEX_FILE
+from wildworld_assets.exports.export_folder import INDEX_FILE, ExportFolder, Metadata
 from wildworld_assets.exports.standalone import WEBDATASET, Job, NothingToExportError, put_contents
 from wildworld_assets.hashing import digest
 from wildworld_assets.storage.documents import encode_document
@@ -33,11 +32,16 @@ _IN_JSON = ("session", "sample_id", "caption", "sample_caption", "ticks", "frame
 
 def _arrays(item: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in item.items():
-        yield from (
-            _arrays(value, f"{prefix}{name}.")
-            if isinstance(value, dict)
-            else [(prefix + name, np.asarray(value))]
-        )
+        if isinstance(value, dict):
+            yield from _arrays(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, np.asarray(value)
+
+
+def _npz(arrays: dict[str, Any]) -> bytes:
+    archive = io.BytesIO()
+    np.savez_compressed(archive, allow_pickle=False, **arrays)
+    return archive.getvalue()
 
 
 def _files(job: Job, item: dict[str, Any], settings: ClipSettings, video: Path) -> dict[str, bytes]:
@@ -46,13 +50,12 @@ def _files(job: Job, item: dict[str, Any], settings: ClipSettings, video: Path) 
     about = {"clip_id": name, **{key: item[key] for key in _IN_JSON}, "fps": settings.fps}
     about |= {"keys": job.dataset.keys, "axes": job.dataset.axes}
     arrays = dict(_arrays({key: value for key, value in item.items() if not isinstance(value, str)}))
-    np.savez_compressed(archive := io.BytesIO(), allow_pickle=False, **arrays)
     # A sample's key ends at the first dot.
     key = name.replace("%", "%25").replace(".", "%2E")
     return {
         f"{key}.json": encode_document(about),
         f"{key}.mp4": video.read_bytes(),
-        f"{key}.npz": archive.getvalue(),
+        f"{key}.npz": _npz(arrays),
     }
 
 
@@ -64,7 +67,7 @@ def _add(shard: tarfile.TarFile, name: str, content: bytes) -> None:
 
 def _write_shard(
     job: Job, clips: Iterator[dict[str, Any]], settings: ClipSettings, shard_bytes: float, path: Path
-) -> Facts:
+) -> Metadata:
     count = 0
     with tarfile.open(path, "w") as shard:
         for item in clips:
@@ -82,7 +85,7 @@ def _shard_names(folder: ExportFolder) -> list[str]:
 
 
 def export_webdataset(job: Job) -> None:
-    """A shard that is there already, from the same clips in the same order, is not written again."""
+    """Writes the job's clips, shuffled. A shard of the same clips in the same order is not written again."""
     windows, settings = job.clips(), job.project.thresholds.clips
     seed, shard_mb = job.options.seed, job.options.shard_mb
     if not len(windows):
@@ -103,7 +106,7 @@ def export_webdataset(job: Job) -> None:
     job.expect(len(windows) * settings.frames)
     shards, done = dict[str, int](), 0
 
-    def write(path: Path) -> Facts:
+    def write(path: Path) -> Metadata:
         most = math.ceil((len(windows) - done) / max(1, _FEWEST_SHARDS - len(shards)))
         items = map(windows.__getitem__, order[done : done + most])
         return _write_shard(job, items, settings, shard_mb * 1e6, path) | {"run": run}
@@ -120,14 +123,14 @@ def export_webdataset(job: Job) -> None:
     folder.finish()
 
 
-def _clip_test(audit: Audit) -> Callable[[Facts], bool]:
+def _clip_test(audit: Audit) -> Callable[[Metadata], bool]:
     """Tells from a clip's JSON whether it may stay."""
 
     @lru_cache(maxsize=256)
     def aligned(session: str) -> NDArray[np.int64]:
         return audit.project.out.read(ALIGNED_SAMPLES, session, ["tick", "frame"]).to_numpy().T
 
-    def may_stay(about: Facts) -> bool:
+    def may_stay(about: Metadata) -> bool:
         session, ticks = about["session"], about["ticks"]
         if session not in audit.faults:
             return session in audit.contents.spans
@@ -138,32 +141,33 @@ def _clip_test(audit: Audit) -> Callable[[Facts], bool]:
         if session in audit.unseen:
             return True
         all_ticks, frames = aligned(session)
-        places = all_ticks.searchsorted(ticks).clip(max=len(all_ticks) - 1)
-        return bool(all_ticks[places].tolist() == ticks and frames[places].tolist() == about["frames"])
+        rows = all_ticks.searchsorted(ticks).clip(max=len(all_ticks) - 1)
+        return bool(all_ticks[rows].tolist() == ticks and frames[rows].tolist() == about["frames"])
 
     return may_stay
 
 
-def _clips_in(shard: tarfile.TarFile) -> dict[str, Facts]:
+def _clips_in(shard: tarfile.TarFile) -> dict[str, Metadata]:
     """Each clip's JSON, by its key."""
     files = {m.name.removesuffix(".json"): shard.extractfile(m) for m in shard if m.name.endswith(".json")}
     return {key: orjson.loads(file.read()) for key, file in files.items() if file}
 
 
-def _with_only_keys(name: str, content: bytes, about: Facts, keys: set[str]) -> bytes:
+def _with_only_keys(name: str, content: bytes, about: Metadata, keys: set[str]) -> bytes:
     """Every clip has a column for each key of any session, and their names would spell out what was typed."""
-    columns = [place for place, key in enumerate(about["keys"]) if key in keys]
+    columns = [column for column, key in enumerate(about["keys"]) if key in keys]
     if name.endswith(".json"):
-        return orjson.dumps(about | {"keys": [about["keys"][place] for place in columns]})
+        return orjson.dumps(about | {"keys": [about["keys"][column] for column in columns]})
     with np.load(io.BytesIO(content)) as stored:
         arrays = dict(stored)
     for array in ("inputs.held", "inputs.presses"):
         arrays[array] = arrays[array][:, columns]
-    np.savez_compressed(archive := io.BytesIO(), allow_pickle=False, **arrays)
-    return archive.getvalue()
+    return _npz(arrays)
 
 
-def _copy_clips(shard: tarfile.TarFile, clips: dict[str, Facts], keys: set[str] | None, path: Path) -> Facts:
+def _copy_clips(
+    shard: tarfile.TarFile, clips: dict[str, Metadata], keys: set[str] | None, path: Path
+) -> Metadata:
     with tarfile.open(path, "w") as copy:
         for member in shard.getmembers():
             about = clips.get(member.name.partition(".")[0])
@@ -175,7 +179,7 @@ def _copy_clips(shard: tarfile.TarFile, clips: dict[str, Facts], keys: set[str] 
     return {"clips": len(clips)}
 
 
-def mend_webdataset(audit: Audit, why: str) -> int:
+def fix_webdataset(audit: Audit, why: str) -> int:
     """Copies each shard without the clips that must go, and gives how many those were."""
     out, may_stay = audit.project.out, _clip_test(audit)
     folder = ExportFolder(out, WEBDATASET, spares_edits=True)
@@ -196,7 +200,8 @@ def mend_webdataset(audit: Audit, why: str) -> int:
             else:
                 made_from = [sorted(staying), sorted(audit.played_keys or ())]
                 folder.make(name, made_from, partial(_copy_clips, shard, staying, audit.played_keys))
-        shards |= {name: len(staying)} if staying else {}
+        if staying:
+            shards[name] = len(staying)
         sessions.update(clips[key]["session"] for key in staying)
         dropped += len(clips) - len(staying)
     if shards:

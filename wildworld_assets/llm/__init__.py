@@ -16,7 +16,7 @@ from wildworld_assets.llm.answers import (
     read_cache,
 )
 from wildworld_assets.llm.client import Clients, ModelClient
-from wildworld_assets.llm.responses import Frames, Part, Reply, Unanswered, Usage, jpeg, spread
+from wildworld_assets.llm.responses import Frames, Part, Reply, Unanswered, Usage, evenly_spaced, jpeg
 from wildworld_assets.llm.settings import ModelSettings, model_settings
 
 __all__ = [
@@ -34,9 +34,9 @@ __all__ = [
     "Usage",
     "answer_all",
     "cached_answer",
+    "evenly_spaced",
     "jpeg",
     "model_settings",
     "open_cache",
     "read_cache",
-    "spread",
 ]

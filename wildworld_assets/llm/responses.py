@@ -88,7 +88,7 @@ class Usage:
         return Usage(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
     """At most `count` of the items: the middle one of each equal stretch."""
     count = min(count, len(items))
     return [items[(2 * place + 1) * len(items) // (2 * count)] for place in range(count)]
@@ -112,7 +112,7 @@ def count_images(parts: Sequence[Part]) -> int:
 
 def with_half_the_frames(parts: Sequence[Part]) -> list[Part]:
     return [
-        part if isinstance(part, str) else Frames(spread(part.pictures, (len(part.pictures) + 1) // 2))
+        part if isinstance(part, str) else Frames(evenly_spaced(part.pictures, (len(part.pictures) + 1) // 2))
         for part in parts
     ]
 

@@ -26,7 +26,7 @@ from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.logs.reading import is_plain
 from wildworld_assets.tables.curation import ENGINE_STATES
-from wildworld_assets.video.stretches import StreamHeader, read_header
+from wildworld_assets.video.scan import StreamHeader, read_header
 from wildworld_assets.wording import counted, duration, listed
 
 _RATE_TOLERANCE = 0.05

@@ -16,8 +16,8 @@ from wildworld_assets.sources.description import StreamSpec
 from wildworld_assets.sources.json_text import EncodingError, text_encoding
 from wildworld_assets.sources.logs.engine_log import EngineLog
 from wildworld_assets.sources.scan import PaneMeter, nearest_partners
-from wildworld_assets.video.index import rising_times
-from wildworld_assets.video.stretches import read_stretch
+from wildworld_assets.video.container import rising_times
+from wildworld_assets.video.scan import read_stretch
 
 _PROBE_BYTES = 32 * 2**10
 _LARGEST_PIECE_BYTES = 16 * 2**20

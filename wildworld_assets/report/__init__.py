@@ -1,1 +1,1 @@
-"""The dataset's statistics, and their page."""
+"""The dataset's statistics and the review page: `summary` tallies a session, and `statistics` adds them up."""

@@ -44,7 +44,7 @@ _ALWAYS_SHOWN = ("picture_lag", "neighbour_pictures")
 
 
 def page_templates(package: str) -> jinja2.Environment:
-    """Those in the package's folder `templates`."""
+    """A Jinja environment, with HTML escaping, for the folder `templates` of `package`."""
     return jinja2.Environment(
         loader=jinja2.PackageLoader(package),
         autoescape=True,
@@ -70,6 +70,7 @@ def render_report(
     sessions: list[dict[str, Any]],
     limits: Thresholds,
 ) -> str:
+    """The text of report.html, from the statistics, the thresholds' histograms and each `session_row`."""
     data = {"sessions": sessions, "limits": limits.model_dump(include={"alignment", "filters"})}
     return _TEMPLATES.get_template("report.html.jinja").render(
         s=statistics, distributions=distributions, data=data
@@ -78,9 +79,9 @@ def render_report(
 
 def _band(rows: pl.DataFrame, value: pl.Expr, frames: int) -> list[tuple[Any, ...]]:
     """Per stretch of the video: where it starts, as a share, and the least and greatest value."""
-    place = (pl.col("frame") * _BINS // frames / _BINS).round(4).alias("place")
-    bands = rows.group_by(place).agg(low=value.min().round(1), high=value.max().round(1))
-    return bands.drop_nulls().sort("place").rows()
+    start = (pl.col("frame") * _BINS // frames / _BINS).round(4).alias("start")
+    bands = rows.group_by(start).agg(low=value.min().round(1), high=value.max().round(1))
+    return bands.drop_nulls().sort("start").rows()
 
 
 def _thumbnail(thumbnails: pl.DataFrame, frame: int) -> str | None:
@@ -98,7 +99,10 @@ def session_page(
     segments: pl.DataFrame,
     defects: pl.DataFrame,
 ) -> dict[str, Any]:
-    """`samples` has a `caption` too. Of very many samples, the longest show."""
+    """What the page shows of one session, from its tables.
+
+    `samples` has a `caption` too. Of very many samples, the longest show.
+    """
     thumbnails = luma.drop_nulls("thumbnail")
     listed = samples.sort("frames", descending=True, maintain_order=True).head(_MOST_SAMPLES)
     # Rejections come first for thumbnails, since they are what a reader has to judge.
@@ -137,7 +141,7 @@ def session_page(
 
 
 def session_row(project: Project, name: str) -> Row | None:
-    """From receipts alone. None for a session that a run is retiring at this moment."""
+    """The session's row in the page's table, from receipts alone. None if a run is retiring it just now."""
     tables = (*_MEASURED, SAMPLE_DEFECTS, *_CAPTIONS, CAPTURE_CHECKS)
     receipts = {table: receipt for table in tables if (receipt := project.out.receipt(table, name))}
     if not all(table in receipts for table in _MEASURED):
@@ -185,6 +189,7 @@ def _page(project: Project, name: str) -> Row:
 
 
 def publish_sessions(project: Project, names: list[str]) -> list[Row]:
+    """Writes the file of each named session that lacks it, and gives their rows."""
     present = project.out.store.files(_FOLDER)
     rows = [row for name in names if (row := session_row(project, name))]
     copies = copies_among(project.out, names)
@@ -205,6 +210,7 @@ def publish_sessions(project: Project, names: list[str]) -> list[Row]:
 
 
 def remove_old_pages(project: Project, rows: list[Row]) -> None:
+    """Removes the sessions' files that none of `rows` names."""
     store = project.out.store
     for file in store.files(_FOLDER).keys() - {f"{row['key']}.js" for row in rows}:
         # A page of ours starts by giving its own name.
@@ -212,4 +218,5 @@ def remove_old_pages(project: Project, rows: list[Row]) -> None:
         with suppress(FileNotFoundError):
             with store.open(f"{_FOLDER}/{file}") as page:
                 is_ours = page.read(len(signature)) == signature
-            remove(store, [f"{_FOLDER}/{file}"] if is_ours else [])
+            if is_ours:
+                remove(store, [f"{_FOLDER}/{file}"])

@@ -28,6 +28,7 @@ MOST_EXTRAS = 256
 
 
 def described(session: CuratedSession) -> dict[str, object]:
+    """The inputs from the session's description that its summary depends on."""
     spec = session.spec
     return {
         "spec.names_game_fps": [spec.names.model_dump(), spec.game, spec.fps],
@@ -41,8 +42,8 @@ def _input_tallies(session: CuratedSession) -> pl.DataFrame:
     periods_s = frames["tick_us"].diff().shift(-1).fill_null(1e6 / session.spec.fps).to_numpy() / 1e6
     counts = inputs["known"] & (periods_s > 0) & np.isin(frames["tick"], session.kept.frames["tick"])
     edges_us = edges_of(frames["tick_us"].to_numpy(), session.spec.fps)
-    places, columns = session_held_keys(session.project.out, session.name, edges_us, keys)
-    held = columns[counts[places]], periods_s[places[counts[places]]]
+    rows, columns = session_held_keys(session.project.out, session.name, edges_us, keys)
+    held = columns[counts[rows]], periods_s[rows[counts[rows]]]
     tallies = input_tallies(inputs["mouse"][counts], periods_s[counts], keys, held)
     if withheld_s := session.metadata(ENGINE_STATES).get(WITHHELD_KEY):
         withheld = pl.DataFrame(
@@ -83,11 +84,11 @@ def _summarise(session: CuratedSession, write: Writes) -> None:
         tallies = pl.concat([tallies, _input_tallies(session)], how="diagonal_relaxed")
     write.table(SESSION_SUMMARIES, tallies, {"tallies": tallies.height})
     shared = _shared_contents(session)
-    contents = [
-        sample | shared | {"steady": timeline.is_steady, "seconds": sample["frames"] / timeline.fps}
-        for sample in sample_contents(session.kept, session.spec.names)
-        for timeline in [session.timeline(sample["first_tick"], sample["last_tick"])]
-    ]
+    contents = []
+    for sample in sample_contents(session.kept, session.spec.names):
+        timeline = session.timeline(sample["first_tick"], sample["last_tick"])
+        timing = {"steady": timeline.is_steady, "seconds": sample["frames"] / timeline.fps}
+        contents.append(sample | shared | timing)
     write.table(SAMPLE_CONTENTS, SAMPLE_CONTENTS.from_rows(contents), {"samples": len(contents)})
 
 

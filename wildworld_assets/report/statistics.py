@@ -35,7 +35,7 @@ def _add_up(summaries: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def merge_summaries(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """Memory follows the number of distinct keys, not of sessions."""
+    """Adds up sessions' `session_summaries`. Memory follows the number of distinct keys, not of sessions."""
     pending = [SESSION_SUMMARIES.empty().drop("session")]
     for summary in summaries:
         pending.append(summary.drop("session"))
@@ -157,6 +157,7 @@ def _inputs(totals: _Totals) -> Json | None:
 
 
 def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
+    """The content of statistics.json, from the `merged` tallies of so many `sessions`."""
     totals = _Totals(merged)
     kept_frames, kept_samples = totals.count("frames", "kept"), totals.count("samples", "kept")
     actions, monster_actions = _known_actions(totals, "action"), _known_actions(totals, "monster_action")
@@ -197,7 +198,10 @@ def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
 
 
 def action_label(action: dict[str, Any], statistics: dict[str, Any]) -> str:
-    """With its weapon, since each weapon's actions are counted apart and often share names."""
+    """What to call an entry of the statistics' actions.
+
+    With its weapon, since each weapon's actions are counted apart and often share names.
+    """
     if not action["name"]:
         return str(action["id"])
     weapon_id = action["id"].partition("/")[0]
@@ -225,6 +229,8 @@ def _bar_chart(title: str, bars: Sequence[tuple[str, float]]) -> str:
 
 
 def markdown_charts(statistics: dict[str, Any]) -> str:
+    """Bar charts of statistics.json, as Markdown images for the Dagster UI."""
+
     def named(entries: list[dict[str, Any]]) -> list[tuple[str, float]]:
         return [(entry["name"] or entry["id"] or "unknown or none", entry["share"]) for entry in entries]
 

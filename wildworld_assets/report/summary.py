@@ -75,11 +75,11 @@ def distributions(merged: pl.DataFrame, filters: FilterThresholds) -> list[dict[
         top = 255.0 if name.endswith("luma") else max(usual, 2 * limit) or 1.0
         width = limit / max(1, round(_BINS * limit / top)) if limit > top / _BINS / 2 else top / _BINS
         # A value that equals the threshold passes, so it goes in the bin on the good side.
-        places = (
+        bin_indices = (
             np.ceil((values / width).round(9)) - 1 if over_is_bad else np.floor((values / width).round(9))
         )
         bins = int(np.ceil(top / width))
-        counts = np.bincount(places.clip(0, bins - 1).astype(int), frames, bins).astype(int).tolist()
+        counts = np.bincount(bin_indices.clip(0, bins - 1).astype(int), frames, bins).astype(int).tolist()
         charts.append(
             {"threshold": name, "title": title, "limit": limit, "over_is_bad": over_is_bad}
             | {"bin_width": width, "frames": counts}
@@ -155,7 +155,7 @@ def input_tallies(
 ) -> pl.DataFrame:
     """Of frames whose inputs are known: the time with each key down, and at each rounded speed of the mouse.
 
-    `held` has an entry for each key that is down in each frame: the key's place in `keys`, and the frame's period.
+    `held` has an entry for each key that is down in each frame: the key's index in `keys`, and the frame's period.
     """
     speeds = pl.Series(np.linalg.norm(mouse, axis=1) / periods_s).round_sig_figs(2).cast(pl.String)
     frames = pl.DataFrame({"key": speeds, "seconds": periods_s})

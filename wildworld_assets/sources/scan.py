@@ -22,8 +22,8 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.description import SessionSpec, StreamSpec
 from wildworld_assets.storage import FileInfo
+from wildworld_assets.video.container import FrameIndex, Resized
 from wildworld_assets.video.display import LumaPlane, Thumbnailer, check_crop
-from wildworld_assets.video.index import FrameIndex, Resized
 from wildworld_assets.video.scan import content_hash, scan_frames, scan_packets
 from wildworld_assets.wording import counted, duration
 

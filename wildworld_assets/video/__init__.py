@@ -1,1 +1,1 @@
-"""Decoding, seeking and encoding: the only code that imports PyAV."""
+"""Scanning, seeking, cutting and encoding video: the only code that imports PyAV."""

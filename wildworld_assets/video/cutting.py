@@ -24,7 +24,7 @@ _EDGE_CRF = "16"
 _EDGE_REORDER_FRAMES = 2
 # A group is held in memory until it is known to be wanted whole.
 _MAX_GROUP_BYTES = 2**28
-_TRAITS = {
+_WHY_NOT_SPLICED = {
     "turned": "it has a rotation tag",
     "hdr": "it is HDR",
     "stretched": "its pixels are not square",
@@ -38,7 +38,7 @@ class UnsafeSpliceError(Exception):
 
 
 @dataclass
-class _Group:
+class _Gop:
     """A keyframe and the packets up to the next, in decoding order."""
 
     packets: list[Any] = field(default_factory=list)
@@ -59,9 +59,7 @@ class _Group:
         return [packet for packet in self.packets if packet.pts >= self.packets[0].pts]
 
 
-def _groups(
-    container: InputContainer, stream: VideoStream, first_pts: int, last_pts: int
-) -> Iterator[_Group]:
+def _gops(container: InputContainer, stream: VideoStream, first_pts: int, last_pts: int) -> Iterator[_Gop]:
     """A seek that lands late, or damage, only leaves more to encode."""
     group = None
     with suppress(av.FFmpegError):
@@ -72,7 +70,7 @@ def _groups(
                     yield group
                 if (packet.pts or 0) > last_pts:
                     return
-                group = _Group()
+                group = _Gop()
             if group:
                 group.add(packet)
         if group:
@@ -93,7 +91,7 @@ class _Splice:
         self._selection, self._source, self._output = selection, source.codec_context, output
         self._rate, self._lossless, self._advance = rate, lossless, advance
         self._bitstream = _spliceable(source)
-        self._places = {address.pts: place for place, address in enumerate(selection.addresses)}
+        self._indices = {address.pts: index for index, address in enumerate(selection.addresses)}
         self._delay = max(self._source.reorder_depth, _EDGE_REORDER_FRAMES)
         self._stream = output.add_stream_from_template(source, opaque=True)
         self._stream.time_base, self._stream.framerate = 1 / rate, rate
@@ -105,11 +103,11 @@ class _Splice:
 
     def _run_start(self, packets: list[Any]) -> int | None:
         """Where these packets' frames begin in the output, if they are all wanted there with none between."""
-        places = sorted(self._places.get(packet.pts, -1) for packet in packets)
-        is_run = places[0] >= self._written and places == list(range(places[0], places[0] + len(places)))
-        return places[0] if is_run else None
+        indices = sorted(self._indices.get(packet.pts, -1) for packet in packets)
+        is_run = indices[0] >= self._written and indices == list(range(indices[0], indices[0] + len(indices)))
+        return indices[0] if is_run else None
 
-    def take(self, group: _Group) -> None:
+    def take(self, group: _Gop) -> None:
         if not group.is_sound:
             self._follows_a_copy = False
         elif self._follows_a_copy and self._run_start(group.packets) == self._written:
@@ -124,9 +122,9 @@ class _Splice:
 
     def _copy(self, packets: list[Any], *, after_cut: bool) -> None:
         keyframe = self._bitstream.standalone(packets[0], after_cut=after_cut)
-        self._mux(keyframe, self._places[packets[0].pts], is_keyframe=True)
+        self._mux(keyframe, self._indices[packets[0].pts], is_keyframe=True)
         for packet in packets[1:]:
-            self._mux(packet, self._places[packet.pts], is_keyframe=False)
+            self._mux(packet, self._indices[packet.pts], is_keyframe=False)
         self.copied += len(packets)
         self._follows_a_copy = True
 
@@ -138,10 +136,10 @@ class _Splice:
         encoder = self._encoder(first)
 
         def packets() -> Iterator[Any]:
-            for place, frame in enumerate(chain([first], frames), start):
+            for index, frame in enumerate(chain([first], frames), start):
                 # The reader may hand out this very frame again, and finds it by its time.
                 shown_at = frame.pts, frame.time_base
-                frame.pts, frame.time_base, frame.pict_type = place, 1 / self._rate, 0
+                frame.pts, frame.time_base, frame.pict_type = index, 1 / self._rate, 0
                 yield from encoder.encode(frame)
                 frame.pts, frame.time_base = shown_at
             yield from encoder.encode(None)
@@ -176,11 +174,11 @@ class _Splice:
             raise UnsafeSpliceError(f"{name} cannot encode its {like.format.name} pictures") from error
         return encoder
 
-    def _mux(self, content: Any, place: int, *, is_keyframe: bool) -> None:
+    def _mux(self, content: Any, index: int, *, is_keyframe: bool) -> None:
         packet = av.Packet(bytes(content))
-        if place < (dts := self._written - self._delay):
+        if index < (dts := self._written - self._delay):
             raise UnsafeSpliceError("its frames are stored further out of order than its header says")
-        packet.pts, packet.dts, packet.duration, packet.time_base = place, dts, 1, 1 / self._rate
+        packet.pts, packet.dts, packet.duration, packet.time_base = index, dts, 1, 1 / self._rate
         packet.is_keyframe, packet.stream = is_keyframe, self._stream
         self._output.mux(packet)
         self._written += 1
@@ -201,18 +199,19 @@ def splice(
     """Writes the selection at a constant rate, and gives the number of frames that were copied."""
     addresses = selection.addresses
     if selection.stream_properties:
-        raise UnsafeSpliceError(_TRAITS[selection.stream_properties[0]])
+        raise UnsafeSpliceError(_WHY_NOT_SPLICED[selection.stream_properties[0]])
     with selection.open() as file, open_video(file, name=selection.name) as (container, stream):
         if selection.crop not in (None, (0, 0, stream.codec_context.width, stream.codec_context.height)):
             raise UnsafeSpliceError("it is a cropped pane")
         if lossless and stream.codec_context.name != "hevc":
             raise UnsafeSpliceError(f"its codec is {stream.codec_context.name}")
-        if (first_pts := addresses[0].seek_pts) is None or (last_pts := addresses[-1].pts) is None:
+        first_pts, last_pts = addresses[0].seek_pts, addresses[-1].pts
+        if first_pts is None or last_pts is None:
             raise UnsafeSpliceError("its frames have no usable times")
         try:
             with av.open(f"file:{target}", "w") as output:
                 joint = _Splice(selection, stream, output, rate=rate, lossless=lossless, advance=advance)
-                for group in _groups(container, stream, first_pts, last_pts):
+                for group in _gops(container, stream, first_pts, last_pts):
                     joint.take(group)
                 joint.encode_up_to(len(addresses))
         except av.FFmpegError as error:
@@ -241,7 +240,10 @@ def cut(
     lossless: bool = False,
     advance: Callable[[int], None] = _unwatched,
 ) -> Cut:
-    """`lossless` is for depth, and keeps its codes. `advance` hears of frames written, and may raise."""
+    """Writes the selection to `target` at `fps`, and gives how many frames were copied and encoded.
+
+    `lossless` is for depth, and keeps its codes. `advance` hears of frames written, and may raise.
+    """
     frames, rate = len(selection.addresses), Fraction(fps).limit_denominator(1001)
     try:
         copied = splice(selection, target, rate=rate, lossless=lossless, advance=advance)
@@ -270,6 +272,7 @@ def encode_in_full(
     lossless: bool = False,
     advance: Callable[[int], None] = _unwatched,
 ) -> None:
+    """As `cut`, but encodes every frame."""
     pictures = selection.codes() if lossless else selection.rgb()
     first = next(pictures)
     write_pictures(chain([first], pictures), target, _encoding_for(first), fps=fps, advance=advance)
@@ -283,6 +286,7 @@ def write_pictures(
     fps: float,
     advance: Callable[[int], None] = _unwatched,
 ) -> None:
+    """Encodes `pictures` to `target`. `advance` hears of each frame written, and may raise."""
     with VideoWriter(target, encoding, fps=fps) as writer:
         for picture in pictures:
             writer.write(np.ascontiguousarray(picture))

@@ -54,6 +54,7 @@ def _light_of_codes(transfer: int) -> NDArray[Any]:
 
 
 def to_sdr(rgb48: NDArray[Any], transfer: int, *, is_bt2020: bool) -> NDArray[np.uint8]:
+    """8-bit BT.709 RGB from 16-bit HDR RGB. `transfer` is `PQ` or `HLG`."""
     light = _light_of_codes(transfer)[rgb48]
     return _for_the_screen(cv2.transform(light, _BT2020_TO_BT709) if is_bt2020 else light)
 
@@ -126,7 +127,7 @@ class Display:
             "hdr": self.hdr_transfer,
             "stretched": self.pixel_aspect != 1,
         }
-        return [trait for trait, is_so in stream_properties.items() if is_so]
+        return [name for name, is_so in stream_properties.items() if is_so]
 
     def upright(self, picture: NDArray[Any]) -> NDArray[Any]:
         if not self.is_turned:
@@ -181,6 +182,7 @@ class LumaPlane:
 
 
 def check_crop(crop: Crop | None, width: int, height: int, name: str) -> None:
+    """Raises CaptureError if `crop` reaches outside the video `name`, which has this size."""
     if crop and (crop[0] + crop[2] > width or crop[1] + crop[3] > height):
         raise CaptureError(
             f"the crop {list(crop)} in session.json does not fit {name}, which is {width}×{height}. "
@@ -189,6 +191,7 @@ def check_crop(crop: Crop | None, width: int, height: int, name: str) -> None:
 
 
 def crop_picture(picture: NDArray[Any], crop: Crop | None, name: str) -> NDArray[Any]:
+    """A view of `picture` within `crop`, or all of it for None. `name` is for messages."""
     if crop is None:
         return picture
     check_crop(crop, picture.shape[1], picture.shape[0], name)
@@ -206,7 +209,7 @@ def _planar_luma_bits(format_name: str) -> int | None:
 
 
 def luma_plane(frame: av.VideoFrame) -> LumaPlane:
-    """The view is valid for as long as it is held."""
+    """The frame's luma codes with their range. The view is valid for as long as it is held."""
     format_name, plane = frame.format.name, VideoPlane(frame, 0)
     bits = _planar_luma_bits(format_name)
     if bits is None or plane.line_size < 0:

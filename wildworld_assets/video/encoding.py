@@ -1,5 +1,6 @@
 """Writing video: lossy colour, bit-exact grey, and files that outlive a crash of their writer."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -175,7 +176,7 @@ def copy_start(source: Path, target: Path, frames: int) -> None:
 def copy_with_times(source: Path, target: Path, times_s: NDArray[Any], *, fps: float) -> None:
     """Copy a `VideoWriter`'s file that has no B-frames, with each frame at or just after its given time."""
     rate = Fraction(fps).limit_denominator(1001)
-    time_base = Fraction(1, rate.numerator * -(-_FINE_TICKS_PER_SECOND // rate.numerator))
+    time_base = Fraction(1, rate.numerator * math.ceil(_FINE_TICKS_PER_SECOND / rate.numerator))
     # The small difference keeps a time that is exact, but for the last bit of a float, on its own tick.
     ticks = (
         np.ceil(np.append(times_s, float(len(times_s) / rate)) * time_base.denominator - 1e-4)

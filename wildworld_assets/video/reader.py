@@ -117,6 +117,7 @@ class FrameReader:
         return self._pass.display(frame, self._name)
 
     def read(self, address: FrameAddress) -> av.VideoFrame:
+        """The frame at `address`. Raises CaptureError if the file no longer holds it."""
         if address.pts is None or address.seek_pts is None:
             frame = self._by_count(address.frame)
         else:
@@ -139,6 +140,7 @@ def read_frames(
 def read_with_display(
     source: VideoSource, addresses: Iterable[FrameAddress], *, name: str, threads: int = 1
 ) -> Iterator[tuple[av.VideoFrame, Display]]:
+    """As `read_frames`, each frame with how a player would show it."""
     addresses = list(addresses)
     times = {address.pts for address in addresses if address.pts is not None}
     by_count = any(None in address for address in addresses)

@@ -1,9 +1,10 @@
-"""One pass over a stream: decoding every frame, or only reading its packets."""
+"""Decoding a stream in order: all of it, to index it, or a few seconds from anywhere in it."""
 
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,12 +13,19 @@ import av
 import numpy as np
 import xxhash
 from av.container import InputContainer
+from av.video.reformatter import ColorRange
 from av.video.stream import VideoStream
 
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.video.container import check_size, open_video
+from wildworld_assets.video.container import (
+    FrameIndex,
+    Resized,
+    VideoSource,
+    check_size,
+    frame_times,
+    open_video,
+)
 from wildworld_assets.video.display import SHAPE_TOLERANCE, Display, LumaPlane, luma_plane, shown_luma
-from wildworld_assets.video.index import FrameIndex, Resized, frame_times
 from wildworld_assets.wording import counted, duration
 
 # Headers are often a frame or two out, and audio may run on after the picture.
@@ -297,3 +305,67 @@ def content_hash(path: Path, *, name: str, changes_size: bool = False) -> str:
         scan_frames(path, None, name=name, fps=1) if changes_size else scan_packets(path, name=name, fps=1)
     )
     return index.content_hash
+
+
+@dataclass(frozen=True)
+class StreamHeader:
+    """What a file claims, which a scan may not bear out."""
+
+    codec: str
+    pixel_format: str
+    width: int
+    height: int
+    seconds: float | None
+    has_range_tag: bool
+    stream_properties: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    follows_a_still: bool = False
+    """Whether a cover picture comes before it in the file."""
+    starts_late: bool = False
+
+
+def read_header(source: VideoSource, *, name: str) -> StreamHeader:
+    """What the file claims, and what its first frame shows. `name` is what messages call it."""
+    with open_video(source, name=name) as (container, stream):
+        stream_pass = StreamPass(container, stream)
+        if (first := next(stream_pass.frames(), None)) is None:
+            raise CaptureError(f"{name} holds no frame that can be decoded. Copy or record it again.")
+        is_tagged = first.color_range != ColorRange.UNSPECIFIED or not first.format.name.startswith("yuv")
+        display = stream_pass.display(first, name)
+        return StreamHeader(
+            stream.codec_context.name,
+            first.format.name,
+            *display.size,
+            stream_pass.claimed_seconds,
+            is_tagged,
+            display.stream_properties,
+            picture_notices(display, name),
+            follows_a_still=stream.index != container.streams.video[0].index,
+            starts_late=bool(stream.start_time),
+        )
+
+
+def read_stretch(
+    source: VideoSource, start_s: float, seconds: float, *, name: str, fps: float
+) -> Iterator[tuple[int, LumaPlane]]:
+    """Each frame of the stretch, with its time from the stream's first frame in microseconds.
+
+    The times are the file's own. `rising_times` corrects those that repeat or are out of order.
+    """
+    with open_video(source, name=name, threads=2) as (container, stream):
+        stream_pass = StreamPass(container, stream)
+        origin_s = float((stream.start_time or 0) * (stream.time_base or 0))
+        if start_s > 0 and stream.time_base:
+            with suppress(av.FFmpegError):
+                container.seek(round((origin_s + start_s) / stream.time_base), stream=stream)
+        has_begun = False
+        for count, frame in enumerate(stream_pass.frames()):
+            time_s = (
+                count / fps if frame.pts is None else float(frame.pts * (stream.time_base or 0)) - origin_s
+            )
+            # Times in decoding order stray by a few frames, so only the first and last few can be wrong.
+            if time_s >= start_s + seconds:
+                return
+            has_begun = has_begun or time_s >= start_s - 1e-6
+            if has_begun:
+                yield round(time_s * 1e6), shown_luma(frame, stream_pass.display(frame, name))

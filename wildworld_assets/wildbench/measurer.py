@@ -17,7 +17,7 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.llm import jpeg
 from wildworld_assets.storage import LocalStore, Store, open_store, remove
 from wildworld_assets.video.encoding import Size
-from wildworld_assets.video.stretches import read_header
+from wildworld_assets.video.scan import read_header
 from wildworld_assets.wildbench.clip_folder import VIDEO, Truth
 from wildworld_assets.wildbench.inputs import ClipSet, Json
 from wildworld_assets.wildbench.measuring import (

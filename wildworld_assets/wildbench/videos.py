@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.video.container import FrameIndex
 from wildworld_assets.video.encoding import Size
-from wildworld_assets.video.index import FrameIndex
 from wildworld_assets.video.reader import FrameAddress, Selection
 from wildworld_assets.video.scan import scan_frames
 from wildworld_assets.wildbench.metrics.quality import Picture

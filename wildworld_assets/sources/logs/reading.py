@@ -16,7 +16,7 @@ from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.logs.csv_cells import Sheet, read_sheet
 from wildworld_assets.sources.logs.engine_log import MAX_TICKS, EngineLog
 from wildworld_assets.sources.logs.fields import FieldMap, columns_named, states_as_ours
-from wildworld_assets.video.stretches import read_header
+from wildworld_assets.video.scan import read_header
 from wildworld_assets.wording import counted
 
 Row = dict[str, Any]

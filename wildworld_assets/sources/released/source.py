@@ -32,8 +32,7 @@ from wildworld_assets.sources.scan import (
     stream_properties_by_stream,
 )
 from wildworld_assets.sources.shared_description import shared_description
-from wildworld_assets.video.container import header_fps
-from wildworld_assets.video.index import FrameIndex
+from wildworld_assets.video.container import FrameIndex, header_fps
 from wildworld_assets.video.scan import scan_frames, scan_packets
 
 

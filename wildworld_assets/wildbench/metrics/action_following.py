@@ -12,7 +12,7 @@ from scipy import stats
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.llm import Frames, Part, Question, spread
+from wildworld_assets.llm import Frames, Part, Question, evenly_spaced
 from wildworld_assets.sources.json_text import decode_text
 from wildworld_assets.wording import listed
 
@@ -76,7 +76,7 @@ def segment_question(
 ) -> Question:
     """`videos_key` stands for the content of both videos."""
     span = range(segment["first_index"], segment["last_index"] + 1)
-    shown = spread(span, max(1, min(MAX_FRAMES_PER_VIDEO, max_frames // 2)))
+    shown = evenly_spaced(span, max(1, min(MAX_FRAMES_PER_VIDEO, max_frames // 2)))
     prompt = f"{_TASK}\n\n{CRITERIA[segment['category']]}"
 
     def parts() -> list[Part]:
