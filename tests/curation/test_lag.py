@@ -5,11 +5,11 @@ import pytest
 
 from tests.recorder import reading
 from tests.support.captures import write_log
-from tests.support.commands import SHARED, needs_shared, table, update
+from tests.support.commands import PAPER, SHARED, needs_shared, table, update
 from tests.support.lags import lags_found
 from wildworld_assets.curation.lag import estimate_lag
 from wildworld_assets.games.doom import Doom
-from wildworld_assets.recorder import record_game
+from wildworld_assets.recorder import Encoders, record_game
 
 
 def speeds(seed, frames=400):
@@ -42,8 +42,10 @@ def test_planted_lags_in_real_gameplay(captures, out):
 
 
 @pytest.mark.slow
-def test_a_late_or_early_rig_matches_every_tick_and_gets_a_warning(captures, out):
-    record_game(Doom(3), captures / "0", seconds=20)
+def test_a_late_or_early_rig_is_corrected_and_under_the_papers_rules_gets_a_warning(captures, out):
+    record_game(
+        Doom(3, size=(180, 320)), captures / "0", seconds=20, encoders=Encoders("libx264", depth="ffv1")
+    )
     states = reading.log(captures / "0")
     lags = (-5, -1, 1, 2, 5)
     for lag in lags:
@@ -53,8 +55,16 @@ def test_a_late_or_early_rig_matches_every_tick_and_gets_a_warning(captures, out
             shutil.copytree(captures / "0", captures / str(lag)) / "state.jsonl",
             [one | {"timestamp_ms": true["timestamp_ms"]} for one, true in zip(logged, states, strict=True)],
         )
-    warnings = {int(name): " ".join(outcome.warnings) for name, outcome in update(captures, out).items()}
+    outcomes = update(captures, out, PAPER)
+    warnings = {int(name): " ".join(outcome.warnings) for name, outcome in outcomes.items()}
     assert table(out, "aligned_samples").group_by("session").len()["len"].n_unique() == 1
     assert "picture_lag" not in warnings[0]
     for lag in lags:
         assert f"in frames, is {lag}, and should be 0. The confidence is" in warnings[lag]
+
+    update(captures, out)
+    frame_of_tick = dict(table(out, "aligned_samples", "0").select("tick", "frame").rows())
+    for lag in lags:
+        pairs = table(out, "aligned_samples", str(lag))
+        assert pairs.height == len(states) - abs(lag)
+        assert all(frame == frame_of_tick[tick + lag] for tick, frame in pairs.select("tick", "frame").rows())
