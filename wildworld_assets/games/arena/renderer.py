@@ -158,9 +158,9 @@ class Figure:
         root.set_texture(_grain(chance, 0.7))
         self._colours = [palette[bone.material] for bone in plan.bones]
         self._limbs = [root.attach_new_node(bone.name) for bone in plan.bones]
-        for limb, bone, parent_bone in zip(self._limbs, plan.bones, plan.parents, strict=True):
+        for node, bone, parent_bone in zip(self._limbs, plan.bones, plan.parents, strict=True):
             length = float(np.linalg.norm(bone.offset))
-            shape = limb.attach_new_node(limb(length, min(bone.radius, plan.radii[parent_bone]), bone.radius))
+            shape = node.attach_new_node(limb(length, min(bone.radius, plan.radii[parent_bone]), bone.radius))
             if length:
                 along = Rotation.align_vectors([bone.offset], [[0, 1, 0]])[0]
                 shape.set_mat(*placed(along.as_matrix()[None], np.zeros((1, 3))))
