@@ -1,4 +1,4 @@
-# Values for Dagster's own Helm chart. docs/deploying.md has the secrets to make and the command.
+# Values for Dagster's own Helm chart. docs/operations.md has the secrets to make and the command.
 # Each run is a Kubernetes job, so there is no Celery and no Redis.
 global:
   postgresqlSecretName: wildworld-postgresql

@@ -1,5 +1,6 @@
 """Writes docs/reference.md from the code: `uv run python docs/make_reference.py`."""
 
+import html
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,18 +30,35 @@ def _commands(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + name, command
 
 
+def _spelling(option: Any) -> str:
+    if option.is_flag:
+        return str(option.opts[0])
+    choices = getattr(option.type, "choices", ())
+    return f"{option.opts[0]} {option.metavar or '|'.join(choices) or option.name.upper()}"
+
+
 def _usage(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         return str(parameter.metavar)
-    return parameter.opts[0] if parameter.required else f"[{parameter.opts[0]}]"
+    return _spelling(parameter) if parameter.required else f"[{_spelling(parameter)}]"
 
 
 def commands() -> Iterator[str]:
-    yield "`wildworld COMMAND --help` gives each option's value, meaning and default.\n"
-    for name, command in _commands(typer.main.get_command(app)):
+    by_name = dict(_commands(typer.main.get_command(app)))
+    uses = Counter(
+        (_spelling(parameter), parameter.help)
+        for command in by_name.values()
+        for parameter in command.params
+        if parameter.param_type_name == "option"
+    )
+    yield "These options are common. `wildworld COMMAND --help` explains the others.\n"
+    yield from (
+        f"- `{option}`: {meaning}" for (option, meaning), count in uses.items() if count >= SHARED_FROM
+    )
+    for name, command in by_name.items():
         parameters = sorted(command.params, key=lambda parameter: parameter.param_type_name != "argument")
         usage = " ".join([name, *map(_usage, parameters)])
-        yield f"- `{usage}`\\\n  {command.help.splitlines()[0]}"
+        yield f"\n`{usage}`\\\n{html.escape(command.help.splitlines()[0], quote=False)}"
 
 
 def thresholds() -> Iterator[str]:
@@ -51,7 +69,9 @@ def assets() -> Iterator[str]:
     """Assets with the same parents share a line. Edges that a longer path implies are left out."""
     graph = defs.resolve_asset_graph()
     parents = {
-        node.key.path[0]: {key.path[0] for key in node.parent_keys if not key.path[0].startswith("thresholds")}
+        node.key.path[0]: {
+            key.path[0] for key in node.parent_keys if not key.path[0].startswith("thresholds")
+        }
         for node in graph.asset_nodes
     }
 
@@ -91,7 +111,7 @@ def _column_lines(columns: dict[str, tuple[DataType, str]]) -> list[str]:
 
 def tables() -> Iterator[str]:
     uses = Counter(line for table in TABLES for line in _column_lines(table.columns))
-    yield "Each is stored as `OUT/<table>/<session>.parquet`. These columns mean the same wherever they are listed bare:\n"
+    yield "Each is stored as `OUT/<table>/<session>.parquet`. Several have these columns:\n"
     yield from (line for line, count in uses.items() if count >= SHARED_FROM)
     fields = ", ".join(f"`{field.name}` {_type_name(field.dtype)}" for field in ENTITY.fields)
     yield f"\nEvery table has `session`. An *extra* is a list of `{{name, value, text}}`. An *entity* has {fields}."

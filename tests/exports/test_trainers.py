@@ -118,7 +118,7 @@ def test_a_shard_ends_at_its_size_once_there_are_enough(made, out, monkeypatch):
 def test_the_documented_lines_give_each_clip_once_to_two_ranks_of_two_workers(made, out):
     pytest.importorskip("torch")
     wildworld(*SHARDS, "--out", out, "--shard-mb", 500)
-    [lines] = [block for block in code_blocks("docs/exports.md", "python") if "WebDataset(" in block]
+    [lines] = [block for block in code_blocks("docs/training-data.md", "python") if "WebDataset(" in block]
     program = f"{lines}\nfor clip in loader: print(clip['__key__'])"
     keys = [
         subprocess.check_output(

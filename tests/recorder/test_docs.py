@@ -16,5 +16,5 @@ def test_the_example_adapter_gives_a_kept_sample(tmp_path, monkeypatch, captures
 
 
 def test_the_obs_recipe_is_one_recording_with_three_panes():
-    spec = parse_session_spec(examples("obs.md", "json")[0].encode())
+    spec = parse_session_spec(examples("recording.md", "json")[0].encode())
     assert [stream.file for stream in spec.videos.values() if stream.crop] == ["screen.mkv"] * 3

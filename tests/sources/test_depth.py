@@ -78,6 +78,6 @@ def test_the_released_dataset_takes_its_curve_by_name(captures, out, tmp_path):
     make_capture(captures / "s", depth=True)
     update(captures, out)
     assert wildworld("export", "release", "--out", out).status == 0
-    (out / "release/captures.json").write_text(code_blocks("docs/released-dataset.md", "json")[1])
+    (out / "release/captures.json").write_text(code_blocks("docs/sources.md", "json")[-1])
     update(out / "release", tmp_path / "again")
     assert window(tmp_path / "again")["depth_units"][0, 30, 30] == pytest.approx(37.496, abs=0.01)

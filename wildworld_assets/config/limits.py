@@ -1,4 +1,4 @@
-"""How large a file that we parse may be. docs/limits.md lists these."""
+"""How large a file that we parse may be. docs/sources.md lists these."""
 
 from typing import BinaryIO
 
