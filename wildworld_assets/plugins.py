@@ -280,4 +280,5 @@ def loaded() -> Loaded:
 
 
 def plugins_of(kind: type[Kind]) -> list[Kind]:
+    """The loaded plug-ins of one kind."""
     return [plugin for plugin in loaded().plugins if isinstance(plugin, kind)]

@@ -70,10 +70,10 @@ def init(
     ],
 ) -> None:
     """Print a captures.json to start from, and say what was guessed. Writes nothing."""
-    from wildworld_assets.preflight.init import draft_description
+    from wildworld_assets.preflight.init import guess_description
     from wildworld_assets.storage import open_store
 
-    draft = draft_description(open_store(folder))
+    draft = guess_description(open_store(folder))
     print_json(draft.description)
     for line in (
         "Guessed:",

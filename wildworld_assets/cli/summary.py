@@ -12,7 +12,7 @@ from rich.text import Text
 
 from wildworld_assets.captions.cost import Estimate, MadeUp, estimate_cost, sharing_replies
 from wildworld_assets.cli.terminal import plain, stderr, stdout
-from wildworld_assets.curation.splits import idle_settings
+from wildworld_assets.curation.splits import unmatched_settings
 from wildworld_assets.engine.command import Outcome
 from wildworld_assets.engine.dataset_stage import departed_sessions
 from wildworld_assets.engine.output import Output
@@ -149,7 +149,7 @@ def dry_run(project: Project) -> dict[str, Any]:
             | {"would_compute": {table.name: why for step, why in plan.work.items() for table in step.tables}}
             for name, plan in plans.items()
         },
-        "warnings": list(idle_settings(project, captures)),
+        "warnings": list(unmatched_settings(project, captures)),
         "would_retire": departed,
         "would_compute": {name: why for name, why in reasons.items() if why},
         "model_cost": _model_cost(project, plans),

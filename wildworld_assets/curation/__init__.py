@@ -1,1 +1,1 @@
-"""Alignment, filters and segments: arithmetic on small tables, with no I/O."""
+"""From a capture to kept samples: measuring, alignment, rules, checks, exclusions, splits and copies."""

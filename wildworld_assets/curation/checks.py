@@ -282,10 +282,12 @@ CHECK_KEPT_SAMPLES = CheckStage(
 
 
 def is_extreme(filters: FilterThresholds) -> pl.Expr:
+    """Whether the column `luma` is too dark or too bright."""
     return ~pl.col("luma").is_between(filters.min_luma, filters.max_luma)
 
 
 def is_tick_gap(step_us: pl.Expr, filters: FilterThresholds, fps: float) -> pl.Expr:
+    """Whether a step between two ticks is too long, or does not go forward."""
     return ~step_us.is_between(1, longest_within_us(filters.max_gap_periods, fps))
 
 
@@ -298,6 +300,7 @@ def _with_steps(ticks: pl.DataFrame, fps: float) -> pl.DataFrame:
 def capture_metrics(
     ticks: pl.DataFrame, luma: pl.DataFrame, filters: FilterThresholds, fps: float
 ) -> Metrics:
+    """The shares of tick gaps and of extreme frames in a whole capture."""
     is_gap = is_tick_gap(pl.col("step_us"), filters, fps)
     return {
         "tick_gap_share": _with_steps(ticks, fps).select(is_gap.mean()).item(),

@@ -29,6 +29,7 @@ _RESERVED = {*REASONS, "kept", "not_aligned", "unmatched", "damaged_video", "unr
 
 
 def sample_id(session: str, first_tick: int) -> str:
+    """The id of the sample that starts at this tick."""
     return f"{session}-{first_tick:07d}"
 
 
@@ -58,6 +59,7 @@ def added_rules(thresholds: Thresholds) -> dict[Rule, dict[str, Any]]:
 
 
 def reasons_with(added: Iterable[Rule]) -> tuple[str, ...]:
+    """Every reason of rejection, in the order in which a loss is put down to them."""
     return (*_EXACT, *(rule.name for rule in (*FIRST_RULES, *added, *LAST_RULES)))
 
 

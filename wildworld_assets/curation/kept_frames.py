@@ -126,6 +126,7 @@ def kept_pieces(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) ->
 
 
 def kept_frames(aligned: pl.DataFrame, samples: pl.DataFrame, states: States) -> KeptFrames:
+    """The pieces of `kept_pieces`, joined."""
     pieces = list(kept_pieces(aligned, samples, states))
     frames = pl.concat(piece.frames for piece in pieces).with_row_index("row")
     return KeptFrames(frames, pl.concat(piece.monsters for piece in pieces))
@@ -147,6 +148,7 @@ def _all_rows(out: Output, table: Table, columns: Sequence[str]) -> pl.DataFrame
 
 
 def kept_samples(out: Output, bench: BenchThresholds) -> pl.DataFrame:
+    """A row for each kept sample of every session, with its split and caption."""
     samples = _all_rows(out, SAMPLE_CONTENTS, list(SAMPLE_CONTENTS.columns))
     captions = _all_rows(out, SAMPLE_CAPTIONS, ["sample_id", "caption", "source"])
     split_of = cache(Splits(out, bench).of)

@@ -1,7 +1,5 @@
 """The stages that list and scan the videos. They know no thresholds, so each capture is decoded once."""
 
-from contextlib import suppress
-
 from wildworld_assets.curation.splits import (
     Identity,
     identities_by_pictures,
@@ -10,19 +8,17 @@ from wildworld_assets.curation.splits import (
     remember_replaced,
 )
 from wildworld_assets.engine.fingerprints import changed_keys
+from wildworld_assets.engine.migrations import MISREAD_KEY, was_replaced_unseen, why_misread, why_scan_again
 from wildworld_assets.engine.output import OutputSnapshot
 from wildworld_assets.engine.planning import is_current
 from wildworld_assets.engine.project import Project, Session, once_per_project
 from wildworld_assets.engine.receipts import Fingerprint
 from wildworld_assets.engine.stage import Stage, Writes
-from wildworld_assets.errors import CaptureError
-from wildworld_assets.hashing import digest
 from wildworld_assets.sources.base import FIRST_FRAME_KEY, source_of
 from wildworld_assets.sources.capture import Contents, is_untouched, read_content
 from wildworld_assets.sources.finding import capture_at
-from wildworld_assets.sources.scan import changes_size, stamps_by_time, stored_hash
+from wildworld_assets.sources.scan import stamps_by_time
 from wildworld_assets.tables.curation import FRAME_LUMA, QR_TIMESTAMPS, RAW_STREAMS
-from wildworld_assets.video.scan import content_hash, read_header
 
 
 def _streams(session: Session) -> list[dict[str, object]]:
@@ -38,27 +34,18 @@ def _stream_inputs(session: Session) -> dict[str, object]:
     spec = session.spec
     touched_ns = [session.capture.listed_info(file).touched_ns for file in spec.files.values()]
     return {
-        "capture.files": [_streams(session), spec.slips],
+        "capture.files": [_streams(session), spec.typos],
         **({"capture.touched": touched_ns} if any(touched_ns) else {}),
         **({"spec.split": spec.declared_split} if spec.declared_split else {}),
     }
 
 
 def _was_replaced_unseen(session: Session, file: str) -> bool:
-    """For a video that an earlier release scanned, which kept a hash of its pictures but not of the file."""
-    scan, capture = session.receipt(QR_TIMESTAMPS), session.capture
-    table = session.project.out.store.info(QR_TIMESTAMPS.key(session.name))
-    info = capture.listed_info(file)
-    if not (scan and table) or scan.fingerprint.get(file) != digest(info.version):
-        return False
-    if info.touched_ns / 1e9 < table.modified_s:
-        return False
-    for name, stream in session.spec.videos.items():
-        if stream.file == file and (stored := stored_hash(scan.metadata, name)):
-            with suppress(CaptureError), capture.local_file(file) as path:
-                return stored != content_hash(path, name=file, changes_size=changes_size(scan.metadata, name))
-            return True
-    return False
+    scan, table = (
+        session.receipt(QR_TIMESTAMPS),
+        session.project.out.store.info(QR_TIMESTAMPS.key(session.name)),
+    )
+    return bool(scan and table and was_replaced_unseen(session.capture, file, scan, table.modified_s))
 
 
 def _contents(session: Session) -> Contents:
@@ -81,54 +68,21 @@ def _list_streams(session: Session, write: Writes) -> None:
     where_any = {
         "contents": _contents(session),
         "declared_split": session.spec.declared_split,
-        "misread_before": _why_misread(session),
+        MISREAD_KEY: why_misread(session.capture, session.receipt(QR_TIMESTAMPS)),
     }
     metadata |= {name: value for name, value in where_any.items() if value}
-    write.table(RAW_STREAMS, rows, metadata, session.spec.slips)
-
-
-def _is_from_release_1(session: Session) -> bool:
-    return (scan := session.receipt(QR_TIMESTAMPS)) is not None and "traits" not in scan.metadata
-
-
-def _why_misread(session: Session) -> str | None:
-    """The first release took frames as they are stored. Headers tell whether that went wrong for this session."""
-    if not _is_from_release_1(session):
-        return None
-    scan = session.required_receipt(QR_TIMESTAMPS)
-    for name, stream in session.spec.videos.items():
-        # A file that has been replaced or damaged since is the scan's own business.
-        with suppress(CaptureError), session.capture.open(stream.file) as file:
-            header = read_header(file, name=stream.file)
-            was_resized = (header.width, header.height) != (scan.metadata["width"], scan.metadata["height"])
-            faults = {
-                "has a rotation tag or is HDR": header.stream_properties,
-                "has a cover picture": header.follows_a_still,
-                "starts late": header.starts_late and scan.warnings,
-                "changes size": name == "rgb" and not stream.crop and was_resized,
-            }
-            if fault := next((fault for fault, is_so in faults.items() if is_so), None):
-                return f"{stream.file} {fault}, which its last scan missed"
-    return None
-
-
-def _was_left_squeezed(session: Session) -> bool:
-    """Earlier releases only warned of pixels that are not square."""
-    scan = session.receipt(QR_TIMESTAMPS)
-    return scan is not None and any("times as wide as high" in warning for warning in scan.warnings)
+    write.table(RAW_STREAMS, rows, metadata, session.spec.typos)
 
 
 class _ScanStage(Stage):
     def why_stale(self, session: Session, fingerprint: Fingerprint) -> str | None:
         if reason := super().why_stale(session, fingerprint):
             return reason
-        if _was_left_squeezed(session):
-            return "its pixels are not square, and were used as stored"
-        listed = session.receipt(RAW_STREAMS) if _is_from_release_1(session) else None
-        return listed.metadata.get("misread_before") if listed else None
+        return why_scan_again(session.required_receipt(QR_TIMESTAMPS), session.receipt(RAW_STREAMS))
 
 
 def video_inputs(session: Session) -> dict[str, object]:
+    """The files and panes that the session's pictures come from, under the keys of a fingerprint."""
     videos = session.spec.videos
     panes = {name: (stream.file, stream.crop, stream.start_ms) for name, stream in videos.items()}
     files = {stream.file: session.capture.info(stream.file).version for stream in videos.values()}

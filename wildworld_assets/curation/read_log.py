@@ -86,7 +86,7 @@ def _stored_inputs(inputs: InputLog, first_us: int, end_us: int) -> StoredInputs
 
 
 def _write_inputs(session: Session, write: Writes, inputs: StoredInputs | None) -> dict[str, Any]:
-    """Gives facts for `engine_states`, so that whatever depends on the log follows its inputs too."""
+    """Gives metadata for `engine_states`, so that whatever depends on the log follows its inputs too."""
     if inputs is None:
         write.table(PLAYER_INPUTS, PLAYER_INPUTS.empty())
         return {}

@@ -106,6 +106,7 @@ def _explain_run(what: str, limit: int) -> Callable[[Span], Evidence]:
 
 @rule(version=1)
 def gap(footage: Footage, limits: FilterThresholds) -> Defects:
+    """Two neighbouring ticks are too far apart in time, or out of order."""
     steps_us = tick_steps_us(footage.frames["tick_us"].to_numpy(), footage.fps)
     longest_us = longest_within_us(limits.max_gap_periods, footage.fps)
 
@@ -125,6 +126,7 @@ def gap(footage: Footage, limits: FilterThresholds) -> Defects:
 
 @rule(version=1)
 def luma(footage: Footage, limits: FilterThresholds) -> Defects:
+    """Too many frames in a row are too dark or too bright."""
     values = footage.frames["luma"].to_numpy()
     extreme = (values < limits.min_luma) | (values > limits.max_luma)
     return Defects(
@@ -143,6 +145,7 @@ def luma(footage: Footage, limits: FilterThresholds) -> Defects:
 
 @rule(version=1)
 def camera_occlusion(footage: Footage, limits: FilterThresholds) -> Defects:
+    """For too many frames in a row the camera is too near the player, or its distance is unknown."""
     distances = _distances(footage.frames["camera_pos"].to_numpy(), footage.frames["player_pos"].to_numpy())
     if np.isnan(distances).all():
         return Defects(applies=False)
@@ -164,6 +167,7 @@ def camera_occlusion(footage: Footage, limits: FilterThresholds) -> Defects:
 
 @rule(version=1)
 def teleport(footage: Footage, limits: FilterThresholds) -> Defects:
+    """The player moves too far between two ticks."""
     player = footage.frames["player_pos"].to_numpy()
     jumps = _distances(player[1:], player[:-1])
 
@@ -183,6 +187,7 @@ def teleport(footage: Footage, limits: FilterThresholds) -> Defects:
 
 @rule(version=1)
 def character_overlap(footage: Footage, limits: FilterThresholds) -> Defects:
+    """In a sample's first frame, one character covers too much of another."""
     ticks = footage.frames["tick"]
 
     def explain(first: Span) -> Evidence:
@@ -201,6 +206,8 @@ def character_overlap(footage: Footage, limits: FilterThresholds) -> Defects:
 
 @rule(version=1)
 def duration(footage: Footage, limits: FilterThresholds) -> Defects:
+    """A sample has too few frames."""
+
     def explain(sample: Span) -> Evidence:
         frames = sample[1] - sample[0]
         return Evidence(

@@ -15,11 +15,13 @@ SEGMENT_KEY = ("sample_id", *ACTION, "movement")
 
 
 def true_runs(flags: Flags) -> list[Span]:
+    """The span of each run of True."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def longest_run(flags: Flags) -> int:
+    """The length of the longest run of True, or 0."""
     return max((stop - start for start, stop in true_runs(flags)), default=0)
 
 

@@ -39,10 +39,12 @@ class Identity:
 
 
 def pictures_id(content_hash: str, first_stamp_us: int | None) -> str:
+    """What identifies a capture under any name: its RGB stream and its starting time."""
     return f"{content_hash}@{first_stamp_us}"
 
 
 def identity_of(out: Output, session: str) -> Identity:
+    """From the session's stored scan."""
     scan, streams = out.receipt(QR_TIMESTAMPS, session), out.receipt(RAW_STREAMS, session)
     return Identity(
         session,
@@ -58,6 +60,7 @@ def remember_replaced(out: Output, identity: Identity) -> None:
 
 
 def replaced_identities(out: Output) -> Iterator[Identity]:
+    """Those of captures whose name has since been given to other pictures."""
     for file in out.store.files(_REPLACED):
         if document := out.read_document(f"{_REPLACED}/{file}"):
             yield Identity(**document)
@@ -155,7 +158,8 @@ def _scanned(project: Project) -> set[str]:
     return set(project.out.sessions(QR_TIMESTAMPS)) if project.thresholds.bench.pinned_splits else set()
 
 
-def idle_settings(project: Project, sessions: Collection[str]) -> Iterator[str]:
+def unmatched_settings(project: Project, sessions: Collection[str]) -> Iterator[str]:
+    """A warning for each pin that names none of `sessions`. Such a session may yet arrive."""
     bench = project.thresholds.bench
     named = {
         "bench.pinned_splits": bench.pinned_splits.keys() - _scanned(project),

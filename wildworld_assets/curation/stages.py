@@ -79,6 +79,7 @@ def _without_lag(session: CuratedSession, pairs: pl.DataFrame) -> pl.DataFrame:
 
 
 def alignment_of(session: CuratedSession) -> Alignment:
+    """The session's pairs of tick and frame under its thresholds, with any lag corrected."""
     log = session.metadata(ENGINE_STATES)
     alignment = pair_up(
         session.read(ENGINE_STATES, ["tick", "tick_us"]),
@@ -131,6 +132,7 @@ def _align(session: CuratedSession, write: Writes) -> None:
 
 
 def aligned_with_luma(session: CuratedSession, pairs: pl.DataFrame | None = None) -> pl.DataFrame:
+    """The stored pairs, or these, with each frame's `luma` and `motion`."""
     aligned = session.read(ALIGNED_SAMPLES) if pairs is None else pairs
     return aligned.hstack(session.read(FRAME_LUMA, ["luma", "motion"])[aligned["frame"]])
 
@@ -232,8 +234,8 @@ def _filter(session: CuratedSession, write: Writes) -> None:
         "kept_hours": frames["kept"] / session.spec.fps / 3600,
         **{f"hours_lost_to_{reason}": frames[reason] / session.spec.fps / 3600 for reason in known},
     }
-    if unapplied := judged[0]["not_applied"] * (not session.is_kept_whole):
-        metadata["rules_not_applied"] = unapplied
+    if judged[0]["not_applied"] and not session.is_kept_whole:
+        metadata["rules_not_applied"] = judged[0]["not_applied"]
     if by_id := [[entry.first_tick, entry.last_tick] for entry in exclusions if entry.sample_id]:
         metadata[EXCLUDED_SAMPLES] = by_id
     write.table(FILTERED_SAMPLES, samples, metadata)

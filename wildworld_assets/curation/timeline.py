@@ -22,6 +22,7 @@ _ROUNDING_S = 0.001
 
 
 def period_us(fps: float) -> Fraction:
+    """One frame period, exactly."""
     return 1_000_000 / Fraction(str(fps))
 
 
@@ -46,6 +47,7 @@ def rate_hz(times_us: NDArray[np.int64]) -> float | None:
 
 
 def is_near_rate(hz: float, fps: float) -> bool:
+    """Whether a measured rate passes for `fps`."""
     return abs(hz / fps - 1) < _RATE_TOLERANCE
 
 
@@ -162,9 +164,11 @@ class Timeline:
 
 
 def clip_id(session: str, first_tick: int) -> str:
+    """The id of the clip that starts at this tick."""
     return f"{session}-c{first_tick:07d}"
 
 
 def parse_clip_id(clip: str) -> tuple[str, int]:
+    """The session and the first tick."""
     session, _, first_tick = clip.rpartition("-c")
     return session, int(first_tick)

@@ -17,6 +17,7 @@ OUTCOMES = ("kept", "not_aligned", *REASONS)
 
 
 def with_defects(thresholds: Thresholds, on_defect: str) -> Thresholds:
+    """The same thresholds with another `on_defect`."""
     filters = thresholds.filters.model_copy(update={"on_defect": on_defect})
     return thresholds.model_copy(update={"filters": filters})
 

@@ -1,1 +1,1 @@
-"""The dataset as a model takes it: the loader, conditioning signals and exports."""
+"""The dataset as a model takes it: `open_dataset`, windows, and their camera and state arrays."""

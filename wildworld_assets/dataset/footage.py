@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from wildworld_assets.curation.inputs import Inputs, read_inputs, session_inputs
 from wildworld_assets.curation.timeline import Timeline
 from wildworld_assets.dataset.camera import CameraTrack, Framing
-from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Room, States, as_numpy, places_of, read_ticks
+from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Slots, States, as_numpy, places_of, read_ticks
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.receipts import Receipt
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
@@ -222,7 +222,7 @@ class SessionFootage:
             rows = rows.set_column(place, "camera_K", column)
         return rows
 
-    def states(self, ticks: Ticks, room: Room | None = None, *, extras: bool = False) -> States:
+    def states(self, ticks: Ticks, room: Slots | None = None, *, extras: bool = False) -> States:
         """`extras` reads the undeclared fields at once, and not when they are first asked for."""
         if extras:
             return States(self.rows(ticks), room)

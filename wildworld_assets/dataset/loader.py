@@ -117,4 +117,5 @@ def open_dataset(
 
 
 def dataset_of(out: Output, captures: Store, thresholds: Thresholds) -> Dataset:
+    """The dataset in an open output, live or frozen."""
     return Dataset(Library(out, captures), kept_samples(out, thresholds.bench))

@@ -78,7 +78,7 @@ def owners_of(lists: pa.Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 
 @dataclass(frozen=True)
-class Room:
+class Slots:
     """The least size of each axis, so that windows of different samples stack into a batch."""
 
     characters: int = 1
@@ -116,11 +116,11 @@ class States:
     """Entities sit in slots: the player in 0, then the other characters, then the monsters."""
 
     def __init__(
-        self, rows: pa.Table, room: Room | None = None, whole: Callable[[], pa.Table] | None = None
+        self, rows: pa.Table, room: Slots | None = None, whole: Callable[[], pa.Table] | None = None
     ) -> None:
         """`whole` reads the same rows with their extras, should those be asked for."""
         self._whole = whole
-        self._rows, self._room, self.frames = rows, room or Room(), rows.num_rows
+        self._rows, self._room, self.frames = rows, room or Slots(), rows.num_rows
         npcs, monsters = (self._column(kind) for kind in _KINDS)
         npc_slots = _seat(_identities(npcs, rows["player"].to_pylist()), 1)
         self.characters = max(self._room.characters, max(npc_slots, default=0) + 1)

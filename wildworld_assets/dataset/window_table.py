@@ -156,6 +156,7 @@ class Spans:
 
 
 def without_repeats(captions: Iterable[str | None]) -> str:
+    """The captions as one text, in which each sentence stands once."""
     sentences = (sentence for caption in filter(None, captions) for sentence in _SENTENCE_END.split(caption))
     return " ".join(dict.fromkeys(sentences))
 
@@ -194,6 +195,7 @@ def _told(runs: Sequence[tuple[str, str]]) -> tuple[str, bool]:
 
 
 def captions_of(spans: Spans) -> Shared:
+    """The caption of each span."""
     has_monster = spans.column("monsters_in_view").value_lengths().to_numpy() > 0
     amounts = (np.nan_to_num(spans.total(name)).round(1) for name in _OUTCOME)
     parts = [
@@ -297,6 +299,7 @@ def _pieces(out: Output, all_cuts: Iterable[Cuts]) -> Iterator[pl.DataFrame]:
 
 
 def window_table(out: Output, cuts: Iterable[Cuts]) -> pl.DataFrame:
+    """A row for each window of `cuts`, in their order. No video is read."""
     return pl.concat([pl.DataFrame(schema=SCHEMA), *_pieces(out, cuts)], rechunk=False)
 
 
@@ -325,6 +328,7 @@ def chosen_rows(
 
 
 def balancing_weights(table: pl.DataFrame, by: Any) -> NDArray[np.float64]:
+    """A weight for each row, so that every value of `by` is drawn equally often."""
     if table.is_empty():
         raise UsageError("there is no window to weigh. Choose with a wider condition, or shorter windows.")
     try:

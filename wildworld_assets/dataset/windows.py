@@ -21,7 +21,7 @@ from wildworld_assets.curation.timeline import Timeline, window_offsets, window_
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.picture_cache import PictureCache
 from wildworld_assets.dataset.skeleton import skeleton_pictures
-from wildworld_assets.dataset.states import Room, States, places_of, spread_extras
+from wildworld_assets.dataset.states import Slots, States, places_of, spread_extras
 from wildworld_assets.dataset.window_table import (
     Cuts,
     SessionCaptions,
@@ -82,6 +82,7 @@ class WindowShape(BaseModel, frozen=True):
 
 
 def window_shape(**settings: Any) -> WindowShape:
+    """Validates the arguments of `windows`. Raises UsageError."""
     try:
         return WindowShape(**settings)
     except ValidationError as error:
@@ -188,7 +189,7 @@ class Windows:
         self._firsts = np.cumsum([0, *map(len, self._starts)])
         self._chosen = range(self._firsts[-1])
         sizes = samples.select("max_characters", "max_monsters", "max_joints", "max_weapon_joints")
-        self._room = Room(*sizes.max().fill_null(0).row(0))
+        self._room = Slots(*sizes.max().fill_null(0).row(0))
         self.too_short = sum(not starts for starts in self._starts)
         """How many samples hold no window."""
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from wildworld_assets.curation.duplicates import repeat_warnings
 from wildworld_assets.curation.exclusions import exclusions_of
-from wildworld_assets.curation.splits import copies_among, copy_warning, idle_settings
+from wildworld_assets.curation.splits import copies_among, copy_warning, unmatched_settings
 from wildworld_assets.defs.assets.dataset import report_versions, unshown_inputs
 from wildworld_assets.defs.assets.exports import COMMAND_TAG, export_config, job_name
 from wildworld_assets.defs.assets.plugins import JOB_NAME, due_runs, failure_of, kept_up_to_date
@@ -145,7 +145,7 @@ class Runner:
         usable = [name for name, outcome in outcomes.items() if outcome.status == "ok"]
         for name, others in copies_among(snapshot, usable).items():
             outcomes[name].warnings.append(copy_warning(others))
-        for warning in idle_settings(project, captures):
+        for warning in unmatched_settings(project, captures):
             observer.warn(warning)
         return outcomes
 

@@ -16,7 +16,7 @@ from wildworld_assets.captions import stages as caption
 from wildworld_assets.config.settings import settings
 from wildworld_assets.curation.exclusions import exclusions_of
 from wildworld_assets.curation.measure import SCAN_VIDEOS
-from wildworld_assets.curation.splits import idle_settings
+from wildworld_assets.curation.splits import unmatched_settings
 from wildworld_assets.defs.assets.dataset import unshown_inputs
 from wildworld_assets.defs.assets.plugins import JOB_NAME, due_runs, kept_up_to_date
 from wildworld_assets.defs.assets.sessions import SESSIONS_PER_RUN
@@ -234,7 +234,9 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
     requests, is_quiet = _requests(instance, watch, captures, survey, in_flight)
     snapshot.save_index()
 
-    status = Status(thresholds, problem, survey.out_of_date, survey, list(idle_settings(project, captures)))
+    status = Status(
+        thresholds, problem, survey.out_of_date, survey, list(unmatched_settings(project, captures))
+    )
     shown, memory.status = memory.status, digest([problem, repr(status.metadata), _LOADED_AT_S])
     memory.quiet, memory.summary = world if is_quiet else "", _summary(status)
     if memory.model_dump() != remembered:

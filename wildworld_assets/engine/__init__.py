@@ -1,1 +1,1 @@
-"""Stages, and the planning and batches that run them. Nothing here knows what a stage computes."""
+"""Stages, receipts, the output folder, and the planning and batches that keep it up to date."""

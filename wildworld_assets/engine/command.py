@@ -58,7 +58,7 @@ class Observer:
 
 
 @dataclass
-class Results:
+class CommandResults:
     """What a command's runs came to."""
 
     outcomes: dict[str, Outcome] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class Command:
     """One `wildworld` command, or one run that Dagster launched."""
 
     observer: Observer = field(default_factory=Observer)
-    results: Results = field(default_factory=Results)
+    results: CommandResults = field(default_factory=CommandResults)
     clients: Clients = field(default_factory=Clients)
     """Of the model servers, with the command's limits and budget."""
     asks_models: bool = True

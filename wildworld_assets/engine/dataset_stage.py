@@ -65,5 +65,6 @@ class DatasetStage:
 
 
 def data_versions(project: Project, table: Table) -> dict[str, str]:
+    """The data version of `table` for each session that has it."""
     receipts = {session: project.out.receipt(table, session) for session in project.out.sessions(table)}
     return {session: receipt.data_version for session, receipt in receipts.items() if receipt}

@@ -7,6 +7,7 @@ shown, and may change freely. Any other key is the name of a table, of a capture
 import re
 from collections.abc import Iterable
 
+from wildworld_assets.engine.migrations import with_current_keys
 from wildworld_assets.engine.receipts import Fingerprint
 from wildworld_assets.wording import listed
 
@@ -59,57 +60,14 @@ WORDS = {
     "clip": "the clip",
     "clip.tables": "its tables",
 }
-# Never edit this: it is what the first release wrote into users' outputs.
-_FIRST_RELEASE_KEYS = {
-    "the code": "code",
-    "the capture's files": "capture.files",
-    "the streams or fps in session.json": "spec.streams",
-    "fps in session.json": "spec.fps",
-    "fps or depth in session.json": "spec.fps_depth",
-    "fps or view in session.json": "spec.fps_view",
-    "names or fps in session.json": "spec.names_fps",
-    "names, game or fps in session.json": "spec.names_game_fps",
-    "game or bones in session.json": "spec.game_bones",
-    "session.json": "spec.described",
-    "exclusions.yaml": "exclusions",
-    "the alignment thresholds": "thresholds.alignment",
-    "the filter thresholds": "thresholds.filters",
-    "the luma or gap thresholds": "thresholds.luma_gap",
-    "max_overlap": "thresholds.max_overlap",
-    "pinned_clips": "thresholds.pinned_clips",
-    "released.filter": "thresholds.released_filter",
-    "fps or combat_distance": "thresholds.combat_distance",
-    "the clip settings": "thresholds.clips",
-    "the bench thresholds": "thresholds.bench",
-    "the thresholds": "thresholds.used",
-    "the suite or its limits": "thresholds.checks",
-    "the suite": "caption.suite",
-    "the model": "caption.model",
-    "the prompt": "caption.prompt",
-    "what a request holds": "caption.request",
-    "the split": "split",
-    "the depth scale": "depth_scale",
-    "the sessions' summaries": "sessions.summaries",
-    "the failed sessions": "sessions.failed",
-    "what the report shows of them": "sessions.rows",
-    "the held-out sessions' clips": "sessions.held_out",
-    "the copies among them": "sessions.copies",
-    "the sessions' exports": "sessions.exports",
-    "the kept samples": "sessions.kept",
-    "the splits": "sessions.splits",
-    "the clip": "clip",
-    "its tables": "clip.tables",
-}
-
-
-def with_current_keys(stored: Fingerprint) -> Fingerprint:
-    return {_FIRST_RELEASE_KEYS.get(key, key): value for key, value in stored.items()}
 
 
 def changed_keys(before: Fingerprint, now: Fingerprint) -> list[str]:
+    """The keys whose values differ, or that only one of the two has."""
     before, now = with_current_keys(before), with_current_keys(now)
     return [key for key in now | before if before.get(key) != now.get(key)]
 
 
 def in_words(keys: Iterable[str]) -> str:
+    """Fingerprint keys as a phrase for users."""
     return listed([WORDS.get(key) or re.sub(r"^plugin\.(\w+)\.", r"the \1 ", key) for key in keys])

@@ -1,4 +1,4 @@
-"""Stopping before a slip costs data: a wrong capture root, a typo in captures.json, or a misspelt name."""
+"""Stopping before a mistake costs data: a wrong capture root, a typo in captures.json, or a misspelt name."""
 
 import re
 from collections.abc import Iterator

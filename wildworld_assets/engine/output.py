@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from wildworld_assets.engine.migrations import with_newer_columns
 from wildworld_assets.engine.receipts import Failure, Fingerprint, Receipt, TableWriter
 from wildworld_assets.errors import StorageError
 from wildworld_assets.storage import Listing, Store, remove
@@ -62,13 +63,7 @@ class Output:
         with self.parquet(table, session) as parquet:
             rows = pl.DataFrame(parquet.read(columns, use_threads=False))
             stored = parquet.schema_arrow.names
-        # A column that is newer than the file is unknown.
-        if newer := [
-            name for name in columns or table.columns if name in table.columns and name not in stored
-        ]:
-            rows = rows.with_columns(pl.lit(None, table.schema[name]).alias(name) for name in newer)
-            return rows.select(name for name in columns or table.columns if name in rows.columns)
-        return rows
+        return with_newer_columns(rows, table, columns or list(table.columns), stored)
 
     def read_pieces(self, table: Table, session: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """The same, a few row groups at a time."""

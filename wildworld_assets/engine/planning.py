@@ -42,6 +42,7 @@ def failure_fingerprint(session: Session, step: Step) -> Fingerprint:
 
 
 def still_stands(failure: Failure | None, session: Session) -> bool:
+    """Whether a stored failure would happen again, since nothing that led to it has changed."""
     step_of = session.project.graph.step_of
     if failure is None or failure.fingerprint is None or failure.stage not in step_of:
         return False
@@ -52,11 +53,13 @@ def still_stands(failure: Failure | None, session: Session) -> bool:
 
 
 def stored_warnings(session: Session, steps: Sequence[Step]) -> list[str]:
+    """The warnings in the receipts of these steps' tables."""
     receipts = (session.receipt(table) for step in steps for table in step.tables)
     return [warning for receipt in receipts if receipt for warning in receipt.warnings]
 
 
 def unapplied_rules(session: Session) -> list[str]:
+    """The rules that had nothing to judge in this session."""
     return (
         list(receipt.metadata.get("rules_not_applied", ()))
         if (receipt := session.receipt(FILTERED_SAMPLES))
@@ -90,6 +93,7 @@ def _stale_steps(session: Session, steps: Sequence[Step]) -> tuple[dict[Step, st
 
 
 def is_current(session: Session, step: Step) -> bool:
+    """Whether the step's tables are up to date. One that would fail is not."""
     try:
         return step.why_stale(session, step.fingerprint(session)) is None
     except (CaptureError, StorageError, PluginError, FileNotFoundError):
@@ -106,6 +110,7 @@ def current_steps(session: Session) -> list[Step]:
 
 
 def waiting_outcome(session: Session) -> Outcome:
+    """The outcome of a session that lacks files, with what it waits for."""
     warning = f"it is waiting for {session.capture.waiting_for}."
     if session.receipt(QR_TIMESTAMPS):
         warning += " It was whole before, and is out of the dataset until it is whole again."
@@ -142,4 +147,5 @@ def snapshot_of(project: Project) -> tuple[Project, OutputSnapshot]:
 def plan_sessions(
     project: Project, captures: dict[str, Capture], steps: Sequence[Step] = ()
 ) -> dict[str, Plan]:
+    """`plan_session` for each capture, by name."""
     return {name: plan_session(project.session(capture), steps) for name, capture in captures.items()}

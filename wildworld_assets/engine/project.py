@@ -87,6 +87,7 @@ def once_per_project(work_out: Callable[[Project], T]) -> Callable[[Project], T]
 
 @cache
 def available_cores() -> int:
+    """The cores that this process may use, within a container's limits."""
     return int(loky.cpu_count())
 
 

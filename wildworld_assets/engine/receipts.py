@@ -14,7 +14,7 @@ from wildworld_assets.storage.documents import decode_document, encode_document
 from wildworld_assets.tables.schema import Table
 
 Fingerprint = dict[str, str]
-"""A hash per ingredient, by name, so that a change can be named as well as noticed."""
+"""A hash of each input, by name, so that a change can be named as well as noticed."""
 RECEIPT_KEY = b"wildworld"
 # As it is stored.
 _METADATA_KEY = "facts"

@@ -31,6 +31,7 @@ class LastRun:
 
 
 def read_last_run(out: Output) -> LastRun | None:
+    """None if nothing has been run into `out`."""
     if (document := out.read_document(_LAST_RUN_KEY)) is None:
         return None
     return LastRun(
@@ -39,6 +40,7 @@ def read_last_run(out: Output) -> LastRun | None:
 
 
 def require_last_run(out: Output) -> LastRun:
+    """As `read_last_run`, but raises UsageError if there is none."""
     if (last_run := read_last_run(out)) is None:
         location = out.store.uri()
         raise UsageError(f"{location} holds no dataset. Make one with `wildworld run CAPTURES --out OUT`.")
@@ -46,34 +48,38 @@ def require_last_run(out: Output) -> LastRun:
 
 
 def record_last_run(out: Output, run: LastRun) -> None:
+    """Stores it, unless it is what `out` has already."""
     if read_last_run(out) != run:
         out.write_document(
             _LAST_RUN_KEY, {"captures": run.captures, "thresholds": run.thresholds.model_dump(mode="json")}
         )
 
 
-def needed(out: Output) -> dict[str, dict[str, str]]:
+def needed_plugins(out: Output) -> dict[str, dict[str, str]]:
     """The `kind`, `name` and `file` of each, by its key in fingerprints."""
     return dict((out.read_document(_PLUGINS_KEY) or {}).get("plugins", {}))
 
 
 def note_needs(out: Output, fingerprint_keys: Iterable[str]) -> None:
+    """Remembers the plug-ins among the keys of a table's fingerprint."""
     if keys := {key for key in fingerprint_keys if key.startswith(KEY_PREFIX)}:
         used = {
             p.key: {"kind": p.kind, "name": p.name, "file": p.file} for p in loaded().plugins if p.key in keys
         }
         with _LOCK:
-            if not used.keys() <= (known := needed(out)).keys():
+            if not used.keys() <= (known := needed_plugins(out)).keys():
                 out.write_document(_PLUGINS_KEY, {"plugins": known | used})
 
 
-def missing(out: Output) -> dict[str, dict[str, str]]:
+def missing_plugins(out: Output) -> dict[str, dict[str, str]]:
+    """Those of `needed_plugins` that are not loaded."""
     keys = {plugin.key for plugin in loaded().plugins}
-    return {key: need for key, need in needed(out).items() if key not in keys}
+    return {key: need for key, need in needed_plugins(out).items() if key not in keys}
 
 
 def check_needs(out: Output, dropped: Collection[str] = ()) -> None:
-    absent = missing(out).values()
+    """Raises UsageError unless each plug-in that `out` needs is loaded or named in `dropped`."""
+    absent = missing_plugins(out).values()
     names = {need["name"] for need in absent}
     if unknown := sorted(set(dropped) - names):
         raise UsageError(
@@ -89,9 +95,11 @@ def check_needs(out: Output, dropped: Collection[str] = ()) -> None:
 
 
 def drop_missing(out: Output) -> None:
-    if gone := missing(out):
+    """Forgets the plug-ins that are needed but not loaded."""
+    if gone := missing_plugins(out):
         out.write_document(
-            _PLUGINS_KEY, {"plugins": {key: need for key, need in needed(out).items() if key not in gone}}
+            _PLUGINS_KEY,
+            {"plugins": {key: need for key, need in needed_plugins(out).items() if key not in gone}},
         )
 
 

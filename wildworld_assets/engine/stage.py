@@ -117,10 +117,12 @@ class Step:
 
 
 def fingerprint_of(code_version: int, inputs: dict[str, object]) -> Fingerprint:
+    """The cache key of a result: its code version, and a hash of each input under its name."""
     return {"code": str(code_version), **{name: digest(value) for name, value in inputs.items()}}
 
 
 def what_changed(before: Fingerprint, now: Fingerprint) -> str | None:
+    """Why a result made from `before` is out of date, in words; None if it is not."""
     return f"{in_words(keys)} changed" if (keys := changed_keys(before, now)) else None
 
 

@@ -114,6 +114,7 @@ def _changes(spec: SessionSpec, guess: _Guess, lenses: Floats) -> Iterator[str]:
 
 
 def camera_finding(spec: SessionSpec, pairs: Sequence[Pair]) -> Finding:
+    """Whether the logged camera explains the motion in these pairs of frames, and what would."""
     if len(pairs) < _MIN_PAIRS:
         return Finding(
             "camera motion", "ok", "Cannot tell: too little moves in the picture, or the log has no camera."

@@ -39,6 +39,7 @@ _LOG_ALONE = Pipeline(Graph([READ_LOG]), CuratedSession, lambda _: None)
 
 @contextmanager
 def with_its_log_read(capture: Capture, thresholds: Thresholds) -> Iterator[CuratedSession]:
+    """The capture as a session whose log has been read into a scratch output."""
     with tempfile.TemporaryDirectory() as folder:
         session = CuratedSession(
             Project(

@@ -26,6 +26,7 @@ class Finding:
 
 
 def judged(topic: str, message: str, *, is_good: bool, remedy: str, fatal: bool = False) -> Finding:
+    """A finding that passes if `is_good`, and otherwise is a warning or, if `fatal`, an error."""
     return (
         Finding(topic, "ok", message)
         if is_good

@@ -46,7 +46,7 @@ _KEY_COLUMN = re.compile(r"(?:key|btn|button)\w+|[wasd]|space|shift|ctrl|jump|at
 
 
 @dataclass
-class Draft:
+class GuessedDescription:
     description: dict[str, Any] = field(default_factory=lambda: {"format": CAPTURE_FORMAT})
     guesses: list[str] = field(default_factory=list)
 
@@ -134,7 +134,7 @@ def _fields(first: Row) -> dict[str, Any]:
     return fields
 
 
-def _describe_log(draft: Draft, store: Store, file: str, frames: int) -> None:
+def _describe_log(guessed: GuessedDescription, store: Store, file: str, frames: int) -> None:
     fields, times, count = None, [], 0
     for count, row in enumerate(_rows(store, file), start=1):  # noqa: B007
         if fields is None and row:
@@ -143,7 +143,7 @@ def _describe_log(draft: Draft, store: Store, file: str, frames: int) -> None:
     if fields is None:
         raise UsageError(f"{store.uri(file)} holds no row. Check that it is the log.")
     description, known_ms = (
-        draft.description,
+        guessed.description,
         [ms for time in times if (ms := time_ms(time, "ms")) is not None],
     )
     if len(known_ms) > 1 and (span := float(np.ptp(known_ms))) and date_ms(str(times[0])) is None:
@@ -151,24 +151,24 @@ def _describe_log(draft: Draft, store: Store, file: str, frames: int) -> None:
         description["time_unit"] = min(
             MS_PER_UNIT, key=lambda unit: abs(math.log(span * MS_PER_UNIT[unit] / video_ms))
         )
-        draft.guesses.append(
+        guessed.guesses.append(
             f"time_unit is {description['time_unit']}, by which the log is about as long as the video."
         )
     if count == frames or not known_ms:
-        draft.guesses.append(
+        guessed.guesses.append(
             f"sync is index: {file} has {count:,} rows, and the video {frames:,} frames."
             + (" They must be equal." if count != frames else "")
         )
     else:
         description["sync"] = "time"
         description["rgb"]["first_frame_ms"] = known_ms[0] * MS_PER_UNIT[description.get("time_unit", "ms")]
-        draft.guesses.append(
+        guessed.guesses.append(
             f"sync is time, since {file} has {count:,} rows for {frames:,} frames. first_frame_ms is this "
             "log's first time: "
             "if the logs start at different times, give each folder a session.json with its own."
         )
     description["fields"] = fields = {name: given for name, given in fields.items() if name != given}
-    draft.guesses += [
+    guessed.guesses += [
         f"{name} is {given if isinstance(given, str) else ', '.join(map(str, given))}."
         for name, given in fields.items()
     ]
@@ -176,27 +176,28 @@ def _describe_log(draft: Draft, store: Store, file: str, frames: int) -> None:
         part for given in fields.values() for part in (given if isinstance(given, list) else [given])
     )
     if extras := [column for column in columns if column not in used]:
-        draft.guesses.append(f"Kept as they are named, or as extras: {some_of(extras, 20)}.")
+        guessed.guesses.append(f"Kept as they are named, or as extras: {some_of(extras, 20)}.")
     if any(name.startswith("camera.") for name in fields):
         description["axes"] = "opengl"
-        draft.guesses.append(
+        guessed.guesses.append(
             "axes cannot be told from names. `wildworld inspect` compares the camera with the picture."
         )
 
 
-def draft_description(store: Store) -> Draft:
+def guess_description(store: Store) -> GuessedDescription:
+    """A captures.json for the recordings in `store`, with each thing that was guessed."""
     session, files, videos = _first_recording(store)
-    draft, video = Draft(), videos[0]
+    guessed, video = GuessedDescription(), videos[0]
     with store.local_file(video) as path:
         fps = round(header_fps(path, name=video), 3)
         frames = len(scan_packets(path, name=video, fps=fps))
-    draft.description |= {"fps": fps, "sync": "index", "rgb": {"file": files[video]}}
-    draft.guesses.append(
+    guessed.description |= {"fps": fps, "sync": "index", "rgb": {"file": files[video]}}
+    guessed.guesses.append(
         f"Going by {session}, the first of {counted(len(videos), 'recording')}. Its video has {fps:g} frames a second."
     )
     if depth := next((file for file in files if is_video(file) and "depth" in file.lower()), None):
-        draft.description["depth"] = {"file": files[depth]}
-        draft.guesses.append(f"{depth} is depth. Add its scale or curve.")
+        guessed.description["depth"] = {"file": files[depth]}
+        guessed.guesses.append(f"{depth} is depth. Add its scale or curve.")
     logs = [file for file in files if _is_log(file)]
     if events := next(
         (
@@ -208,11 +209,11 @@ def draft_description(store: Store) -> Draft:
         ),
         None,
     ):
-        draft.description["inputs"] = files[events]
-        draft.guesses.append(f"{events} holds input events.")
+        guessed.description["inputs"] = files[events]
+        guessed.guesses.append(f"{events} holds input events.")
     if log := next((file for file in logs if file != events), None):
-        draft.description["log"] = files[log]
-        _describe_log(draft, store, log, frames)
+        guessed.description["log"] = files[log]
+        _describe_log(guessed, store, log, frames)
     else:
-        draft.guesses.append("There is no log, so each video is a session by itself.")
-    return draft
+        guessed.guesses.append("There is no log, so each video is a session by itself.")
+    return guessed

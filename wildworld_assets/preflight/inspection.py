@@ -125,7 +125,7 @@ def _depth(stretches: list[pl.DataFrame]) -> Iterator[Finding]:
 
 def _findings(capture: Capture, thresholds: Thresholds) -> Iterator[Finding]:
     spec, headers = capture.spec, {}
-    yield from (_from_message("settings", "warning", slip) for slip in spec.slips)
+    yield from (_from_message("settings", "warning", typo) for typo in spec.typos)
     for name, stream in spec.videos.items():
         with capture.open(stream.file) as file:
             headers[name] = read_header(file, name=stream.file)
@@ -174,7 +174,7 @@ def _sampled_log(
             ticks for part in range(3) if (ticks := log.ticks_at(log.size_bytes * part // 3)) is not None
         ]
         shown = [ticks_during(stretch, log) for stretch in stretches]
-    yield from (_from_message("log fields", "warning", slip) for slip in log.slips)
+    yield from (_from_message("log fields", "warning", typo) for typo in log.typos)
     longer = [ticks for ticks in shown if ticks is not None and ticks.height > 1]
     yield from log_findings(spec, longer or pieces, thresholds)
     yield from clock_findings(stretches, shown, pieces[0]["tick_us"][0], spec.fps, thresholds)

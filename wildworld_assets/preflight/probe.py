@@ -34,7 +34,7 @@ class LogProbe:
         start = file.read(4)
         marked = {"utf-16": "utf-16-le" if start.startswith(b"\xff") else "utf-16-be"}
         self._encoding = marked.get(text_encoding(start), text_encoding(start))
-        self.slips: list[str] = []
+        self.typos: list[str] = []
         self.size_bytes = file.seek(0, io.SEEK_END)
 
     def _piece(self, start: int, length: int) -> pl.DataFrame:
@@ -42,7 +42,7 @@ class LogProbe:
         self._file.seek(start - start % 4)
         log = EngineLog(io.BytesIO(self._file.read(length)), self._name, encoding=self._encoding)
         ticks = pl.DataFrame(pa.concat_tables(log.batches()))
-        self.slips = self.slips or log.slips
+        self.typos = self.typos or log.typos
         return ticks
 
     def ticks_at(self, start: int, *, until_us: int = -(2**62)) -> pl.DataFrame | None:

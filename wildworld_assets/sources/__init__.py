@@ -1,1 +1,1 @@
-"""Each kind of recording, read into the same four tables."""
+"""Finding recordings in a capture root, and reading each kind into the same few tables."""

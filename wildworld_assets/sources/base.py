@@ -19,7 +19,7 @@ FIRST_FRAME_KEY = "spec.first_frame"
 
 
 class LogReading(Protocol):
-    """The facts and warnings are complete once the batches have been read."""
+    """The metadata and warnings are complete once the batches have been read."""
 
     def batches(self) -> Iterator[pa.Table]: ...
 

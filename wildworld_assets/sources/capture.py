@@ -49,10 +49,12 @@ Contents = dict[str, Content]
 
 
 def is_untouched(info: FileInfo, known: Content | None) -> bool:
+    """Whether the file system shows no change since the file's content was hashed."""
     return known is not None and (known["version"], known["touched_ns"]) == (info.version, info.touched_ns)
 
 
 def true_version(info: FileInfo, known: Content | None) -> str:
+    """The file's version, told apart from an earlier file of the same size and time."""
     if known and known["version"] == info.version and known["hash"] != known["first_hash"]:
         return f"{info.version}-{known['hash']}"
     return info.version
@@ -72,6 +74,7 @@ def read_content(
 
 
 def is_video(file: str) -> bool:
+    """By its suffix."""
     return file.lower().endswith(_VIDEO_SUFFIXES)
 
 
@@ -123,8 +126,8 @@ class Capture:
         return f"{wanted} (`wildworld init` drafts a description)" if has_a_foreign_video else wanted
 
     def with_typo_hint(self, name: str) -> str:
-        slip = next((file for file in sorted(self.listing) if is_typo_of(file, name)), None)
-        return f"{name} (rename {slip}, if that is meant)" if slip else name
+        typo = next((file for file in sorted(self.listing) if is_typo_of(file, name)), None)
+        return f"{name} (rename {typo}, if that is meant)" if typo else name
 
     @property
     def size_bytes(self) -> int:

@@ -31,7 +31,7 @@ NAMED_CURVES = {
 }
 SESSION_FILE, SHARED_FILE = "session.json", "captures.json"
 CAPTURE_FORMAT = 1
-_MOST_SLIPS_TRIED = 50
+_MOST_TYPOS_TRIED = 50
 Category = Literal["movement", "fast_displacement", "attack"]
 Axes = Literal["opengl", "opencv", "unity", "unreal", "ned"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -39,7 +39,7 @@ NameKind = Literal["stage", "npc", "weapon", "monster"]
 _Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
 _Offset = Annotated[int, Field(ge=0, lt=2**31)]
 _Side = Annotated[int, Field(gt=0, lt=2**31)]
-_Slip = tuple[tuple[str, ...], str]
+_Typo = tuple[tuple[str, ...], str]
 """The path of an unknown key, and the known key that it is close to."""
 
 
@@ -157,7 +157,7 @@ def _holds_a_boolean(value: Any) -> bool:
     return any(map(_holds_a_boolean, value)) if isinstance(value, list) else isinstance(value, bool)
 
 
-def _slips(given: Any, part: type[BaseModel], path: tuple[str, ...] = ()) -> Iterator[_Slip]:
+def _typos(given: Any, part: type[BaseModel], path: tuple[str, ...] = ()) -> Iterator[_Typo]:
     """Unknown keys are allowed, but one that is close to a known key was probably meant to be that."""
     known = {bare(name): name for name in part.model_fields}
     for key, value in given.items() if isinstance(given, dict) else ():
@@ -166,12 +166,12 @@ def _slips(given: Any, part: type[BaseModel], path: tuple[str, ...] = ()) -> Ite
                 yield (*path, key), meant
         elif name == "action":
             for action, entry in value.items() if isinstance(value, dict) else ():
-                yield from _slips(entry, ActionName, (*path, key, action))
+                yield from _typos(entry, ActionName, (*path, key, action))
         else:
             annotation = part.model_fields[name].annotation
             for inner in (annotation, *get_args(annotation)):
                 if isinstance(inner, type) and issubclass(inner, _Part):
-                    yield from _slips(value, inner, (*path, key))
+                    yield from _typos(value, inner, (*path, key))
 
 
 def _respelt(document: dict[str, Any], path: tuple[str, ...], meant: str) -> dict[str, Any]:
@@ -250,7 +250,7 @@ class SessionSpec(_Part):
     axes: Annotated[Axes, ANY_CASE] = "opengl"
     angle_unit: Annotated[Literal["degrees", "radians"], ANY_CASE] = "degrees"
     euler_order: Annotated[str, Field(pattern="^([XYZ]{3}|[xyz]{3})$")] | None = None
-    _slips: tuple[str, ...] = ()
+    _typos: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _can_be_synchronised(self) -> Self:
@@ -283,9 +283,9 @@ class SessionSpec(_Part):
         return self.model_dump(include=keys, exclude_defaults=True)
 
     @property
-    def slips(self) -> list[str]:
+    def typos(self) -> list[str]:
         """Warnings of keys that are probably misspelt."""
-        return list(self._slips)
+        return list(self._typos)
 
     @property
     def is_released(self) -> bool:
@@ -314,6 +314,7 @@ class SessionSpec(_Part):
 
 
 def read_description(content: bytes, name: str) -> Any:
+    """The JSON of a description, not yet validated. `name` is the file's, for errors."""
     if len(content) > MAX_DOCUMENT_BYTES:
         raise LimitError(name, "4 MiB")
     try:
@@ -323,34 +324,36 @@ def read_description(content: bytes, name: str) -> Any:
 
 
 def parse_session_spec(content: bytes) -> SessionSpec:
+    """The bytes of a session.json, validated."""
     return session_spec(read_description(content, SESSION_FILE))
 
 
-def _would_matter(document: Any, slip: _Slip, spec: SessionSpec) -> bool:
+def _would_matter(document: Any, typo: _Typo, spec: SessionSpec) -> bool:
     """Whether the key's value fits the key that it is close to, and would describe another capture there."""
     try:
-        return SessionSpec.model_validate(_respelt(document, *slip)) != spec
+        return SessionSpec.model_validate(_respelt(document, *typo)) != spec
     except ValidationError:
         return False
 
 
-def _in_words(slip: _Slip, source: str, fate: str) -> str:
-    path, meant = slip
+def _in_words(typo: _Typo, source: str, fate: str) -> str:
+    path, meant = typo
     return f"The key {'.'.join(path)} in {source} is {fate}. Did you mean {'.'.join([*path[:-1], meant])}?"
 
 
 def session_spec(document: Any, source: str = SESSION_FILE) -> SessionSpec:
-    slips = list(_slips(document, SessionSpec))
-    warnings = tuple(_in_words(slip, source, "ignored") for slip in slips)
+    """Validates a description. Raises CaptureError, which names `source` and any likely typo."""
+    typos = list(_typos(document, SessionSpec))
+    warnings = tuple(_in_words(typo, source, "ignored") for typo in typos)
     try:
         spec = SessionSpec.model_validate(document)
     except ValidationError as error:
         hints = "".join(f" {warning}" for warning in warnings)
         raise CaptureError(f"{source}: {invalid_keys(error)}.{hints} Correct it and run again.") from error
-    for slip in slips[:_MOST_SLIPS_TRIED]:
-        if _would_matter(document, slip, spec):
+    for typo in typos[:_MOST_TYPOS_TRIED]:
+        if _would_matter(document, typo, spec):
             raise CaptureError(
-                f"{_in_words(slip, source, 'unknown')} Correct it or, if it is your own, give it another name."
+                f"{_in_words(typo, source, 'unknown')} Correct it or, if it is your own, give it another name."
             )
-    spec._slips = warnings
+    spec._typos = warnings
     return spec

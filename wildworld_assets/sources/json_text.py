@@ -25,6 +25,7 @@ def text_encoding(first_bytes: bytes) -> str:
 
 
 def not_text(where: str) -> str:
+    """The message for a file or line that is not UTF-8."""
     return f"{where} is not UTF-8. It may be in a code page such as Windows-1252: save it as UTF-8."
 
 

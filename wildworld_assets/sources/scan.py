@@ -185,7 +185,7 @@ class StreamScan:
     content_hash: str
     warnings: list[str]
     stream_properties: dict[str, list[str]] = field(default_factory=dict)
-    """`FrameIndex.traits` of each stream that has any."""
+    """`FrameIndex.stream_properties` of each stream that has any."""
     resized: list[Resized] = field(default_factory=list)
     depth: FrameIndex | None = None
 
@@ -219,6 +219,7 @@ def seek_columns(index: FrameIndex) -> pl.DataFrame:
 
 
 def depth_columns(depth: FrameIndex | None, partners: pl.Series) -> pl.DataFrame:
+    """`depth_frame`, `depth_pts` and `depth_seek_pts` of each RGB frame's partner."""
     names = ("frame", "pts", "seek_pts")
     if depth is None:
         return pl.DataFrame({f"depth_{name}": partners for name in names})
@@ -226,15 +227,17 @@ def depth_columns(depth: FrameIndex | None, partners: pl.Series) -> pl.DataFrame
 
 
 def stored_hash(scan_metadata: Mapping[str, Any], stream: str) -> str | None:
-    """Of a stream's pictures, from the facts of `qr_timestamps`. The clock has none."""
+    """Of a stream's pictures, from the metadata of `qr_timestamps`. The clock has none."""
     return scan_metadata.get({"rgb": "content_hash", "depth": "depth_hash"}.get(stream, ""))
 
 
 def changes_size(scan_metadata: Mapping[str, Any], stream: str) -> bool:
+    """Whether the stream's pictures change size, from the metadata of `qr_timestamps`."""
     return "resized" in scan_metadata.get("traits", {}).get(stream, ())
 
 
 def stream_properties_by_stream(indexes: Mapping[str, FrameIndex | None]) -> dict[str, list[str]]:
+    """For the streams that have any."""
     return {
         name: index.stream_properties for name, index in indexes.items() if index and index.stream_properties
     }

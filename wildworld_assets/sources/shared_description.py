@@ -55,10 +55,12 @@ def given_description(root: Store) -> Description | None:
 
 
 def share_description(root: Store, twin: Store) -> None:
+    """Gives `twin`, a copy of `root`, the same description."""
     _BY_ROOT[twin] = shared_description(root)
 
 
 def describe_from(root: Store, file: Path) -> None:
+    """Makes `file` the root's description, as `--describe` asks."""
     try:
         with file.open("rb") as opened:
             _BY_ROOT[root] = _GIVEN[root] = _parsed(opened.read(MAX_DOCUMENT_BYTES + 1), str(file))

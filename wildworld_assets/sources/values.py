@@ -24,6 +24,7 @@ POINT_BYTES = _POINT.size
 
 
 def as_number(value: Any) -> float:
+    """A finite number, or NaN for anything else."""
     try:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -32,6 +33,7 @@ def as_number(value: Any) -> float:
 
 
 def as_id(value: Any) -> int | None:
+    """A whole number, or None for anything else."""
     if type(value) is str:
         with suppress(ValueError):
             value = int(value)
@@ -44,12 +46,14 @@ def as_id(value: Any) -> int | None:
 
 
 def as_text(value: Any) -> str | None:
+    """Text, or a list of words joined by commas; None for anything else."""
     if isinstance(value, list):
         value = ",".join(item for item in value if isinstance(item, str)) or "none"
     return value.encode(errors="replace").decode() if isinstance(value, str) else None
 
 
 def ids(values: Iterable[Any]) -> pa.Array:
+    """`as_id` of each value, as a column."""
     values = list(values)
     if set(map(type, values)) <= {int, NoneType}:
         with suppress(OverflowError):
@@ -58,10 +62,12 @@ def ids(values: Iterable[Any]) -> pa.Array:
 
 
 def numbers(values: Iterable[Any]) -> pa.Array:
+    """`as_number` of each value, as a column with null for unknown."""
     return pa.array(list(map(as_number, values)), pa.float64(), from_pandas=True)
 
 
 def texts(values: Iterable[Any]) -> pa.Array:
+    """`as_text` of each value, as a column."""
     return pa.array(list(map(as_text, values)), pa.large_string())
 
 
@@ -71,6 +77,7 @@ def _of_size(values: Sequence[Any], size: int) -> Sequence[Any]:
 
 
 def vectors(values: Sequence[Any], size: int, dtype: type = np.float64) -> pa.Array:
+    """A column of `size` numbers a value, with NaN for unknown."""
     values = _of_size(values, size)
     with np.errstate(over="ignore"):
         try:

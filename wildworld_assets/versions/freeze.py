@@ -9,7 +9,7 @@ import orjson
 
 from wildworld_assets.curation.kept_frames import kept_samples
 from wildworld_assets.curation.splits import splits_of
-from wildworld_assets.engine.fingerprints import with_current_keys
+from wildworld_assets.engine.migrations import with_current_keys
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project, Session

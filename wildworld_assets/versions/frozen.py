@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from wildworld_assets.config.thresholds import Thresholds, resolve_thresholds
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.receipts import RECEIPT_KEY
-from wildworld_assets.engine.remembered import needed, read_last_run
+from wildworld_assets.engine.remembered import needed_plugins, read_last_run
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.plugins import loaded
 from wildworld_assets.sources.capture import Capture
@@ -71,7 +71,7 @@ def settings_of(out: Output, thresholds: Thresholds) -> Json:
         "thresholds": thresholds.model_dump(mode="json"),
         "plugins": {
             f"{need['kind']} {need['name']}": versions.get(key, "not loaded")
-            for key, need in needed(out).items()
+            for key, need in needed_plugins(out).items()
         },
     }
 

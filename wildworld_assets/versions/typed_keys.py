@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wildworld_assets.curation.read_log import FIRST_WITHHOLDING_VERSION, WITHHELD_KEY
-from wildworld_assets.engine.fingerprints import with_current_keys
+from wildworld_assets.engine.migrations import with_current_keys
 from wildworld_assets.engine.output import LATENTS, RETIRED, Output
 from wildworld_assets.engine.receipts import Receipt
 from wildworld_assets.errors import StorageError, UsageError
@@ -17,8 +17,8 @@ from wildworld_assets.sources.inputs.names import is_character
 from wildworld_assets.sources.inputs.spans import Span
 from wildworld_assets.sources.inputs.withholding import (
     MOVEMENT_LETTERS,
-    Evidence,
     Interval,
+    PlayEvidence,
     not_play,
     overlapping,
 )
@@ -63,7 +63,7 @@ def _holds_typed_keys(live: Output, version: FrozenOutput, session: str) -> bool
     keys = version.read(PLAYER_INPUTS, session).filter(kind="key")
     rows = keys.select("start_us", "end_us", "name", "x").iter_rows()
     spans = [Span(start_us, end_us, "key", name, x, [start_us]) for start_us, end_us, name, x in rows]
-    if _has_characters_in(keys, not_play(spans, Evidence())):
+    if _has_characters_in(keys, not_play(spans, PlayEvidence())):
         return True
     if was_read_again:
         withheld = live.read(PLAYER_INPUTS, session).filter(kind="withheld").select("start_us", "end_us")

@@ -14,7 +14,7 @@ from wildworld_assets.dataset.camera import CLIP_SIZE, CameraTrack
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.window_table import SessionCaptions
 from wildworld_assets.dataset.windows import Library
-from wildworld_assets.engine.fingerprints import with_current_keys
+from wildworld_assets.engine.migrations import with_current_keys
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.receipts import Fingerprint

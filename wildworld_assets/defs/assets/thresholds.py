@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.config.thresholds import Thresholds
-from wildworld_assets.curation.splits import idle_settings
+from wildworld_assets.curation.splits import unmatched_settings
 from wildworld_assets.defs.internals import DATA_VERSION_TAG, version_tags
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.engine.command import Command
@@ -214,7 +214,9 @@ def thresholds_status(
         watch = Watch(project=project, memory=memory, now_s=0, settle_s=0, backfill=True)
         survey = watch.survey(captures, in_flight=set(), budget_s=math.inf)
         report_sections(context.instance, project)
-    status = Status(thresholds, problem, survey.out_of_date, survey, list(idle_settings(project, captures)))
+    status = Status(
+        thresholds, problem, survey.out_of_date, survey, list(unmatched_settings(project, captures))
+    )
     checks = [dg.AssetCheckResult(**check) for check in status.checks]
     yield dg.MaterializeResult(metadata=status.metadata, check_results=checks)
 

@@ -13,9 +13,9 @@ from wildworld_assets.config.limits import LimitError
 from wildworld_assets.sources.inputs.names import is_character, key_name
 from wildworld_assets.sources.inputs.spans import Change, Span, spans_of
 from wildworld_assets.sources.inputs.withholding import (
-    Evidence,
     Focus,
     Interval,
+    PlayEvidence,
     as_played,
     merged,
     not_play,
@@ -54,12 +54,14 @@ def key_list(given: Any) -> list[str]:
 
 
 def is_true(value: Any, what: str = "a key's state") -> bool:
+    """A logged flag: a boolean, a number or a word. Raises ValueError, which names `what`, for others."""
     if isinstance(value, str) and (word := value.strip().lower()) in ("true", "yes", "false", "no", ""):
         return word in ("true", "yes")
     return value is True or (bool(value) and finite(value, what) != 0)
 
 
 def finite(value: Any, what: str) -> float:
+    """The value as a number. Raises ValueError, which names `what`, if it is none."""
     if math.isnan(number := as_number(value)):
         raise ValueError(f"{what} must be a number, not {str(value)[:40]!r}")
     return number
@@ -71,7 +73,7 @@ class InputLog:
     def __init__(self, file: str, *, is_exact: bool = False) -> None:
         """An exact log has no auto-repeat and no lost release."""
         self.file, self._is_exact = file, is_exact
-        self.evidence = Evidence()
+        self.evidence = PlayEvidence()
         self._changes: list[Change] = []
         # A fast mouse gives millions of these.
         self._mouse_us, self._mouse_xy = array("q"), array("d")

@@ -52,6 +52,7 @@ def key_name(given: str) -> str:
 
 
 def virtual_key(code: int) -> str:
+    """Our name for a Windows virtual-key code."""
     return _VIRTUAL_KEYS.get(code, f"vk_{code}")
 
 
@@ -70,6 +71,7 @@ def shift_partner(name: str) -> str:
 
 
 def is_button(name: str) -> bool:
+    """Whether it is on a mouse or gamepad, and not a keyboard."""
     return name.startswith(("mouse_", "gamepad_"))
 
 

@@ -47,7 +47,7 @@ class Focus(NamedTuple):
 
 
 @dataclass
-class Evidence:
+class PlayEvidence:
     """What a source knows of where the keys went."""
 
     focus: list[Focus] = field(default_factory=list)
@@ -64,6 +64,7 @@ class _Switch(NamedTuple):
 
 
 def merged(intervals: Iterable[Interval]) -> list[Interval]:
+    """Their union, as sorted intervals that do not touch."""
     union: list[Interval] = []
     for start_us, end_us in sorted(intervals):
         if union and start_us <= union[-1][1]:
@@ -127,7 +128,7 @@ def _switches(keys: Sequence[Span]) -> list[_Switch]:
     return switches
 
 
-def _unfocused(evidence: Evidence, switches: Sequence[_Switch]) -> list[Interval]:
+def _unfocused(evidence: PlayEvidence, switches: Sequence[_Switch]) -> list[Interval]:
     """Between two looks at the focus, a chord or a click tells when it changed. Otherwise all that time is suspect."""
     leavings_us = sorted([*(switch.start_us for switch in switches), *evidence.clicks_elsewhere_us])
     returns_us = sorted([*(s.end_us for s in switches if s.toggles), *evidence.clicks_on_game_us])
@@ -236,7 +237,10 @@ def _return_us(presses: Sequence[Span], played: set[str], *, toggled_us: int | N
 
 
 def _switched_away(
-    switches: Sequence[_Switch], presses: Sequence[Span], unfocused: Sequence[Interval], evidence: Evidence
+    switches: Sequence[_Switch],
+    presses: Sequence[Span],
+    unfocused: Sequence[Interval],
+    evidence: PlayEvidence,
 ) -> Iterator[Interval]:
     starts_us = [press.start_us for press in presses]
     focused_us = sorted(focus.time_us for focus in evidence.focus if focus.is_game)
@@ -266,7 +270,7 @@ def _lines_of_text(presses: Sequence[Span]) -> Iterator[Interval]:
     return filter(None, (run.as_text(played) for run in lines))
 
 
-def not_play(spans: Sequence[Span], evidence: Evidence) -> list[Interval]:
+def not_play(spans: Sequence[Span], evidence: PlayEvidence) -> list[Interval]:
     """Spans of the kind `typing` are the source's own word, and so is a gap between two of the kind `known`."""
     keys = sorted((span for span in spans if span.kind == "key"), key=lambda span: span.start_us)
     presses = [span for span in keys if span.value]

@@ -62,6 +62,7 @@ def as_cells(texts: pl.Expr) -> pl.Expr:
 
 
 def as_texts(cells: pl.Series) -> pl.Series:
+    """Cells without the marks that keep a spreadsheet from running them as formulas."""
     return cells.str.strip_prefix(_TEXT_MARK).str.replace_all(r"([,;|\t\r\n])'( *['\"=+\-@])", "${1}${2}")
 
 

@@ -15,7 +15,7 @@ from wildworld_assets.sources.json_text import EncodingError, not_text, parse_js
 from wildworld_assets.sources.logs.state_columns import (
     Tick,
     blank_booleans,
-    key_slips,
+    key_typos,
     pack_skeletons,
     state_columns,
 )
@@ -115,15 +115,15 @@ class EngineLog:
         return self.torn_lines + self.spare_frames
 
     @property
-    def slips(self) -> list[str]:
+    def typos(self) -> list[str]:
         return [
             f"The key {key} in {self._name} is kept only as an extra. Did you mean {meant}?"
-            for key, meant in key_slips(self._sampled).items()
+            for key, meant in key_typos(self._sampled).items()
         ]
 
     @property
     def warnings(self) -> list[str]:
-        warnings = self.slips
+        warnings = self.typos
         if self._booleans:
             warnings.append(
                 f"{self._name} has true or false where a number belongs, {counted(self._booleans.total(), 'time')} "

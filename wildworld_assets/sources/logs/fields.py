@@ -69,11 +69,13 @@ _bare = cache(bare)
 
 
 def points_as_ours(points: Floats, axes: Axes) -> Floats:
+    """Points `(..., 3)` of a world with these axes, in ours."""
     order, signs = _WORLDS[axes]
     return np.asarray(points[..., order] * np.array(signs, points.dtype))
 
 
 def turns_as_ours(quaternions: Floats, axes: Axes, *, of_camera: bool) -> Floats:
+    """Quaternions `(..., 4)` of a world with these axes, in ours."""
     if axes == "opencv" and of_camera:
         # Half a turn about the camera's own x.
         return np.asarray(quaternions[..., [3, 2, 1, 0]] * [1.0, 1, -1, -1])
@@ -136,6 +138,7 @@ def states_as_ours(rows: pa.Table, axes: Axes) -> pa.Table:
 
 
 def time_ms(value: Any, unit: TimeUnit) -> float | None:
+    """A logged time, a number of `unit` or a date, in milliseconds; None if it is neither."""
     if isinstance(value, str | datetime) and (date := date_ms(str(value))) is not None:
         return date
     return None if math.isnan(number := as_number(value)) else number * MS_PER_UNIT[unit]
@@ -154,6 +157,7 @@ def _target(name: str) -> tuple[tuple[str | int, ...], int] | None:
 
 
 def columns_named(spec: SessionSpec) -> Iterator[str]:
+    """The log's columns that the description's `fields` read."""
     for given in spec.fields.values():
         yield from (part for part in (given if isinstance(given, list) else [given]) if isinstance(part, str))
 

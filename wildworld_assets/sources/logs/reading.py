@@ -26,6 +26,7 @@ _AS_A_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
 def is_table(file: str) -> bool:
+    """Whether the log has columns, as CSV and Parquet do, by its suffix."""
     return file.lower().endswith((*SHEET_SUFFIXES, *PARQUET_SUFFIXES))
 
 
@@ -83,6 +84,7 @@ def is_plain(capture: Capture) -> bool:
 
 
 def picture_size(capture: Capture) -> tuple[int, int]:
+    """The RGB picture's height and width, from the video's header."""
     rgb = capture.spec.rgb
     with capture.open(rgb.file) as file:
         header = read_header(file, name=rgb.file)
@@ -129,6 +131,7 @@ def log_of_rows(rows: Iterable[dict[str, Any] | None], capture: Capture) -> Iter
 
 @contextmanager
 def log_of_file(capture: Capture, name: str) -> Iterator[DescribedLog]:
+    """Opens the capture's log `name`, in whichever form it is."""
     with capture.open(name) as file:
         if not is_table(name):
             yield DescribedLog(file, capture)

@@ -89,7 +89,7 @@ def blank_booleans(state: Fields) -> list[str]:
     return found
 
 
-def key_slips(states: Iterable[Fields]) -> dict[str, str]:
+def key_typos(states: Iterable[Fields]) -> dict[str, str]:
     """Undeclared keys that are close to a declared one which is absent, each with that one."""
     levels: dict[str, tuple[set[str], set[str]]] = {}
     for state in states:
@@ -164,6 +164,7 @@ def _tick_extras(states: list[Fields]) -> pa.Array:
 
 
 def state_columns(ticks: Sequence[Tick], file: str) -> pa.Table:
+    """These ticks as rows of `engine_states`. `file` names the log in errors."""
     states = [tick.state for tick in ticks]
     cameras = [_part(state, "camera") for state in states]
     npcs = [_entities(state, "npc") for state in states]

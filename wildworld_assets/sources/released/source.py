@@ -74,6 +74,7 @@ def index_released(capture: Capture, *, decode: bool, threads: int, progress: Fr
 
 
 def derived_mode_notice(combat_distance: float) -> str:
+    """The warning for a sample whose state.csv has no mode."""
     return (
         f"{STATE_FILE} has no mode, so it is derived: combat while a monster is within {combat_distance:g} world "
         "units of the player (released.combat_distance), else travel."

@@ -45,6 +45,7 @@ Flags = NDArray[np.bool_]
 
 
 def skeleton_key(kind: str, index: int, type_id: int | None) -> str:
+    """The name of an entity's array in skeleton.npz."""
     return f"{kind}{index}_{'nan' if type_id is None else type_id}"
 
 
@@ -71,6 +72,7 @@ def _read_joints(member: IO[bytes], key: str, rows: int) -> Joints:
 
 
 def read_skeletons(file: BinaryIO, rows: int) -> Skeletons:
+    """The arrays of skeleton.npz, each checked to have `rows` frames."""
     skeletons: Skeletons = {}
     try:
         with zipfile.ZipFile(file) as archive:
@@ -192,7 +194,8 @@ def _times_us(sheet: Sheet, fps: float) -> NDArray[np.int64]:
 
 
 def sheet_warnings(sheet: Sheet, fps: float) -> list[str]:
-    slips = {
+    """Of likely typos in the sheet's titles, and of times that do not fit `fps`."""
+    typos = {
         title: meant_by(title, set(TICK_TITLES) - {*sheet.titles})
         for title in sheet.titles
         if ".list." not in title and title not in TICK_TITLES
@@ -202,12 +205,12 @@ def sheet_warnings(sheet: Sheet, fps: float) -> list[str]:
     ):
         fields = {title.rpartition(".")[2] for title in titles}
         for field in sorted(fields - _DECLARED - RELEASED_ATTRIBUTES):
-            slips[f"{prefix}.{field}"] = (
+            typos[f"{prefix}.{field}"] = (
                 meant := meant_by(field, _DECLARED - fields)
             ) and f"{prefix}.{meant}"
     warnings = [
         f"The column {title} in {sheet.name} is kept only as an extra. Did you mean {meant}?"
-        for title, meant in slips.items()
+        for title, meant in typos.items()
         if meant
     ]
     if isinstance(fault := _own_times_us(sheet, fps), str):
@@ -250,6 +253,7 @@ def _modes(monsters: pa.Array, player_pos: pa.Array, combat_distance: float) -> 
 
 
 def check_rows(sheet: Sheet) -> None:
+    """Raises CaptureError for a sheet with no rows, or too many."""
     if not sheet.rows:
         raise CaptureError(f"{sheet.name} has a header and no rows. Download or copy it again.")
     if sheet.rows > MAX_TICKS:
