@@ -3,6 +3,7 @@
 import html
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def _commands(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _spelling(option: Any) -> str:
     if option.is_flag:
         return str(option.opts[0])
-    choices = getattr(option.type, "choices", ())
+    choices = [choice.value for choice in type(option.default)] if isinstance(option.default, Enum) else []
     return f"{option.opts[0]} {option.metavar or '|'.join(choices) or option.name.upper()}"
 
 
