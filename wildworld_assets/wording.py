@@ -1,6 +1,5 @@
 """Numbers, lists and validation errors in words, and the name that a typo was meant to be."""
 
-import difflib
 import re
 import reprlib
 from collections.abc import Iterable, Sequence
@@ -58,8 +57,8 @@ def invalid_keys(error: ValidationError, known_keys: Iterable[str] = ()) -> str:
         key = ".".join(str(part) for part in problem["loc"])
         if problem["type"] == "extra_forbidden":
             moved = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
-            close = moved or difflib.get_close_matches(key, known, n=1, cutoff=0.75)
-            problems.append(f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else ""))
+            hint = f" (did you mean {moved[0]}?)" if moved else did_you_mean(key, known)
+            problems.append(f"unknown key {key}{hint}")
         elif problem["type"] == "missing":
             problems.append(f"{key} is missing")
         elif problem["type"] == "value_error":

@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.model.scenes import settings
 from wildworld_assets.model.presets import settings_for
-from wildworld_assets.model.training import Request, train
+from wildworld_assets.model.training import TrainingRequest, train
 from wildworld_assets.pipeline import reopen_project
 
 # The other core runs other tests.
@@ -16,7 +16,7 @@ torch.set_num_threads(1)
 def trained(out, method, name=None, *, processes=0, **changes):
     """The checkpoint's folder."""
     chosen = settings_for(method, "cpu", settings(**changes))
-    train(reopen_project(out), Request(method, name or method, "cpu", chosen, processes=processes))
+    train(reopen_project(out), TrainingRequest(method, name or method, "cpu", chosen, processes=processes))
     return out / "checkpoints" / (name or method)
 
 

@@ -136,11 +136,11 @@ def score(
     from wildworld_assets.wildbench.inputs import current_manifest, open_clips
     from wildworld_assets.wildbench.page import PAGE_KEY, RESULTS_KEY
     from wildworld_assets.wildbench.request import parse_entries
-    from wildworld_assets.wildbench.scoring import Request, plan_scoring
+    from wildworld_assets.wildbench.scoring import ScoringRequest, plan_scoring
     from wildworld_assets.wildbench.stored_scores import earlier_scores
 
     paths = {"models": models or [], "poses": poses or [], "tracks": tracks or [], "vbench": vbench or []}
-    request = Request(parse_entries(**paths), verdicts_file=verdicts)
+    request = ScoringRequest(parse_entries(**paths), verdicts_file=verdicts)
     settings = {**paths, "verdicts": verdicts, "manifest": manifest, "alignment": alignment.value}
     with open_with_progress(out, jobs) as project:
         chosen = open_clips(project.out, manifest).manifest if manifest else current_manifest(project.out)

@@ -12,7 +12,7 @@ from wildworld_assets.wildbench.metrics.catalog import (
     FROZEN_FRAME,
     PERCEPTUAL,
     ROTATION,
-    Metric,
+    MetricColumn,
     metrics_in,
 )
 from wildworld_assets.wildbench.results import Json
@@ -56,14 +56,14 @@ def print_problems(results: Json) -> None:
         say_error(f"Action Following is unfinished: {outage}. Run again: the verdicts so far are kept.")
 
 
-def _short(metric: Metric, score: Json | None) -> str:
+def _short(metric: MetricColumn, score: Json | None) -> str:
     if score is None:
         return NOT_AVAILABLE
     digits = 1 if metric.unit in ("percent", "dB") or abs(score["value"]) >= 10 else 2
     return re.sub(r"(?<=\d{3})\.\d", "", f"{score['value']:z.{digits}f}")
 
 
-def _column(metric: Metric, results: Json) -> list[str]:
+def _column(metric: MetricColumn, results: Json) -> list[str]:
     """Its heading, its marks, and each row's score."""
     scores = [row["metrics"][metric.name] for row in all_rows(results).values()]
     dagger = OTHER_PROTOCOL_MARK if any(is_unlike_the_papers(metric, score) for score in scores) else ""

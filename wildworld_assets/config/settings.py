@@ -15,7 +15,7 @@ INSTANCE_SETTINGS = _ROOT / "dagster.yaml"
 WORKSPACE = _ROOT / "workspace.yaml"
 
 
-class Settings(BaseSettings):
+class Environment(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="WILDWORLD_", env_ignore_empty=True, str_strip_whitespace=True
     )
@@ -36,9 +36,9 @@ class Settings(BaseSettings):
     lease_s: NonNegativeInt = 300
 
 
-def settings() -> Settings:
+def settings() -> Environment:
     try:
-        return Settings()
+        return Environment()
     except ValidationError as error:
         problem = error.errors()[0]
         rule = "on or off" if problem["type"] == "bool_parsing" else "a whole number"

@@ -14,7 +14,7 @@ import xxhash
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from wildworld_assets.storage.local import disk_errors
+from wildworld_assets.storage.local import atomic_write, disk_errors
 
 # Raise it when the same frames would be decoded or resized to other pixels.
 _FORMAT = 1
@@ -47,6 +47,8 @@ class PictureCache:
                     stacklevel=2,
                 )
                 return
-            with (unfinished := self.folder / "partial").open("wb") as file:
+            with (
+                atomic_write(path, self.folder / "partial", sync=False) as scratch,
+                scratch.open("wb") as file,
+            ):
                 np.save(file, pictures)
-            unfinished.replace(path)

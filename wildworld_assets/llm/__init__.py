@@ -7,9 +7,9 @@ with open_cache(store, scope) as cache:
 
 from wildworld_assets.llm.answers import (
     Answer,
+    Answers,
     Question,
     ReplyCache,
-    Results,
     answer_all,
     cached_answer,
     open_cache,
@@ -21,6 +21,7 @@ from wildworld_assets.llm.settings import ModelSettings, model_settings
 
 __all__ = [
     "Answer",
+    "Answers",
     "Clients",
     "Frames",
     "ModelClient",
@@ -29,7 +30,6 @@ __all__ = [
     "Question",
     "Reply",
     "ReplyCache",
-    "Results",
     "Unanswered",
     "Usage",
     "answer_all",

@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeVar
 
 from wildworld_assets.errors import StorageError
 from wildworld_assets.hashing import digest
-from wildworld_assets.llm.client import ModelClient, Request
+from wildworld_assets.llm.client import ChatRequest, ModelClient
 from wildworld_assets.llm.responses import Part, Reply, Unanswered, Usage
 from wildworld_assets.storage import Store, remove
 from wildworld_assets.storage.documents import decode_document, encode_document
@@ -114,7 +114,7 @@ class Answer(Generic[T]):
 
 
 @dataclass
-class Results(Generic[T]):
+class Answers(Generic[T]):
     by_key: dict[str, Answer[T] | Unanswered] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
 
@@ -134,19 +134,19 @@ def answer_all(
     *,
     parse: Callable[[str], T],
     stop: Event | None = None,
-) -> Results[T]:
+) -> Answers[T]:
     """`parse` raises ValueError, with the reason, for a reply that will not do: it is retried, not cached.
 
     Raises UsageError for a wrong key or model, and when every call is refused. Once `stop` is set, the rest
     is left unsent. However this ends, the calls in flight are waited for and stored: they are paid for.
     """
-    results: Results[T] = Results()
+    results: Answers[T] = Answers()
     model, stop, leaving = client.settings.model, stop or Event(), Event()
-    pending: dict[Future[Reply | Unanswered], tuple[str, Request]] = {}
+    pending: dict[Future[Reply | Unanswered], tuple[str, ChatRequest]] = {}
     # As many again stand ready, so that no slot waits for a picture to be decoded or a reply to be stored.
     window = 2 * client.settings.concurrency
 
-    def ask(key: str, request: Request) -> Reply | Unanswered:
+    def ask(key: str, request: ChatRequest) -> Reply | Unanswered:
         if isinstance(reply := client.ask(request, leaving), Reply):
             cache.put(model, key, reply)
         return reply
@@ -172,7 +172,7 @@ def answer_all(
                 known = cached or client.why_not_sending(stop)
                 results.by_key[key] = known or Unanswered("not_sent", "it is under way")
                 if known is None:
-                    request = Request(question.parts(), parse, question.schema)
+                    request = ChatRequest(question.parts(), parse, question.schema)
                     pending[pool.submit(ask, key, request)] = (key, request)
                     collect(down_to=window - 1)
             collect(down_to=0)

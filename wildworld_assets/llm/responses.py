@@ -91,7 +91,7 @@ class Usage:
 def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
     """At most `count` of the items: the middle one of each equal stretch."""
     count = min(count, len(items))
-    return [items[(2 * place + 1) * len(items) // (2 * count)] for place in range(count)]
+    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
 def scaled_size(width: int, height: int, short_side: int) -> tuple[int, int]:
@@ -135,7 +135,7 @@ def request_body(
     return body
 
 
-class Fault(Enum):
+class CallFault(Enum):
     UNUSABLE = auto()
     CUT_OFF = auto()
     BUSY = auto()
@@ -150,7 +150,7 @@ class Fault(Enum):
 
 
 class CallError(Exception):
-    def __init__(self, fault: Fault, reason: str, delay_s: float | None = None) -> None:
+    def __init__(self, fault: CallFault, reason: str, delay_s: float | None = None) -> None:
         super().__init__(reason)
         self.fault, self.delay_s = fault, delay_s
 
@@ -180,7 +180,7 @@ class Completion(BaseModel):
         try:
             return cls.model_validate_json(body)
         except ValidationError:
-            raise CallError(Fault.SERVER, "the response is not a chat completion") from None
+            raise CallError(CallFault.SERVER, "the response is not a chat completion") from None
 
     @property
     def tokens(self) -> tuple[int, int]:
@@ -198,15 +198,15 @@ class Completion(BaseModel):
             or ending.startswith("content_filter")
             or _REFUSAL.match(text.replace("\u2019", "'"))
         ):
-            raise CallError(Fault.UNUSABLE, "the model refused")
+            raise CallError(CallFault.UNUSABLE, "the model refused")
         if text and not any(map(str.isalnum, text)):
-            raise CallError(Fault.UNUSABLE, "the reply is junk")
+            raise CallError(CallFault.UNUSABLE, "the reply is junk")
         if ending == "length":
-            raise CallError(Fault.CUT_OFF, "the reply was cut off")
+            raise CallError(CallFault.CUT_OFF, "the reply was cut off")
         if ending in ("abort", "error"):
-            raise CallError(Fault.SERVER, "the server broke off the reply")
+            raise CallError(CallFault.SERVER, "the server broke off the reply")
         if not text:
-            raise CallError(Fault.UNUSABLE, "the reply is empty")
+            raise CallError(CallFault.UNUSABLE, "the reply is empty")
         return text
 
 
@@ -230,22 +230,22 @@ def _stated_delay_s(headers: Mapping[str, str], body: str) -> float | None:
     return None
 
 
-def _fault(status: int, body: str) -> Fault:
+def _fault(status: int, body: str) -> CallFault:
     if status in (401, 402, 403) or "insufficient_quota" in body:
-        return Fault.WRONG_KEY
+        return CallFault.WRONG_KEY
     if status == 429:
-        return Fault.TOO_LONG if _OVER_THE_RATE_LIMIT.search(body) else Fault.BUSY
+        return CallFault.TOO_LONG if _OVER_THE_RATE_LIMIT.search(body) else CallFault.BUSY
     if _NO_MAX_TOKENS.search(body):
-        return Fault.NO_MAX_TOKENS
+        return CallFault.NO_MAX_TOKENS
     if status in (404, 405) or _WRONG_MODEL.search(body):
-        return Fault.WRONG_MODEL
+        return CallFault.WRONG_MODEL
     if status >= 500 or status in (408, 409):
-        return Fault.SERVER
+        return CallFault.SERVER
     if status == 413 or _TOO_LONG.search(body):
-        return Fault.TOO_LONG
+        return CallFault.TOO_LONG
     if _FILTERED.search(body):
-        return Fault.FILTERED
-    return Fault.WRONG_KEY if _WRONG_KEY.search(body) else Fault.REJECTED
+        return CallFault.FILTERED
+    return CallFault.WRONG_KEY if _WRONG_KEY.search(body) else CallFault.REJECTED
 
 
 def status_error(status: int, headers: Mapping[str, str], body: str) -> CallError:
@@ -253,4 +253,4 @@ def status_error(status: int, headers: Mapping[str, str], body: str) -> CallErro
     said = " ".join(str(error.get("message") or error.get("detail") or body).split())[:_QUOTED_CHARACTERS]
     reason = f"the server answered {status}" + (f' ("{said}")' if said else "")
     fault = _fault(status, body)
-    return CallError(fault, reason, None if fault is Fault.TOO_LONG else _stated_delay_s(headers, body))
+    return CallError(fault, reason, None if fault is CallFault.TOO_LONG else _stated_delay_s(headers, body))

@@ -1,6 +1,5 @@
 """A role's server and limits, from the `WILDWORLD_<ROLE>_*` variables."""
 
-import difflib
 import os
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from wildworld_assets.errors import UsageError
+from wildworld_assets.wording import did_you_mean
 
 
 def _server_address(url: str) -> str:
@@ -55,8 +55,8 @@ def _given(role: str) -> dict[str, str]:
     names = {_variable(role, name): name for name in ModelSettings.model_fields if name != "role"}
     for variable in os.environ:
         if variable.startswith(_variable(role, "")) and variable not in names:
-            close = difflib.get_close_matches(variable, names, n=1, cutoff=0)[0]
-            raise UsageError(f"{variable} is not a setting (did you mean {close}?). Correct or unset it.")
+            hint = did_you_mean(variable, names)
+            raise UsageError(f"{variable} is not a setting{hint}. Correct or unset it.")
     values = {name: os.environ.get(variable, "").strip() for variable, name in names.items()}
     return {name: value for name, value in values.items() if value}
 

@@ -40,17 +40,17 @@ def skeleton_tensors(codec: Codec, skeleton: Pictures, first_frame: Pictures) ->
 
 
 def _camera_tensors(config: Config, camera: CameraTrack) -> Example:
-    """In the first frame's axes. Where the camera is unknown it has no rays, and stands at its first place."""
+    """In the first frame's axes. Where the camera is unknown it has no rays, and stands at its first position."""
     poses, is_known = camera.camera_to_world.copy(), camera.known & camera.known[0]
     poses[:, :3, 3] /= config.camera_unit
     small = camera.stretched(config.settings.grid(config.settings.rays_per_latent))
     rays = np.nan_to_num(plucker_embedding(small.intrinsics, poses, small.size), copy=False)
     poses = np.where(is_known[:, None, None], poses, poses[0] if is_known[0] else np.eye(4))
-    lenses = np.where(is_known[:, None], camera.stretched((1, 1)).intrinsics, [1, 1, 0.5, 0.5])
+    intrinsics = np.where(is_known[:, None], camera.stretched((1, 1)).intrinsics, [1, 1, 0.5, 0.5])
     return {
         "rays": torch.from_numpy(rays).movedim(-1, 1),
         "poses": torch.tensor((np.linalg.inv(poses[0]) @ poses)[:, :3], dtype=torch.float32),
-        "lenses": torch.tensor(lenses, dtype=torch.float32),
+        "intrinsics": torch.tensor(intrinsics, dtype=torch.float32),
     }
 
 

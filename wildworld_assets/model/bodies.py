@@ -42,8 +42,8 @@ def bone_tensors(settings: Settings, skeleton: Pictures, first_frame: Pictures) 
     rows, columns = settings.grid(CELLS_PER_LATENT)
     hsv = np.stack([cv2.cvtColor(picture, cv2.COLOR_RGB2HSV_FULL) for picture in skeleton])
     # Fainter pixels are a video codec's noise.
-    places = frames, ys, xs = np.nonzero(hsv[..., 2] > 24)
-    hues, strengths = hsv[places][:, 0].astype(int) * _HUES // 256, hsv[places][:, 2] / 255
+    pixels = frames, ys, xs = np.nonzero(hsv[..., 2] > 24)
+    hues, strengths = hsv[pixels][:, 0].astype(int) * _HUES // 256, hsv[pixels][:, 2] / 255
     bones = np.zeros((len(skeleton), _HUES, rows, columns), np.float32)
     cells = (frames, hues, ys * rows // settings.height, xs * columns // settings.width)
     np.add.at(bones, cells, strengths * rows * columns / (settings.height * settings.width))

@@ -32,7 +32,7 @@ class Config(BaseModel, frozen=True):
     processes: int
     dataset: TrainedOn
     camera_unit: float = 1
-    """The root mean square of how far the camera gets from its first place in a training window."""
+    """The root mean square of how far the camera gets from its first position in a training window."""
     fields: StateFields | None = None
     step: int = 0
     """That of the last save."""

@@ -59,7 +59,7 @@ class Codec(ABC):
 class CosineCodec(Codec):
     """Keeps each block's lowest frequencies, for each colour. It has no weights, so it suits any game."""
 
-    # Brings a latent's spread near the noise's.
+    # Brings a latent's std near the noise's.
     _GAIN = 4
     # Thin bones are dim in a small picture.
     _SKELETON_GAIN = 8
@@ -125,12 +125,12 @@ class WanCodec(Codec):
     """Wan's VAE and text encoder, each loaded when it is first needed."""
 
     def _pretrained(self, kind: Any, subfolder: str) -> Any:
-        place = self.settings.codec_weights
+        location = self.settings.codec_weights
         try:
-            return kind.from_pretrained(place, subfolder=subfolder)
+            return kind.from_pretrained(location, subfolder=subfolder)
         except (OSError, ValueError) as error:
             raise UsageError(
-                f"the {subfolder} of {place} could not be loaded: {str(error).splitlines()[0]} "
+                f"the {subfolder} of {location} could not be loaded: {str(error).splitlines()[0]} "
                 "Name a copy in diffusers' layout with --set codec_weights=FOLDER."
             ) from error
 
@@ -155,22 +155,22 @@ class WanCodec(Codec):
         return self._pretrained(AutoTokenizer, "tokenizer"), encoder.to(self.device)
 
     @property
-    def _mean_and_spread(self) -> Tensor:
+    def _mean_and_std(self) -> Tensor:
         moments = [self._vae.config.latents_mean, self._vae.config.latents_std]
         return torch.tensor(moments, device=self.device)[..., None, None, None]
 
     @torch.no_grad()
     def _encode(self, video: Tensor) -> Tensor:
-        mean, spread = self._mean_and_spread
-        return ((self._vae.encode(video[None].to(self.device)).latent_dist.mode()[0] - mean) / spread).cpu()
+        mean, std = self._mean_and_std
+        return ((self._vae.encode(video[None].to(self.device)).latent_dist.mode()[0] - mean) / std).cpu()
 
     def encode(self, pictures: Pictures) -> Tensor:
         return self._encode(signed(pictures))
 
     @torch.no_grad()
     def _decode(self, latents: Tensor) -> Tensor:
-        mean, spread = self._mean_and_spread
-        return self._vae.decode((latents.to(self.device) * spread + mean)[None]).sample[0]
+        mean, std = self._mean_and_std
+        return self._vae.decode((latents.to(self.device) * std + mean)[None]).sample[0]
 
     def encode_masked(self, first_frame: Pictures) -> Tensor:
         """The other pictures are grey, as the Fun checkpoints expect."""

@@ -97,8 +97,8 @@ class Examples:
         """Puts the training windows' vocabularies and scales in the config."""
         cache, given = self.cache, CONDITIONS[self.config.method]
         if "camera" in given:
-            places = np.array([cache.camera(window).camera_to_world[:, :3, 3] for window in self.train])
-            squares = np.square(places - places[:, :1]).sum(axis=2)
+            positions = np.array([cache.camera(window).camera_to_world[:, :3, 3] for window in self.train])
+            squares = np.square(positions - positions[:, :1]).sum(axis=2)
             if not (squares := squares[np.isfinite(squares)]).size:
                 self._observer.warn("the training windows have no camera poses, so the model learns without.")
             unit = float(np.sqrt(squares.sum() / max(squares.size, 1)))
@@ -121,7 +121,7 @@ class Examples:
     @cached_property
     def _remembered(self) -> Callable[[int], Example]:
         example_bytes = sum(tensor.nbytes for tensor in self.example(self.train[0]).values())
-        return lru_cache(_REMEMBERED_BYTES // example_bytes)(lambda place: self.example(self.train[place]))
+        return lru_cache(_REMEMBERED_BYTES // example_bytes)(lambda index: self.example(self.train[index]))
 
     def of_step(self, step: int, process: int) -> list[Example]:
         """Depends on nothing but its arguments, so a resumed run draws what an unbroken one does."""
@@ -129,5 +129,5 @@ class Examples:
         first = ((step - 1) * self.config.processes + process) * settings.batch
         draws = (divmod(draw, count) for draw in range(first, first + settings.batch))
         return [
-            self._remembered(int(_shuffled(count, settings.seed, epoch)[place])) for epoch, place in draws
+            self._remembered(int(_shuffled(count, settings.seed, epoch)[index])) for epoch, index in draws
         ]

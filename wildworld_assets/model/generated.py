@@ -35,7 +35,7 @@ class Record(BaseModel, frozen=True):
         Output(folder).write_document(RECORD_FILE, self.model_dump(mode="json"))
 
 
-def recipe_of(clips: ClipSet, clip: Json, weights_hash: str) -> str:
+def cache_key_of(clips: ClipSet, clip: Json, weights_hash: str) -> str:
     return digest([weights_hash, Output(clips.store).read_document(clips.key(clip, "clip.json"))])
 
 
@@ -54,7 +54,7 @@ def why_incomplete(out: Output, record: Record) -> str | None:
         return str(error).rstrip(".")
     if leaked := leaked_clips(out, record.dataset, [clip["clip_id"] for clip in clips.clips]):
         return leak_in_words(record.dataset, leaked).rstrip(".")
-    due = sum(record.clips.get(c["clip_id"]) != recipe_of(clips, c, weights_hash) for c in clips.clips)
+    due = sum(record.clips.get(c["clip_id"]) != cache_key_of(clips, c, weights_hash) for c in clips.clips)
     return f"{due:,} of {counted(len(clips.clips), 'clip')} to generate" if due else None
 
 

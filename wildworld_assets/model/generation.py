@@ -9,7 +9,7 @@ from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.model.checkpoint import Checkpoint
 from wildworld_assets.model.conditions import Conditions
-from wildworld_assets.model.generated import RECORD_FILE, Record, recipe_of
+from wildworld_assets.model.generated import RECORD_FILE, Record, cache_key_of
 from wildworld_assets.model.presets import CONDITIONS
 from wildworld_assets.model.provenance import leak_in_words, leaked_clips
 from wildworld_assets.storage import Store, open_store
@@ -45,14 +45,14 @@ class Generation:
     def run(self, clips: ClipSet) -> int:
         """Gives the number of videos that were not there already."""
         observer, record, config = self.project.observer, self.record, self.checkpoint.config()
-        model_roles = {clip["clip_id"]: recipe_of(clips, clip, config.weights_hash) for clip in clips.clips}
-        there = {clip_id for clip_id in model_roles if self.folder.info(f"{clip_id}.mp4")}
+        cache_keys = {clip["clip_id"]: cache_key_of(clips, clip, config.weights_hash) for clip in clips.clips}
+        there = {clip_id for clip_id in cache_keys if self.folder.info(f"{clip_id}.mp4")}
         if foreign := sorted(there - record.clips.keys()):
             raise UsageError(
                 f"{self.folder.uri(foreign[0])}.mp4 is in the way, and {RECORD_FILE} does not list it. "
                 "Choose another --to."
             )
-        leaked = leaked_clips(self.project.out, record.dataset, model_roles)
+        leaked = leaked_clips(self.project.out, record.dataset, cache_keys)
         if leaked:
             observer.warn(
                 f"{record.checkpoint} leaves out {some_of(leaked, 3)}, and cannot be scored: "
@@ -62,8 +62,8 @@ class Generation:
                 record.write(self.folder)
         due = [
             c
-            for c, recipe in model_roles.items()
-            if c not in leaked and (c not in there or record.clips[c] != recipe)
+            for c, cache_key in cache_keys.items()
+            if c not in leaked and (c not in there or record.clips[c] != cache_key)
         ]
         if not due:
             return 0
@@ -81,7 +81,7 @@ class Generation:
                 cameraless.append(clip_id)
             pictures = model.generate(conditions, autoregressive=record.autoregressive)
             self.folder.write(f"{clip_id}.mp4", mp4(pictures, clips.size))
-            record.clips[clip_id] = model_roles[clip_id]
+            record.clips[clip_id] = cache_keys[clip_id]
             record.write(self.folder)
             observer.frames_done(_TASK, CLIP_FRAMES)
         if unseen:

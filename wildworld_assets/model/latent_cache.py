@@ -57,14 +57,17 @@ class LatentCache:
 
     def __init__(self, store: Store, version: FrozenOutput, codec: Codec) -> None:
         self._store, self._version, self.codec = store, version, codec
-        self._recipes = {
+        self._cache_keys = {
             part: [_CODE_VERSION, codec.settings.model_dump(include=names)]
             for part, names in _SETTINGS_OF.items()
         }
-        self._recipes["skeleton"] += [version.thresholds.clips.all_bones, bool(codec.settings.sketch_depths)]
+        self._cache_keys["skeleton"] += [
+            version.thresholds.clips.all_bones,
+            bool(codec.settings.sketch_depths),
+        ]
 
     def _folder(self, part: str) -> str:
-        return f"{LATENTS}/{part}-{digest(self._recipes[part])}"
+        return f"{LATENTS}/{part}-{digest(self._cache_keys[part])}"
 
     def _file(self, part: str, window: Window) -> str:
         if part == "prompt":
@@ -138,9 +141,9 @@ class LatentCache:
 
     @staticmethod
     def _joined(group: Sequence[Window]) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-        """All the ticks, and each window's places among them."""
-        ticks, places = np.unique([window.ticks for window in group], return_inverse=True)
-        return ticks, places.reshape(len(group), CLIP_FRAMES)
+        """All the ticks, and each window's indices among them."""
+        ticks, indices = np.unique([window.ticks for window in group], return_inverse=True)
+        return ticks, indices.reshape(len(group), CLIP_FRAMES)
 
     def _prompt(self, _: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         return (_halves({"text": self.codec.encode_prompt(window.prompt)}) for window in group)
@@ -148,9 +151,9 @@ class LatentCache:
     def _video(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         ticks, windows = self._joined(group)
         pictures = footage.rgb(ticks, self.codec.settings.size)
-        for places in windows:
-            given = first_frame_tensors(self.codec, pictures[places[0]])
-            yield _halves(given | target_tensors(self.codec, pictures[places]))
+        for indices in windows:
+            given = first_frame_tensors(self.codec, pictures[indices[0]])
+            yield _halves(given | target_tensors(self.codec, pictures[indices]))
 
     def _skeleton(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         (ticks, windows), (height, width) = self._joined(group), self.codec.settings.size
@@ -160,14 +163,17 @@ class LatentCache:
         drawn = skeleton_pictures(states, camera, footage.capture.spec.skeleton_edges, surfaces)
         pictures = stretched(drawn, (height, width))
         first_frames = footage.rgb(ticks[windows[:, 0]], (height, width))
-        for places, first_frame in zip(windows, first_frames, strict=True):
-            yield _halves(skeleton_tensors(self.codec, pictures[places], first_frame))
+        for indices, first_frame in zip(windows, first_frames, strict=True):
+            yield _halves(skeleton_tensors(self.codec, pictures[indices], first_frame))
 
     def _camera(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         ticks, windows = self._joined(group)
         camera = footage.camera(footage.states(ticks), self.codec.settings.size)
-        for places in windows:
-            yield {"intrinsics": camera.intrinsics[places], "camera_to_world": camera.camera_to_world[places]}
+        for indices in windows:
+            yield {
+                "intrinsics": camera.intrinsics[indices],
+                "camera_to_world": camera.camera_to_world[indices],
+            }
 
     def _state(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         game, start_us = footage.capture.spec.game, int(footage.times_us([group[0].sample_start])[0])

@@ -85,10 +85,10 @@ class Network(nn.Module):
         self.flesh: Flesh | None = None
         self.state: StateControl | None = None
 
-    def forward(self, latents: Tensor, noise_levels: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
+    def forward(self, latents: Tensor, sigmas: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
         """The output for noisy (batch, channels, frames, rows, columns), and the conditions' own losses.
 
-        `noise_levels` is (batch, frames), from 0 for clean to 1.
+        `sigmas` is (batch, frames), from 0 for clean to 1.
         """
         backbone, stacked = self.backbone, self._stacked(latents, batch)
         tokens = backbone.patch_embedding(stacked).flatten(2).mT
@@ -104,11 +104,11 @@ class Network(nn.Module):
             # The Fun checkpoint expects a reference picture as one more frame. An empty one stands for none.
             reference = self.ref_conv(torch.zeros_like(latents[:, :, 0])).flatten(2).mT
             tokens = torch.cat([reference, tokens], 1)
-            noise_levels = torch.cat([noise_levels[:, -1:], noise_levels], 1)
-        all_frames = noise_levels.shape[1]
+            sigmas = torch.cat([sigmas[:, -1:], sigmas], 1)
+        all_frames = sigmas.shape[1]
         rotary = backbone.rope(latents[:, :, :1].expand(-1, -1, all_frames, -1, -1))
         time, modulation, text, _ = backbone.condition_embedder(
-            (_TIMESTEPS * noise_levels).flatten(), batch["text"], None, timestep_seq_len=all_frames
+            (_TIMESTEPS * sigmas).flatten(), batch["text"], None, timestep_seq_len=all_frames
         )
         modulation = modulation.unflatten(2, (6, -1)).repeat_interleave(video_tokens // frames, 1)
         recomputes = self.settings.gradient_checkpointing and torch.is_grad_enabled()

@@ -56,8 +56,11 @@ class Optimizers:
                 groups["muon" if weight in matrices else "adam", weight in decayed].append(weight)
         self._all = {}
         for (kind, is_decayed), weights in groups.items():
-            options = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay * is_decayed}
-            self._all[kind + "_decayed" * is_decayed] = (
+            options = {
+                "lr": settings.learning_rate,
+                "weight_decay": settings.weight_decay if is_decayed else 0.0,
+            }
+            self._all[f"{kind}_decayed" if is_decayed else kind] = (
                 Muon(weights, options)
                 if kind == "muon"
                 else torch.optim.AdamW(weights, fused=True, **options)
@@ -78,16 +81,16 @@ class Optimizers:
 
     def state(self) -> dict[str, Tensor]:
         return {
-            f"{name}.{place}.{part}": tensor
+            f"{name}.{index}.{part}": tensor
             for name, optimizer in self._all.items()
-            for place, parts in optimizer.state_dict()["state"].items()
+            for index, parts in optimizer.state_dict()["state"].items()
             for part, tensor in parts.items()
         }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         states: dict[str, dict[int, Any]] = {name: defaultdict(dict) for name in self._all}
         for key, tensor in tensors.items():
-            name, place, part = key.split(".")
-            states[name][int(place)][part] = tensor
+            name, index, part = key.split(".")
+            states[name][int(index)][part] = tensor
         for name, optimizer in self._all.items():
             optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(states[name])})

@@ -47,16 +47,16 @@ def train_in_processes(out: Output, checkpoint: Checkpoint, config: Config, obse
     ]
     error, others = None, []
     with scratch_folder(scratch_home()) as folder:
-        (job := folder / "job.json").write_bytes(
-            orjson.dumps([out.store.uri(), checkpoint.name, config.model_dump(mode="json")])
-        )
+        job = folder / "job.json"
+        job.write_bytes(orjson.dumps([out.store.uri(), checkpoint.name, config.model_dump(mode="json")]))
         with subprocess.Popen(
             [*launcher, str(job)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as run:
             try:
                 for line in run.stdout or ():
                     if not line.startswith(_MARK):
-                        others += [line] * bool(line.strip())
+                        if line.strip():
+                            others.append(line)
                     elif (message := orjson.loads(line.removeprefix(_MARK)))[0] == "error":
                         error = message[1]
                     else:
@@ -71,8 +71,8 @@ def train_in_processes(out: Output, checkpoint: Checkpoint, config: Config, obse
 
 
 def _work(job: Path) -> None:
-    place, name, document = orjson.loads(job.read_bytes())
-    out, messenger, accelerator = Output(open_store(place)), _Messenger(), new_accelerator()
+    location, name, document = orjson.loads(job.read_bytes())
+    out, messenger, accelerator = Output(open_store(location)), _Messenger(), new_accelerator()
     try:
         examples = Examples(out, Config.model_validate(document), accelerator.device, messenger)
         Trainer(examples, Checkpoint.of(out, name), messenger).run()

@@ -60,5 +60,6 @@ def why_outdated(out: Output, dataset: TrainedOn) -> str | None:
     changes = [
         f"{counted(len(report[k]), 'sample')} {k}" for k in ("added", "removed", "changed") if report[k]
     ]
-    changes += [f"{counted(len(report['moved']), 'session')} moved between splits"] * bool(report["moved"])
+    if report["moved"]:
+        changes.append(f"{counted(len(report['moved']), 'session')} moved between splits")
     return f"{listed(changes)} since version {dataset.name}" if changes else None

@@ -67,27 +67,33 @@ class Sketch(nn.Module):
         return (still.sum(1) + moved.sum((1, 4))).transpose(1, 2)
 
     def _camera(self, batch: Batch) -> list[Tensor]:
-        """Poses and lenses by latent frame. A method that is given no camera gets a still one."""
+        """Poses and intrinsics by latent frame. A method that is given no camera gets a still one."""
         if "poses" in batch:
-            return [latent_middles(batch[name], self.frames_per_latent) for name in ("poses", "lenses")]
+            return [latent_middles(batch[name], self.frames_per_latent) for name in ("poses", "intrinsics")]
         examples, _, frames, _, _ = (like := batch["masked"]).shape
         still = (torch.eye(3, 4), torch.tensor([1, 1, 0.5, 0.5]))
         return [each.to(like).expand(examples, frames, *each.shape) for each in still]
 
     def _sources(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Where each cell was in the first frame, from -1 to 1, at each depth; and what the blend goes by."""
-        poses, lenses = self._camera(batch)
+        poses, intrinsics = self._camera(batch)
         down, across = (cell_centres(cells, poses) for cells in batch["thumbnail"].shape[2:])
-        cells, lenses = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1), lenses[:, :, None, None]
-        rays = functional.pad((cells - lenses[..., 2:]) / lenses[..., :2], (0, 1), value=1.0)
-        rays, places = rays @ poses[:, :, None, :, :3].mT, poses[:, :, None, None, :, 3]
-        points = (
-            rays[:, :, None] + (LEARNING_GAIN * self.nearness).exp()[..., None, None] * places[:, :, None]
+        cells, intrinsics = (
+            torch.stack(torch.meshgrid(across, down, indexing="xy"), -1),
+            intrinsics[:, :, None, None],
         )
-        first_lens = lenses[:, :1, None]
+        rays = functional.pad((cells - intrinsics[..., 2:]) / intrinsics[..., :2], (0, 1), value=1.0)
+        rays, positions = rays @ poses[:, :, None, :, :3].mT, poses[:, :, None, None, :, 3]
+        points = (
+            rays[:, :, None] + (LEARNING_GAIN * self.nearness).exp()[..., None, None] * positions[:, :, None]
+        )
+        first_intrinsics = intrinsics[:, :1, None]
         sources = (
             2
-            * (points[..., :2] / points[..., 2:].clamp(min=0.05) * first_lens[..., :2] + first_lens[..., 2:])
+            * (
+                points[..., :2] / points[..., 2:].clamp(min=0.05) * first_intrinsics[..., :2]
+                + first_intrinsics[..., 2:]
+            )
             - 1
         )
         seen = sources.detach()
@@ -99,7 +105,7 @@ class Sketch(nn.Module):
         turns = poses[:, :, None, None, 1:, 2].unbind(-1)
         geometry = torch.broadcast_tensors(
             *(4 * cells[..., 1] - 2, 4 * (cells[..., 0] - 0.5).abs(), time, (1 + 40 * time).log() / 2),
-            *(places.norm(dim=-1), places[..., 1], *turns),
+            *(positions.norm(dim=-1), positions[..., 1], *turns),
             *torch.cat([outside, parallax, travel], 2).unbind(2),
         )
         return sources, torch.stack(geometry, -1)

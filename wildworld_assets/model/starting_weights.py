@@ -25,30 +25,30 @@ _BESIDE_THE_BACKBONE = ("control_adapter.", "ref_conv.")
 _ADAPTED = r"blocks\.\d+\.(attn[12]\.to_(q|k|v|out\.0)|ffn\.net\.(0\.proj|2))"
 
 
-def _files(place: str) -> list[Path]:
-    folder = Path(place)
+def _files(location: str) -> list[Path]:
+    folder = Path(location)
     if folder.is_file():
         return [folder]
     if not folder.is_dir():
         try:
-            folder = Path(snapshot_download(place, allow_patterns=list(_PATTERNS)))
+            folder = Path(snapshot_download(location, allow_patterns=list(_PATTERNS)))
         except (OSError, ValueError) as error:
             raise UsageError(
-                f"{place} is no folder, and could not be fetched from the hub: {str(error).splitlines()[0]} "
+                f"{location} is no folder, and could not be fetched from the hub: {str(error).splitlines()[0]} "
                 "Name a copy with --set weights=FOLDER."
             ) from error
     for pattern in _PATTERNS:
         if files := sorted(folder.glob(pattern)):
             return files
-    raise UsageError(f"{place} holds no {' or '.join(_PATTERNS)}.")
+    raise UsageError(f"{location} holds no {' or '.join(_PATTERNS)}.")
 
 
-def read_starting_weights(place: str) -> dict[str, Tensor]:
+def read_starting_weights(location: str) -> dict[str, Tensor]:
     """By the names that `Network` gives them."""
     try:
-        tensors = {key: tensor for file in _files(place) for key, tensor in load_file(file).items()}
+        tensors = {key: tensor for file in _files(location) for key, tensor in load_file(file).items()}
     except SafetensorError as error:
-        raise UsageError(f"the weights in {place} are damaged: {error}.") from error
+        raise UsageError(f"the weights in {location} are damaged: {error}.") from error
     if any(".self_attn." in key for key in tensors):
         tensors = convert_wan_transformer_to_diffusers(tensors)
     return {

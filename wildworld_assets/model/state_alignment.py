@@ -48,23 +48,23 @@ class StateAlignment(nn.Module):
         blobs = self.blobs(latent_means(entities, self.frames_per_latent)).unflatten(-1, (_BLOBS, -1))
         offsets, sizes, strengths, features = blobs.split([3, 1, 1, _FEATURES], -1)
         is_placed = batch["present"] & batch["entity_known"][..., 0] & (batch["view"][:, :, None, 0] != 0)
-        pose, lens, is_placed = (
+        pose, intrinsics, is_placed = (
             latent_middles(values, self.frames_per_latent)
             for values in (
                 batch["entity_values"][..., : len(POSE)],
-                batch["lenses"][:, :, None, None],
+                batch["intrinsics"][:, :, None, None],
                 is_placed,
             )
         )
         centres = pose[..., None, :3] + _REACH * offsets @ pose[..., 3:].unflatten(-1, (3, 3)).mT
         depths, first = centres[..., 2:].clamp(min=_NEAREST), batch["thumbnail"]
-        places = centres[..., :2] / depths * lens[..., :2] + lens[..., 2:]
-        radii = _FIRST_RADIUS * sizes.clamp(max=3).exp() / depths * lens[..., :2]
+        positions = centres[..., :2] / depths * intrinsics[..., :2] + intrinsics[..., 2:]
+        radii = _FIRST_RADIUS * sizes.clamp(max=3).exp() / depths * intrinsics[..., :2]
         weights = functional.softplus(strengths) * (
             is_placed[..., None, None] & (centres[..., 2:] > _NEAREST)
         )
-        across = bell(places[..., 0], radii[..., 0], first.shape[3]).flatten(2, 3)
-        down = (bell(places[..., 1], radii[..., 1], first.shape[2]) * weights).flatten(2, 3)
+        across = bell(positions[..., 0], radii[..., 0], first.shape[3]).flatten(2, 3)
+        down = (bell(positions[..., 1], radii[..., 1], first.shape[2]) * weights).flatten(2, 3)
         areas = down[:, 0].sum(-1, keepdim=True) * across[:, 0].sum(-1, keepdim=True)
         # A blob takes in some scenery with its body, so its contrast with its rows is raised.
         vivid = first + 0.4 * (first - first.mean(3, keepdim=True))

@@ -36,15 +36,17 @@ class _Readout(nn.Module):
 
     def loss(self, tokens: Tensor, ids: Tensor, values: Tensor, known: Tensor, is_there: Tensor) -> Tensor:
         logits, guesses = self(tokens)
-        surprise = [-each.log_softmax(-1).gather(-1, ids[..., [field]]) for field, each in enumerate(logits)]
+        cross_entropies = [
+            -each.log_softmax(-1).gather(-1, ids[..., [field]]) for field, each in enumerate(logits)
+        ]
         is_there = is_there[..., None]
-        discrete = _mean_where(torch.cat(surprise, -1), is_there & (ids != UNKNOWN))
+        discrete = _mean_where(torch.cat(cross_entropies, -1), is_there & (ids != UNKNOWN))
         return discrete + _mean_where(
             functional.huber_loss(guesses, values, reduction="none"), is_there & known
         )
 
 
-class _Level(nn.Module):
+class _LevelEncoder(nn.Module):
     def __init__(self, fields: LevelFields, width: int) -> None:
         super().__init__()
         self.embeddings = nn.ModuleList(nn.Embedding(1 + len(t), width) for t in fields.vocabularies.values())
@@ -65,7 +67,7 @@ class StateEncoder(nn.Module):
     def __init__(self, fields: StateFields, settings: Settings) -> None:
         super().__init__()
         width = settings.state_width
-        self.levels = nn.ModuleDict({level: _Level(fields.levels[level], width) for level in LEVELS})
+        self.levels = nn.ModuleDict({level: _LevelEncoder(fields.levels[level], width) for level in LEVELS})
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(width, _HEADS, 2 * width, 0, "gelu", batch_first=True, norm_first=True)
             for _ in range(settings.state_layers)

@@ -15,15 +15,15 @@ from wildworld_assets.exports.clip_states import LEVELS, Arrays
 from wildworld_assets.geometry import Floats
 
 POSE = (*(f"view_pos.{axis}" for axis in range(3)), *(f"view_rot.{entry}" for entry in range(9)))
-"""An entity's first continuous fields: its place and its rotation matrix, in the camera's axes."""
+"""An entity's first continuous fields: its position and its rotation matrix, in the camera's axes."""
 VIEW_WIDTH = 4 + 9 + 12
-"""The lens, the camera's rotation, and its move to the next frame."""
+"""The intrinsics, the camera's rotation, and its move to the next frame."""
 UNKNOWN = 0
 """The id of a value that is missing, or that training never saw."""
 MAX_DEVIATIONS = 10
 
 _MAX_VOCABULARY = 2**14
-# A place in the world says nothing about another world, so these come in relative to the camera.
+# A position in the world says nothing about another world, so these come in relative to the camera.
 _WORLD_FIELDS = ("pos.", "rot.", "camera_pos.", "camera_rot.")
 # A frame's move is small beside the other values.
 _MOVE_GAIN = 20
@@ -44,7 +44,7 @@ def _poses(camera: CameraTrack) -> Floats:
 
 
 def _pose_in_view(values: dict[str, Floats], camera: CameraTrack) -> dict[str, Floats]:
-    places = np.stack([values[f"pos.{axis}"] for axis in range(3)], axis=-1)
+    positions = np.stack([values[f"pos.{axis}"] for axis in range(3)], axis=-1)
     turns = np.stack([values[f"rot.{part}"] for part in range(4)], axis=-1)
     is_known = np.linalg.norm(turns, axis=-1) > 1e-6
     matrices = np.full((*is_known.shape, 3, 3), np.nan)
@@ -52,7 +52,7 @@ def _pose_in_view(values: dict[str, Floats], camera: CameraTrack) -> dict[str, F
         matrices[is_known] = Rotation.from_quat(turns[is_known]).as_matrix()
     poses = _poses(camera)
     axes = poses[:, :3, :3]
-    in_view = [(places - poses[:, None, :3, 3]) @ axes, axes.swapaxes(1, 2)[:, None] @ matrices]
+    in_view = [(positions - poses[:, None, :3, 3]) @ axes, axes.swapaxes(1, 2)[:, None] @ matrices]
     columns = np.concatenate([in_view[0], in_view[1].reshape(*is_known.shape, 9)], axis=-1)
     return dict(zip(POSE, np.moveaxis(columns, -1, 0), strict=True))
 
@@ -100,8 +100,9 @@ def _levels(state: Arrays, inputs: Arrays | None, camera: CameraTrack) -> dict[s
 class Scale(BaseModel, frozen=True):
     mean: float = 0
     spread: float = 1
+    """Its standard deviation. Checkpoints store it under this name."""
     change: float = 1
-    """The root mean square of its change from a frame to the next, in spreads."""
+    """The root mean square of its change from a frame to the next, in standard deviations."""
 
 
 @dataclass
@@ -109,7 +110,7 @@ class _Moments:
     count: int = 0
     mean: float = 0
     squares: float = 0
-    """Summed around the mean, since a clock's values would drown their own spread."""
+    """Summed around the mean, since a clock's values would drown their own variance."""
     changes: int = 0
     change_squares: float = 0
 
@@ -124,16 +125,16 @@ class _Moments:
         self.changes += changes.size
         self.change_squares += (changes**2).sum()
 
-    def scale(self, fixed_spread: float | None = None) -> Scale:
+    def scale(self, fixed_std: float | None = None) -> Scale:
         own = np.sqrt(self.squares / max(self.count, 1))
-        spread = fixed_spread or (own if own > 1e-9 * abs(self.mean) else abs(self.mean) or 1)
-        change = np.sqrt(self.change_squares / max(self.changes, 1)) / spread
-        return Scale(mean=0 if fixed_spread else self.mean, spread=spread, change=max(change, 1e-3))
+        std = fixed_std or (own if own > 1e-9 * abs(self.mean) else abs(self.mean) or 1)
+        change = np.sqrt(self.change_squares / max(self.changes, 1)) / std
+        return Scale(mean=0 if fixed_std else self.mean, spread=std, change=max(change, 1e-3))
 
 
 class LevelFields(BaseModel, frozen=True):
     vocabularies: dict[str, list[str]]
-    """A token's id is its place here, counted from 1."""
+    """A token's id is its index here, counted from 1."""
     scales: dict[str, tuple[Scale, Scale]]
     """For characters and for monsters, whose health is far larger."""
 
@@ -146,8 +147,8 @@ class LevelFields(BaseModel, frozen=True):
                 ids[tokens == token, column] = 1 + vocabulary.index(token)
         values = np.stack([level.values.get(name, np.full(shape, np.nan)) for name in self.scales], axis=-1)
         table = np.array([[(s.mean, s.spread, s.change) for s in pair] for pair in self.scales.values()])
-        mean, spread, change = table.transpose(2, 1, 0)[:, level.is_monster.astype(int)]
-        standard = np.nan_to_num((values - mean) / spread).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        mean, std, change = table.transpose(2, 1, 0)[:, level.is_monster.astype(int)]
+        standard = np.nan_to_num((values - mean) / std).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
         return {
             "ids": ids,
             "values": standard.astype(np.float32),
@@ -175,9 +176,9 @@ class StateFields(BaseModel, frozen=True):
                 for field, values in level.values.items():
                     for is_monster, group in enumerate(moments[name][field]):
                         group.add(np.where(level.is_monster == is_monster, values, np.nan))
-        places = [group for field in POSE[:3] for group in moments["entity"][field]]
-        squares = sum(group.squares + group.count * group.mean**2 for group in places)
-        unit = float(np.sqrt(3 * squares / max(sum(group.count for group in places), 1))) or 1
+        positions = [group for field in POSE[:3] for group in moments["entity"][field]]
+        squares = sum(group.squares + group.count * group.mean**2 for group in positions)
+        unit = float(np.sqrt(3 * squares / max(sum(group.count for group in positions), 1))) or 1
         # A pose is projected into the picture, so it must keep its shape.
         fixed = dict.fromkeys(POSE, 1.0) | dict.fromkeys(POSE[:3], unit)
         levels = {

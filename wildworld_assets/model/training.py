@@ -24,7 +24,7 @@ from wildworld_assets.wording import change_in_words, counted, listed
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainingRequest:
     method: Method
     name: str
     preset: str
@@ -35,31 +35,31 @@ class Request:
     """0 for one on each GPU."""
 
 
-def _unfinished(project: Project, checkpoint: Checkpoint, request: Request) -> Config | None:
+def _unfinished(project: Project, checkpoint: Checkpoint, request: TrainingRequest) -> Config | None:
     """The config of the run that this request goes on with. Anything else under the name is refused."""
-    place = checkpoint.store.uri()
+    location = checkpoint.store.uri()
     if not checkpoint.exists:
         if any(not key.startswith((".", f"{LOGS}/events.")) for key in checkpoint.store.files("")):
-            raise UsageError(f"{place} holds files that are no checkpoint. Choose another --name.")
+            raise UsageError(f"{location} holds files that are no checkpoint. Choose another --name.")
         return None
     if (config := checkpoint.config()).is_finished:
-        raise UsageError(f"{place} is trained already, and is never written over. Choose another --name.")
+        raise UsageError(f"{location} is trained already, and is never written over. Choose another --name.")
     before = {"method": config.method, "dataset": config.dataset.name, "processes": config.processes}
     asked = before | {key: value for key in before if (value := getattr(request, key))}
     if changes := differences(before | config.settings.model_dump(), asked | request.settings.model_dump()):
         raise UsageError(
-            f"{place} is an unfinished run with other settings: "
+            f"{location} is an unfinished run with other settings: "
             f"{listed([change_in_words(key, *values) for key, values in changes.items()])}. "
             "Repeat its command to go on with it, or choose another --name."
         )
     if trained_on(project.out, config.dataset.name).hash != config.dataset.hash:
         raise UsageError(
-            f"{place} was begun on another version called {config.dataset.name}. Choose another --name."
+            f"{location} was begun on another version called {config.dataset.name}. Choose another --name."
         )
     return config
 
 
-def _new_config(project: Project, request: Request, processes: int) -> Config:
+def _new_config(project: Project, request: TrainingRequest, processes: int) -> Config:
     version = request.dataset or freeze(replace(project, model_roles=ModelRoles()), None)["name"]
     return Config(
         method=request.method,
@@ -70,7 +70,7 @@ def _new_config(project: Project, request: Request, processes: int) -> Config:
     )
 
 
-def train(project: Project, request: Request) -> Config:
+def train(project: Project, request: TrainingRequest) -> Config:
     out, observer, settings = project.out, project.observer, request.settings
     checkpoint = Checkpoint.of(out, request.name)
     checkpoint.store.check_writable(LOGS)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.errors import CaptureError, StorageError, UsageError
 from wildworld_assets.sources.description import CAPTURE_FORMAT, SESSION_FILE, SessionSpec, parse_session_spec
 from wildworld_assets.storage import LocalStore, remove
+from wildworld_assets.storage.local import atomic_write
 from wildworld_assets.video.encoding import clean_cuts, copy_start
 from wildworld_assets.wording import invalid_keys
 
@@ -161,16 +162,9 @@ def _drop_torn_line(log: Path) -> None:
             file.truncate(tail_start + last_break + 1)
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Where to write a file that then takes the place of `path` in one step."""
-    new = path.with_stem(f"{path.stem}.new")
-    try:
-        yield new
-        _sync(new)
-        new.replace(path)
-    finally:
-        remove(LocalStore(new.parent), [new.name])
+def _replacing(path: Path) -> AbstractContextManager[Path]:
+    """Where to write the file that replaces `path`. It has the same suffix, by which FFmpeg picks a format."""
+    return atomic_write(path, path.with_stem(f"{path.stem}.new"))
 
 
 def _sync(path: Path) -> None:

@@ -62,8 +62,8 @@ class Store(ABC):
     def is_in_a_capture(self, key: str) -> bool:
         if not self.guard.captures:
             return False
-        places = accumulate(self.real_uri(key).split("/"), lambda folder, name: f"{folder}/{name}")
-        return not self.guard.captures.isdisjoint(places)
+        parents = accumulate(self.real_uri(key).split("/"), lambda folder, name: f"{folder}/{name}")
+        return not self.guard.captures.isdisjoint(parents)
 
     def check_writable(self, key: str) -> None:
         if self.is_in_a_capture(key):
@@ -127,7 +127,7 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Remove a file, if it is there. The product calls this only through `removal.remove`."""
+        """Remove a file, if it is there. The product calls this only through `remove`."""
 
     def read(self, key: str) -> bytes:
         with self.open(key) as file:

@@ -24,7 +24,7 @@ _OWN_NAME = "tmp????????"
 
 def _refusal(action: str, path: object, error: OSError) -> str:
     cause = os.strerror(error.errno) if error.errno else str(error)
-    return f"cannot {action} {path}: {cause}. Mend that and run again."
+    return f"cannot {action} {path}: {cause}. Fix that and run again."
 
 
 @contextmanager
@@ -36,6 +36,23 @@ def disk_errors(action: str, path: object) -> Iterator[None]:
         raise
     except OSError as error:
         raise StorageError(_refusal(action, path, error)) from error
+
+
+@contextmanager
+def atomic_write(target: Path, scratch: Path, *, sync: bool = True) -> Iterator[Path]:
+    """Yields `scratch` to fill, which replaces `target` in one step if the block ends without an error.
+
+    Both must be on one file system. With `sync`, the content is on the disk first, and so outlasts a power cut.
+    """
+    try:
+        yield scratch
+        if sync:
+            with scratch.open("rb") as file:
+                os.fsync(file.fileno())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 class LocalStore(Store):
@@ -74,8 +91,8 @@ class LocalStore(Store):
                 # Not every file system has links.
                 with suppress(OSError):
                     return target.hardlink_to(source)
-            shutil.copyfile(source, unfinished := target.with_suffix(".partial"))
-            unfinished.replace(target)
+            with atomic_write(target, target.with_suffix(".partial"), sync=False) as scratch:
+                shutil.copyfile(source, scratch)
             return None
 
     def drop_if_empty(self, folder: str) -> None:
@@ -125,14 +142,13 @@ class LocalStore(Store):
     def writing(self, key: str) -> Iterator[Path]:
         self.check_writable(key)
         target = self.root / key
-        with disk_errors("write", target), scratch_folder(self.root / ".wildworld" / "scratch") as folder:
+        with (
+            disk_errors("write", target),
+            scratch_folder(self.root / ".wildworld" / "scratch") as folder,
             # Not the target's suffix: a search for `**/*.parquet` must not find a half-written file.
-            scratch = folder / "partial"
+            atomic_write(target, folder / "partial") as scratch,
+        ):
             yield scratch
-            with scratch.open("rb") as file:
-                os.fsync(file.fileno())
-            target.parent.mkdir(parents=True, exist_ok=True)
-            scratch.replace(target)
 
     def move(self, key: str, new_key: str) -> None:
         self.check_writable(key)

@@ -16,8 +16,7 @@ from minio.credentials.providers import StaticProvider
 from minio.error import InvalidResponseError, MinioException, S3Error, ServerError
 
 from wildworld_assets.errors import AccessDeniedError, StorageError, UsageError
-from wildworld_assets.storage.s3_credentials import credentials_provider
-from wildworld_assets.storage.s3_settings import profile, s3_endpoint, variable
+from wildworld_assets.storage.s3_settings import credentials_provider, profile, s3_endpoint, variable
 
 T = TypeVar("T")
 
@@ -176,7 +175,7 @@ class Connection:
         if error.code == "PreconditionFailed":
             return StorageError(f"{uri} was replaced while it was being read. Run again.")
         return StorageError(
-            f"{self._endpoint} refuses a request for {uri} ({error.code}). Mend that and run again."
+            f"{self._endpoint} refuses a request for {uri} ({error.code}). Fix that and run again."
         )
 
 

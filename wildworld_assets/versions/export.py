@@ -41,11 +41,11 @@ def export_version(project: Project, frozen: FrozenOutput, stage: Stage) -> dict
     def export(name: str) -> Outcome:
         session = project.session(frozen.capture(name, project.captures))
         try:
-            if is_stale := stage.why_stale(session, fingerprint := stage.fingerprint(session)):
+            fingerprint, computed = stage.fingerprint(session), []
+            if stage.why_stale(session, fingerprint):
                 stage.compute(session, Writes(session, fingerprint))
-            outcome = Outcome(
-                warnings=session.required_receipt(table).warnings, computed=[table.name] * bool(is_stale)
-            )
+                computed.append(table.name)
+            outcome = Outcome(warnings=session.required_receipt(table).warnings, computed=computed)
         except CaptureError as error:
             outcome = Outcome("failed", str(error))
         project.command.session_done(name, outcome)

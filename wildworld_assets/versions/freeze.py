@@ -9,7 +9,6 @@ import orjson
 
 from wildworld_assets.curation.kept_frames import kept_samples
 from wildworld_assets.curation.splits import splits_of
-from wildworld_assets.engine.migrations import with_current_keys
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project, Session
@@ -51,9 +50,8 @@ def _check_current(session: Session) -> None:
             continue
         if (receipt := session.receipt(table)) is None:
             raise _not_current(session.name, f"it has no {table.name}")
-        made_from = with_current_keys(receipt.fingerprint)
         now = session.project.graph.step_of[table.name].fingerprint(session)
-        if why := what_changed(made_from, now):
+        if why := what_changed(receipt.fingerprint, now):
             raise _not_current(session.name, why)
 
 
@@ -84,7 +82,8 @@ def _content(project: Project) -> Json:
     for name in project.out.sessions(ALIGNED_SAMPLES):
         if name not in captures or captures[name].is_waiting:
             raise _not_current(name, "its capture has gone")
-        _check_current(session := project.session(captures[name]))
+        session = project.session(captures[name])
+        _check_current(session)
         described = session.spec.model_dump(mode="json")
         descriptions[digest(described)] = described
         sessions[name] = {
@@ -107,11 +106,11 @@ def _content(project: Project) -> Json:
 def _content_hash(content: Json) -> str:
     """Of all but where the captures lie, and when they were copied there."""
 
-    def placeless(session: Json) -> list[Any]:
+    def without_location(session: Json) -> list[Any]:
         files = {file: [known["bytes"], known.get("hash")] for file, known in session["files"].items()}
         return [session["split"], session["description"], files, session["tables"] | {RAW_STREAMS.name: None}]
 
-    sessions = {name: placeless(session) for name, session in content["sessions"].items()}
+    sessions = {name: without_location(session) for name, session in content["sessions"].items()}
     return hashlib.sha256(
         orjson.dumps(content | {"sessions": sessions}, option=orjson.OPT_SORT_KEYS)
     ).hexdigest()

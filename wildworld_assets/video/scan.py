@@ -155,7 +155,7 @@ class StreamPass:
             is_same_shape[run.first_frame : run.last_frame + 1] = _is_same_shape(run)
         stream_properties = [*display.stream_properties, *(["resized"] if resized else [])]
         # The same packets make other pictures under another tag. Hashes were stored before pixels were stretched.
-        hashed = [trait for trait in stream_properties if trait != "stretched"]
+        hashed = [kind for kind in stream_properties if kind != "stretched"]
         self.hash.update(repr((display, hashed)).encode() if hashed else b"")
         return FrameIndex(
             time_us,
@@ -186,7 +186,7 @@ def _resized_runs(sizes: Sequence[tuple[int, int]], display: Display) -> list[Re
 
 
 def _with_stretch(resized: list[Resized], display: Display, frames: int) -> list[Resized]:
-    """A log may give its lens in stored pixels, so a stretch is listed as a change of size is."""
+    """A log may give its intrinsics in stored pixels, so a stretch is listed as a change of size is."""
     if display.pixel_aspect == 1:
         return resized
     stretch = display.unturned_size[0] / display.stored_width

@@ -57,7 +57,7 @@ def _system_fonts(character: str) -> list[str]:
     return sorted(subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines())
 
 
-class Lettering:
+class TextOverlay:
     def __init__(self) -> None:
         self._fonts = ["sans"]
         self._font_of: dict[str, str | None] = {"?": "sans"}
@@ -128,11 +128,11 @@ def preview_size(footage: SessionFootage) -> Size:
     return height + (_CAPTION_LINES + 2) * _LINE_PIXELS, width * (2 if footage.capture.spec.depth else 1)
 
 
-def _text(lines: list[str], width: int, lettering: Lettering) -> Picture:
+def _text(lines: list[str], width: int, overlay: TextOverlay) -> Picture:
     band = np.full(((_CAPTION_LINES + 2) * _LINE_PIXELS, width, 3), 24, np.uint8)
     for row, line in enumerate(lines, start=1):
         colour = (230, 230, 230) if row > 1 else (255, 205, 90)
-        lettering.draw(band, line, (_MARGIN_PIXELS, row * _LINE_PIXELS), colour)
+        overlay.draw(band, line, (_MARGIN_PIXELS, row * _LINE_PIXELS), colour)
     return band
 
 
@@ -140,13 +140,13 @@ def _in_colour(codes: Picture) -> Picture:
     return cv2.applyColorMap((codes >> 8 * (codes.itemsize - 1)).astype(np.uint8), cv2.COLORMAP_TURBO)
 
 
-def _with_inputs(picture: Picture, keys: list[str], mouse: Picture, lettering: Lettering) -> None:
+def _with_inputs(picture: Picture, keys: list[str], mouse: Picture, overlay: TextOverlay) -> None:
     """The keys that are down, and an arrow for the mouse."""
     height, left = picture.shape[0], _MARGIN_PIXELS
     for key in keys:
         right = left + 10 * len(key) + _MARGIN_PIXELS
         cv2.rectangle(picture, (left, height - 34), (right, height - 8), _INPUT_COLOUR, -1)
-        lettering.draw(picture, key, (left + 4, height - 15), (20, 20, 20))
+        overlay.draw(picture, key, (left + 4, height - 15), (20, 20, 20))
         left = right + 4
     if length := float(np.linalg.norm(mouse)):
         tip = (mouse / length * min(40, 10 * np.log2(1 + length))).astype(int) + np.array([50, height - 84])
@@ -159,15 +159,13 @@ def preview_pictures(
     segments: pl.DataFrame,
     *,
     otherwise: str,
-    lettering: Lettering | None = None,
+    overlay: TextOverlay | None = None,
     all_bones: bool = False,
 ) -> Iterator[Picture]:
     """RGB with skeletons, depth beside it, and words below. `otherwise` is for ticks with no caption."""
     spec, size, width = footage.capture.spec, _pane_size(footage), preview_size(footage)[1]
-    lettering = lettering or Lettering()
-    wrapped = cache(
-        partial(lettering.wrap, width_pixels=width - 2 * _MARGIN_PIXELS, most_lines=_CAPTION_LINES)
-    )
+    overlay = overlay or TextOverlay()
+    wrapped = cache(partial(overlay.wrap, width_pixels=width - 2 * _MARGIN_PIXELS, most_lines=_CAPTION_LINES))
     for start in range(0, len(ticks), _TICKS_AT_ONCE):
         some = ticks[start : start + _TICKS_AT_ONCE]
         states, frames = footage.states(some), footage.frames(some)
@@ -177,17 +175,17 @@ def preview_pictures(
         skeletons = skeleton_pictures(states, footage.camera(states, size), spec.skeleton_edges, surfaces)
         inputs, keys = footage.inputs(some), np.array((footage.input_names or {}).get("keys", []), str)
         actions = footage.rows(some, ["tick", *ACTION]).to_pylist()
-        for place, (picture, bones) in enumerate(zip(footage.pictures(some, size), skeletons, strict=True)):
-            panes = [picture, *([] if depths is None else [_in_colour(depths[place])])]
+        for index, (picture, bones) in enumerate(zip(footage.pictures(some, size), skeletons, strict=True)):
+            panes = [picture, *([] if depths is None else [_in_colour(depths[index])])]
             drawn = np.hstack([np.where(bones.any(axis=2, keepdims=True), bones, pane) for pane in panes])
-            _with_inputs(drawn, keys[inputs["held"][place]].tolist(), inputs["mouse"][place], lettering)
-            action = action_in_words(spec.names, *(actions[place][name] for name in ACTION))
-            captions = segments.filter(pl.lit(int(some[place])).is_between("first_tick", "last_tick"))[
+            _with_inputs(drawn, keys[inputs["held"][index]].tolist(), inputs["mouse"][index], overlay)
+            action = action_in_words(spec.names, *(actions[index][name] for name in ACTION))
+            captions = segments.filter(pl.lit(int(some[index])).is_between("first_tick", "last_tick"))[
                 "caption"
             ]
             caption = str(captions.first() or otherwise)
-            heading = f"tick {some[place]}   frame {frames[place]}   {action}"
-            yield np.vstack([drawn, _text([heading, *wrapped(caption)], width, lettering)])
+            heading = f"tick {some[index]}   frame {frames[index]}   {action}"
+            yield np.vstack([drawn, _text([heading, *wrapped(caption)], width, overlay)])
 
 
 def write_preview(project: Project, sample_id: str, target: Path, *, start_s: float, seconds: float) -> int:
@@ -212,20 +210,20 @@ def write_preview(project: Project, sample_id: str, target: Path, *, start_s: fl
         else SEGMENT_CAPTIONS.empty()
     )
     otherwise = "No caption yet." if sample["kept"] else f"Rejected for {', '.join(sample['reasons'])}."
-    lettering, all_bones = Lettering(), project.thresholds.clips.all_bones
+    overlay, all_bones = TextOverlay(), project.thresholds.clips.all_bones
     with tempfile.TemporaryDirectory() as folder:
         # H.264, since every player and browser takes it.
         encoding = lossy_rgb(preview_size(footage), encoder="libx264")
         with VideoWriter(Path(folder) / f"preview{target.suffix}", encoding, fps=fps) as video:
             for picture in preview_pictures(
-                footage, ticks, segments, otherwise=otherwise, lettering=lettering, all_bones=all_bones
+                footage, ticks, segments, otherwise=otherwise, overlay=overlay, all_bones=all_bones
             ):
                 video.write(picture)
         with disk_errors("write", target):
             shutil.move(video.path, target)
-    if lettering.missing:
+    if overlay.missing:
         project.observer.warn(
-            f"no font here has {''.join(lettering.missing[:10])}, so code points are drawn instead. Install one "
+            f"no font here has {''.join(overlay.missing[:10])}, so code points are drawn instead. Install one "
             "(on Debian: apt install fontconfig fonts-noto-cjk), or set WILDWORLD_FONT to a font's file."
         )
     return len(ticks)

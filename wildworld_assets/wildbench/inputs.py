@@ -14,7 +14,7 @@ from wildworld_assets.dataset.camera import CLIP_SIZE, CameraTrack
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.window_table import SessionCaptions
 from wildworld_assets.dataset.windows import Library
-from wildworld_assets.engine.migrations import with_current_keys
+from wildworld_assets.engine.fingerprints import changed_keys
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.receipts import Fingerprint
@@ -120,7 +120,7 @@ def update_pose_file(store: Store, folder: str, size: Size) -> None:
 
 def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Fingerprint:
     """Without the capture at hand it lacks one part, so inputs that exist can be scored on any machine."""
-    inputs = {
+    inputs: dict[str, object] = {
         "code": _CODE_VERSION,
         "clip": [clip, prompt, size, *(["all bones"] if project.thresholds.clips.all_bones else [])],
         "clip.tables": tables_version(project.out, clip["session"]),
@@ -130,10 +130,9 @@ def _fingerprint(project: Project, clip: Json, prompt: str, size: Size) -> Finge
             inputs["spec.described"] = capture.spec.model_dump(
                 include={"game", "skeleton_edges", "depth", "rgb"}
             )
-            if not project.thresholds.clips.all_bones and (
-                depth := SessionFootage(project.out, capture).depth_meaning
-            ):
-                inputs["depth_scale"] = depth
+            if not project.thresholds.clips.all_bones:
+                depth = SessionFootage(project.out, capture).depth_meaning
+                inputs |= {"depth_scale": depth} if depth else {}
     return {name: digest(value) for name, value in inputs.items()}
 
 
@@ -146,7 +145,7 @@ def _update_clip(project: Project, clip: Json, size: Size) -> str:
     if (
         made
         and "version" in made
-        and fingerprint.items() <= with_current_keys(made["fingerprint"]).items()
+        and fingerprint.keys().isdisjoint(changed_keys(made["fingerprint"], fingerprint))
         and {*FILES} <= {*out.store.files(folder)}
     ):
         update_pose_file(out.store, folder, size)
@@ -267,8 +266,8 @@ def _may_hold_typed_keys(clips: ClipSet, clip: Json, out: Output) -> bool:
     made = out.read_document(clips.key(clip, CLIP_DOCUMENT))
     if not made or not out.store.info(clips.key(clip, "inputs.npz")):
         return False
-    made_from = with_current_keys(made.get("fingerprint", {})).get("clip.tables")
-    return made_from != digest(tables_version(out, clip["session"]))
+    now = {"clip.tables": digest(tables_version(out, clip["session"]))}
+    return "clip.tables" in changed_keys(made.get("fingerprint", {}), now)
 
 
 def _warn_of_frozen_sets(project: Project) -> None:
@@ -285,7 +284,7 @@ def _warn_of_frozen_sets(project: Project) -> None:
             )
 
 
-def mend_inputs(project: Project) -> None:
+def fix_inputs(project: Project) -> None:
     out = project.out
     _warn_of_frozen_sets(project)
     if (index := out.read_document(INDEX_KEY)) is None:

@@ -28,7 +28,7 @@ from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.released.layout import ReleasedSpec
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, CLIP_CANDIDATES, ENGINE_STATES
 from wildworld_assets.wildbench.clip_folder import MANIFEST_KEY
-from wildworld_assets.wildbench.inputs import mend_inputs
+from wildworld_assets.wildbench.inputs import fix_inputs
 
 HALVES = ("cooperative", "one_on_one")
 OTHER = "other"
@@ -39,7 +39,7 @@ _EVENTS = {
     "monster_died": "event:monster_death",
     "player_died": "event:player_death",
 }
-_ID_TRAITS = {"monster_id": "monster", "weapon_id": "weapon", "stage": "stage", "character_id": "character"}
+_ID_TAGS = {"monster_id": "monster", "weapon_id": "weapon", "stage": "stage", "character_id": "character"}
 CHOICE_COLUMNS = ("session", "clip_id", "half", "traits")
 
 
@@ -79,9 +79,9 @@ def clip_candidates(source: ClipSource, pinned_ticks: Sequence[int] = ()) -> lis
     for start, stop in split_at(np.diff(stretch) != 0):
         if frames["half"][start] is not None:
             ticks = frames["tick"][start:stop].to_list()
-            for places in _windows(source, ticks, set(pinned_ticks)):
-                covered = frames[start + int(places[0]) : start + int(places[-1]) + 1]
-                clips.append(_clip(source, covered, (places - places[0]).tolist()))
+            for indices in _windows(source, ticks, set(pinned_ticks)):
+                covered = frames[start + int(indices[0]) : start + int(indices[-1]) + 1]
+                clips.append(_clip(source, covered, (indices - indices[0]).tolist()))
     return clips
 
 
@@ -91,29 +91,29 @@ def _windows(source: ClipSource, ticks: list[int], pinned: set[int]) -> Iterator
     timeline = source.timeline(ticks[0], ticks[-1]) if source.timeline else Timeline(even_us, fps)
     window_at = partial(timeline.window, frames=CLIP_FRAMES, fps=CLIP_FPS)
     pins = [
-        place
-        for place, tick in enumerate(ticks)
-        if tick in pinned and window_at(place) is not None and source.can_start_at(tick)
+        index
+        for index, tick in enumerate(ticks)
+        if tick in pinned and window_at(index) is not None and source.can_start_at(tick)
     ]
-    place = 0
-    while place < len(ticks) and (places := window_at(place)) is not None:
-        if (pin := next((pin for pin in pins if place <= pin <= places[-1]), place)) != place:
-            place = pin
-        elif source.can_start_at(ticks[place]):
-            yield places
-            place = int(places[-1]) + 1
+    index = 0
+    while index < len(ticks) and (indices := window_at(index)) is not None:
+        if (pin := next((pin for pin in pins if index <= pin <= indices[-1]), index)) != index:
+            index = pin
+        elif source.can_start_at(ticks[index]):
+            yield indices
+            index = int(indices[-1]) + 1
         else:
-            place += 1
+            index += 1
 
 
 def _clip(source: ClipSource, covered: pl.DataFrame, offsets: list[int]) -> dict[str, Any]:
     shown = covered[offsets]
     segments = list(_segments(shown, source.spec))
     game = f"{source.spec.game}/" if source.spec.game else ""
-    traits = {
+    tags = {
         *(
             f"{kind}:{game}{id_}"
-            for column, kind in _ID_TRAITS.items()
+            for column, kind in _ID_TAGS.items()
             for id_ in set(covered[column]) - {None}
         ),
         *(f"category:{segment['category']}" for segment in segments if segment["category"]),
@@ -122,15 +122,15 @@ def _clip(source: ClipSource, covered: pl.DataFrame, offsets: list[int]) -> dict
         *(event for column, event in _EVENTS.items() if covered[column][1:].sum()),
     }
     if shown["half"][0] == OTHER:
-        traits |= {f"action:{game}{name}" for segment in segments if (name := _action_name(segment))}
-        traits |= {f"input:{name}" for name in source.inputs_used(shown["tick"][0], shown["tick"][-1])}
+        tags |= {f"action:{game}{name}" for segment in segments if (name := _action_name(segment))}
+        tags |= {f"input:{name}" for name in source.inputs_used(shown["tick"][0], shown["tick"][-1])}
     return {
         "clip_id": clip_id(source.session, shown["tick"][0]),
         "sample_id": shown["sample_id"][0],
         "half": shown["half"][0],
         "ticks": shown["tick"].to_list(),
         "frames": shown["frame"].to_list(),
-        "traits": sorted(traits),
+        "traits": sorted(tags),
         "segments": segments,
     }
 
@@ -172,22 +172,22 @@ def choose_clips(candidates: pl.DataFrame, bench: BenchThresholds) -> pl.DataFra
 
 
 def _cover(candidates: pl.DataFrame, count: int, bench: BenchThresholds) -> pl.DataFrame:
-    """Pinned clips, then again and again the clip whose traits have been seen least. The seed breaks ties."""
+    """Pinned clips, then again and again the clip whose tags (the column `traits`) have been seen least. The seed breaks ties."""
     shuffled = pl.Series([digest([bench.seed, clip]) for clip in candidates["clip_id"]], dtype=pl.String)
     candidates = candidates[shuffled.arg_sort()]
-    # A clip's session counts as a trait, which spreads the clips over recordings.
-    traits = candidates.select(trait=pl.concat_list("traits", "session:" + pl.col("session")))
-    pairs = traits.with_row_index("clip").explode("trait").drop_nulls()
-    clip_of, trait_of = pairs["clip"].to_numpy(), pairs["trait"].rank("dense").to_numpy()
+    # A clip's session counts as a tag, which spreads the clips over recordings.
+    tags = candidates.select(trait=pl.concat_list("traits", "session:" + pl.col("session")))
+    pairs = tags.with_row_index("clip").explode("trait").drop_nulls()
+    clip_of, tag_of = pairs["clip"].to_numpy(), pairs["trait"].rank("dense").to_numpy()
     seen = np.zeros(len(pairs) + 1)
 
     chosen = np.flatnonzero(candidates["clip_id"].is_in(list(bench.pinned_clips)).to_numpy()).tolist()
-    np.add.at(seen, trait_of[np.isin(clip_of, chosen)], 1)
+    np.add.at(seen, tag_of[np.isin(clip_of, chosen)], 1)
     while len(chosen) < min(count, candidates.height):
-        novelty = np.bincount(clip_of, 1 / (1 + seen[trait_of]) ** 2).round(9)
+        novelty = np.bincount(clip_of, 1 / (1 + seen[tag_of]) ** 2).round(9)
         novelty[chosen] = -1
         chosen.append(int(novelty.argmax()))
-        seen[trait_of[clip_of == chosen[-1]]] += 1
+        seen[tag_of[clip_of == chosen[-1]]] += 1
     return candidates[pl.Series(chosen, dtype=pl.Int64)]
 
 
@@ -346,7 +346,7 @@ def _manifest(project: Project) -> Json:
 
 class _ManifestStage(DatasetStage):
     def update(self, project: Project) -> Json:
-        mend_inputs(project)
+        fix_inputs(project)
         return super().update(project)
 
 

@@ -38,7 +38,7 @@ CACHE, RESULTS = "bench_cache", "bench_results"
 _PREVIEWS = "previews"
 
 
-def _traits(file: BinaryIO) -> list[str]:
+def _stream_properties(file: BinaryIO) -> list[str]:
     """They are part of a video's identity, since release 1 measured it without them."""
     try:
         header = read_header(file, name="the video")
@@ -76,7 +76,7 @@ class Video:
         try:
             with self.store.open(self.key) as file:
                 file_hash = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]
-                traits = _traits(file)
+                stream_properties = _stream_properties(file)
         except FileNotFoundError:
             return f"the video is missing: there is no {self.store.uri(self.key)}"
         except StorageError as error:
@@ -84,7 +84,7 @@ class Video:
             if not isinstance(self.store, LocalStore):
                 raise
             return f"the video is unreadable: {error}"
-        self.content = digest([file_hash, clip["version"], self.frozen, *traits])
+        self.content = digest([file_hash, clip["version"], self.frozen, *stream_properties])
         return None
 
     def jpegs(self, size: Size) -> list[bytes]:

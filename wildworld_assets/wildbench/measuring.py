@@ -97,15 +97,15 @@ def part_of(added: Metric) -> str:
     return f"{added.key}@{added.version}"
 
 
-def _added_figure(
+def _added_value(
     added: Metric, frames: Sequence[Picture], truth: Truth, true: Callable[[], Sequence[Picture]]
 ) -> float:
-    figure = added.call(
+    value = added.call(
         video=lambda: np.stack(frames), true_video=lambda: np.stack(true()), truth=lambda: truth
     )
-    if not (isinstance(figure, numbers.Real) and math.isfinite(figure)):
-        raise added.fault(f"gave {reprlib.repr(figure)}, but must give one finite number.")
-    return float(figure)
+    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise added.fault(f"gave {reprlib.repr(value)}, but must give one finite number.")
+    return float(value)
 
 
 def _pixel_curves(frames: Sequence[Picture], true: Sequence[Picture]) -> dict[str, list[float]]:
@@ -160,9 +160,7 @@ def measure(
         **{part: partial(way, frames, truth) for part, way in PARTS.items()},
         PIXELS_PART: lambda: _pixel_curves(frames, true()),
         **({model.part: lambda: _feature_curves(model, frames, true())} if model else {}),
-        **{
-            part_of(added): partial(_added_figure, added, frames, truth, true) for added in plugins_of(Metric)
-        },
+        **{part_of(added): partial(_added_value, added, frames, truth, true) for added in plugins_of(Metric)},
     }
     return {
         "addresses": [list(address) for address in sampling.addresses],

@@ -65,8 +65,8 @@ def read_poses(content: bytes, sampling: Sampling) -> tuple[Floats, str]:
     if poses.shape != (len(frames), 4, 4):
         raise UnusableFileError(f"`data` is {poses.shape}, but must be a 4×4 pose for each of `inds`")
     known = np.isfinite(poses).all(axis=(1, 2)) & np.isfinite(frames)
-    frames, places = np.unique(frames[known], return_index=True)
-    poses = poses[known][places]
+    frames, indices = np.unique(frames[known], return_index=True)
+    poses = poses[known][indices]
     if len(frames) < 2:
         raise UnusableFileError("it has fewer than two poses")
     if frames[0] < 0 or frames[-1] >= sampling.frames_in_file:

@@ -10,7 +10,7 @@ from wildworld_assets.report.page import page_templates
 from wildworld_assets.storage.documents import encode_document
 from wildworld_assets.wildbench.inputs import Json, write_if_changed
 from wildworld_assets.wildbench.measurer import RESULTS
-from wildworld_assets.wildbench.metrics.catalog import FIDELITY, METRICS, TRUE_VIDEO, Metric
+from wildworld_assets.wildbench.metrics.catalog import FIDELITY, METRICS, TRUE_VIDEO, MetricColumn
 from wildworld_assets.wildbench.results import summarise
 from wildworld_assets.wildbench.stored_scores import SCORES_KEY
 from wildworld_assets.wildbench.tables import (
@@ -19,8 +19,8 @@ from wildworld_assets.wildbench.tables import (
     markdown,
     marks_of,
     notes,
+    score_tables,
     segments_csv,
-    sheets,
     table_csv,
 )
 
@@ -47,7 +47,7 @@ def _plot(paths: Json) -> Json | None:
     return {"true": true, "estimated": estimated, "side": f"{_PLOT_SIDE / per_unit:.3g}"}
 
 
-def _chart(metric: Metric, results: Json) -> Json | None:
+def _chart(metric: MetricColumn, results: Json) -> Json | None:
     """Each row's curve. The true video's is the best value throughout, and would flatten the others."""
     rows = {name: row for name, row in all_rows(results).items() if name != TRUE_VIDEO}
     curves = {name: row["curves"][metric.name] for name, row in rows.items() if metric.name in row["curves"]}
@@ -90,7 +90,7 @@ def render_page(results: Json, scores: Json) -> str:
         cards[name] = [_card(*clip) for clip in sorted(clips, key=lambda clip: _worst_first(clip[0]))]
     template = _TEMPLATES.get_template("report.html.jinja")
     charts = [chart for metric in FIDELITY if (chart := _chart(metric, results))]
-    return template.render(sheets=sheets(results), notes=notes(results), charts=charts, cards=cards)
+    return template.render(sheets=score_tables(results), notes=notes(results), charts=charts, cards=cards)
 
 
 RESULTS_KEY, PAGE_KEY = f"{RESULTS}/results.json", f"{RESULTS}/report.html"

@@ -17,7 +17,7 @@ _MAX_SIDE = 4096
 
 
 class Entry(BaseModel):
-    """One row of the table. Each place is a full path or an s3:// address."""
+    """One row of the table. Each location is a full path or an s3:// address."""
 
     videos: str | None = None
     """None for the reference rows."""
@@ -57,8 +57,8 @@ def full_folder(folder: str) -> str:
 
 def _pairs(arguments: Sequence[str], form: str) -> list[tuple[str, str]]:
     pairs = [argument.partition("=")[::2] for argument in arguments]
-    for argument, (name, place) in zip(arguments, pairs, strict=True):
-        if not name.strip() or not name.isprintable() or not place:
+    for argument, (name, location) in zip(arguments, pairs, strict=True):
+        if not name.strip() or not name.isprintable() or not location:
             raise UsageError(f"{argument!r} must have the form {form}.")
     return pairs
 
@@ -70,7 +70,7 @@ def parse_entries(
     tracks: Sequence[str] = (),
     vbench: Sequence[str] = (),
 ) -> dict[str, Entry]:
-    """From the command line's NAME=PLACE arguments. The reference rows come last."""
+    """From the command line's NAME=LOCATION arguments. The reference rows come last."""
     entries: dict[str, Entry] = {}
     for name, folder in _pairs(models, "NAME=DIR"):
         if name in entries or name in REFERENCES:
@@ -78,15 +78,15 @@ def parse_entries(
         entries[name] = Entry(videos=full_folder(folder))
     entries |= {name: Entry() for name in REFERENCES}
     for option, arguments in {"poses": poses, "tracks": tracks, "vbench": vbench}.items():
-        for name, place in _pairs(arguments, f"--{option} NAME={'FILE' if option == 'vbench' else 'DIR'}"):
+        for name, location in _pairs(arguments, f"--{option} NAME={'FILE' if option == 'vbench' else 'DIR'}"):
             if name not in entries:
                 raise UsageError(f"--{option} names {name}, but the rows are {listed(list(entries))}.")
             if option == "vbench":
-                entries[name].vbench.append(full_file(place))
+                entries[name].vbench.append(full_file(location))
             elif getattr(entries[name], option):
                 raise UsageError(f"--{option} names {name} twice.")
             else:
-                setattr(entries[name], option, full_folder(place))
+                setattr(entries[name], option, full_folder(location))
     return entries
 
 

@@ -1,4 +1,4 @@
-"""From the scores of single clips to the figures of the table."""
+"""From the scores of single clips to the table's means and intervals."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -19,7 +19,7 @@ from wildworld_assets.wildbench.metrics.catalog import (
     QUALITY_METRICS,
     REFERENCES,
     TRUE_VIDEO,
-    Metric,
+    MetricColumn,
     metrics_in,
 )
 from wildworld_assets.wildbench.metrics.perceptual import ENOUGH_CLIPS
@@ -40,19 +40,19 @@ def _values(score: Json, metric: str) -> list[float]:
     return [] if score["values"].get(metric) is None else [score["values"][metric]]
 
 
-def _figure(row: Json, metric: str, scores: Json, by_clip: list[list[float]]) -> Json | None:
-    figure = estimate(by_clip)
-    return figure and _with_source(figure, row, metric, scores)
+def _estimate_of(row: Json, metric: str, scores: Json, by_clip: list[list[float]]) -> Json | None:
+    mean = estimate(by_clip)
+    return mean and _with_source(mean, row, metric, scores)
 
 
-def _with_source(figure: Json, row: Json, metric: str, scores: Json) -> Json:
+def _with_source(mean: Json, row: Json, metric: str, scores: Json) -> Json:
     backend = row["backends"][metric]
     as_in_paper = (
         metrics_in(scores)[metric].is_paper_tool(backend)
         and tuple(scores["manifest"]["size"]) == CLIP_SIZE
         and (metric not in CAMERA_METRICS or scores["alignment"] == "first_frame")
     )
-    return figure | {"backend": backend, "paper_protocol": as_in_paper}
+    return mean | {"backend": backend, "paper_protocol": as_in_paper}
 
 
 def _metrics(row: Json, scores: Json, half: str | None = None) -> Json:
@@ -60,7 +60,7 @@ def _metrics(row: Json, scores: Json, half: str | None = None) -> Json:
         s for s, clip in zip(row["clips"], scores["clips"], strict=True) if half in (None, clip["half"])
     ]
     return {
-        metric: _figure(row, metric, scores, [_values(score, metric) for score in chosen])
+        metric: _estimate_of(row, metric, scores, [_values(score, metric) for score in chosen])
         if metric in row["backends"]
         else None
         for metric in metrics_in(scores)
@@ -68,7 +68,7 @@ def _metrics(row: Json, scores: Json, half: str | None = None) -> Json:
 
 
 def _by_category(row: Json, scores: Json) -> Json:
-    def figure(category: str | None) -> Json | None:
+    def estimate_of(category: str | None) -> Json | None:
         by_clip = [
             [
                 value
@@ -77,19 +77,19 @@ def _by_category(row: Json, scores: Json) -> Json:
             ]
             for score, clip in zip(row["clips"], scores["clips"], strict=True)
         ]
-        return _figure(row, "action_following", scores, by_clip)
+        return _estimate_of(row, "action_following", scores, by_clip)
 
     categories = (*get_args(Category), None) if "action_following" in row["backends"] else ()
-    return {category or "uncategorised": found for category in categories if (found := figure(category))}
+    return {category or "uncategorised": found for category in categories if (found := estimate_of(category))}
 
 
 def _frechet(row: Json, scores: Json) -> Json:
-    """It is one figure of all the clips together, and too biased for a bootstrap to give its interval."""
+    """It is one value for all the clips together, and too biased for a bootstrap to give its interval."""
     if not row.get(FRECHET):
         return {}
-    figure = {"value": row[FRECHET]["value"], "low": None, "high": None, "count": len(row["clips"])}
+    mean = {"value": row[FRECHET]["value"], "low": None, "high": None, "count": len(row["clips"])}
     return {
-        FRECHET: _with_source(figure, row, FRECHET, scores)
+        FRECHET: _with_source(mean, row, FRECHET, scores)
         | {"too_few_clips": len(row["clips"]) < ENOUGH_CLIPS}
     }
 
@@ -97,7 +97,8 @@ def _frechet(row: Json, scores: Json) -> Json:
 def _curves(row: Json) -> Json:
     by_clip = [score.get("curves", {}) for score in row["clips"]]
     curves = {name: np.mean([curves[name] for curves in by_clip], axis=0) for name in by_clip[0]}
-    curves |= {FRECHET: row[FRECHET]["curve"]} if row.get(FRECHET) else {}
+    if row.get(FRECHET):
+        curves[FRECHET] = row[FRECHET]["curve"]
     return {
         name: {
             "seconds": [frame / CLIP_FPS for frame in CURVE_FRAMES[name]],
@@ -120,9 +121,7 @@ def _row(row: Json, scores: Json) -> Json:
         "judge_failures": sum(score["judge_failures"] for score in row["clips"]),
         "metrics": metrics,
         "unavailable": {
-            metric: reasons.get(metric, _SCORED_WITHOUT)
-            for metric, figure in metrics.items()
-            if figure is None
+            metric: reasons.get(metric, _SCORED_WITHOUT) for metric, mean in metrics.items() if mean is None
         },
         "by_half": {half: _metrics(row, scores, half) for half in (*HALVES, OTHER) if half in halves},
         "curves": _curves(row),
@@ -136,10 +135,10 @@ def _row(row: Json, scores: Json) -> Json:
 
 
 def _difference(first: Json, second: Json, metric: str, scores: Json) -> Json | None:
-    """Clip by clip. Figures from two backends differ by the backends too, so they get none."""
+    """Clip by clip. Scores from two backends differ by the backends too, so they get none."""
     if metric not in first["backends"] or first["backends"][metric] != second["backends"].get(metric):
         return None
-    return _figure(first, metric, scores, _gaps(first, second, metric))
+    return _estimate_of(first, metric, scores, _gaps(first, second, metric))
 
 
 def _gaps(first: Json, second: Json, metric: str) -> list[list[float]]:
@@ -149,7 +148,7 @@ def _gaps(first: Json, second: Json, metric: str) -> list[list[float]]:
     ]
 
 
-def _cannot_tell(metric: Metric, rows: dict[str, Json], scores: Json) -> bool:
+def _cannot_tell(metric: MetricColumn, rows: dict[str, Json], scores: Json) -> bool:
     """Unless the true video is beyond the frozen frame's interval, and its lead clip by clip is beyond 0."""
     true, frozen = (rows[name]["metrics"][metric.name] for name in REFERENCES)
     if not (true and frozen) or metric.name in QUALITY_METRICS:

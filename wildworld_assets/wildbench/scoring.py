@@ -87,7 +87,6 @@ from wildworld_assets.wildbench.stored_scores import (
 )
 
 _WORST = {"psnr": 0.0, "ssim": -1.0, PERCEPTUAL: 2.0}
-__all__ = ["SCORES_KEY", "Plan", "Request", "plan_scoring", "refresh_scores", "update_scores"]
 _JUDGE_SCOPE = "judge"
 _JUDGING = "judging"
 _NEEDS_VBENCH = dict.fromkeys(
@@ -251,7 +250,7 @@ class Scorer:
 
 
 @dataclass(frozen=True)
-class Request:
+class ScoringRequest:
     entries: Mapping[str, Entry]
     alignment: Alignment = "first_frame"
     verdicts_file: str | None = None
@@ -266,7 +265,7 @@ class _Row:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScoringPlan:
     """A request whose settings and files have been checked."""
 
     rows: dict[str, _Row]
@@ -277,8 +276,8 @@ class Plan:
 
 
 def plan_scoring(
-    request: Request, clips: list[Json], find_leak: FindLeak, others: Collection[str] = ()
-) -> Plan:
+    request: ScoringRequest, clips: list[Json], find_leak: FindLeak, others: Collection[str] = ()
+) -> ScoringPlan:
     """Raises UsageError before any work is done. The verdicts may also be on the rows named in `others`."""
     clip_ids, judge, people = {clip["clip_id"] for clip in clips}, model_settings("JUDGE"), None
     for name, entry in request.entries.items():
@@ -287,8 +286,8 @@ def plan_scoring(
     if file := request.verdicts_file:
         if judge is None:
             raise UsageError(f"there are no verdicts to compare with {file}: {_NO_JUDGE}.")
-        places = [(clip["clip_id"], place) for clip in clips for place in range(len(clip["segments"]))]
-        segments = {(name, *place) for name in (*request.entries, *others) for place in places}
+        segment_ids = [(clip["clip_id"], index) for clip in clips for index in range(len(clip["segments"]))]
+        segments = {(name, *index) for name in (*request.entries, *others) for index in segment_ids}
         people = read_verdicts(read_file(file), file, segments)
     if taken := [added for added in plugins_of(Metric) if added.name in METRICS]:
         raise UsageError(f"{taken[0]} in {taken[0].file} has a name of ours. Rename it.")
@@ -300,10 +299,10 @@ def plan_scoring(
         name: _Row(Scorer(entry, clip_ids, request.alignment, model))
         for name, entry in request.entries.items()
     }
-    return Plan(rows, judge, people, model, no_model_because)
+    return ScoringPlan(rows, judge, people, model, no_model_because)
 
 
-def _score_videos(project: Project, clips: ClipSet, request: Request, plan: Plan) -> int:
+def _score_videos(project: Project, clips: ClipSet, request: ScoringRequest, plan: ScoringPlan) -> int:
     """Gives the number of videos that had to be measured."""
     rows = plan.rows
 
@@ -338,20 +337,20 @@ def _score_videos(project: Project, clips: ClipSet, request: Request, plan: Plan
 def _questions(
     clips: ClipSet, rows: dict[str, _Row], judge: ModelSettings
 ) -> Iterator[tuple[str, int, Question]]:
-    """With each, its row and its clip's place. Clip by clip, so that only one clip's pictures are held."""
-    for place, clip in enumerate(clips.clips):
-        pictures = {name: cache(partial(row.videos[place].jpegs, clips.size)) for name, row in rows.items()}
+    """With each, its row and its clip's index. Clip by clip, so that only one clip's pictures are held."""
+    for index, clip in enumerate(clips.clips):
+        pictures = {name: cache(partial(row.videos[index].jpegs, clips.size)) for name, row in rows.items()}
         for name, row in rows.items():
-            ask = partial(segment_question, videos_key=row.videos[place].content, max_frames=judge.max_frames)
-            for segment in clip["segments"] if row.scores[place].has_video else ():
-                yield name, place, ask(segment, pictures[TRUE_VIDEO], pictures[name])
+            ask = partial(segment_question, videos_key=row.videos[index].content, max_frames=judge.max_frames)
+            for segment in clip["segments"] if row.scores[index].has_video else ():
+                yield name, index, ask(segment, pictures[TRUE_VIDEO], pictures[name])
 
 
 def _with_progress(project: Project, questions: Iterator[tuple[str, int, Question]]) -> Iterator[Question]:
     clips_done = 0
-    for _, place, question in questions:
-        project.observer.frames_done(_JUDGING, (place - clips_done) * CLIP_FRAMES)
-        clips_done = place
+    for _, index, question in questions:
+        project.observer.frames_done(_JUDGING, (index - clips_done) * CLIP_FRAMES)
+        clips_done = index
         yield question
 
 
@@ -366,14 +365,14 @@ def _judge(project: Project, clips: ClipSet, rows: dict[str, _Row], judge: Model
         row.unjudged_because = None
         for clip, score in zip(clips.clips, row.scores, strict=True):
             score.verdicts = [] if score.has_video else [None] * len(clip["segments"])
-    asked = [(name, place, answers[question.key]) for name, place, question in _questions(clips, rows, judge)]
+    asked = [(name, index, answers[question.key]) for name, index, question in _questions(clips, rows, judge)]
     judged = {name for name, _, answer in asked if isinstance(answer, Answer)}
     outage = None
-    for name, place, answer in asked:
+    for name, index, answer in asked:
         if isinstance(answer, Unanswered) and (client.outage or not answer.lasting or name not in judged):
             outage = rows[name].unjudged_because = client.outage or answer.reason
         else:
-            _record_verdict(rows[name].scores[place], answer)
+            _record_verdict(rows[name].scores[index], answer)
     return outage
 
 
@@ -389,7 +388,7 @@ def _features(row: _Row, model: ImageModel) -> list[Any]:
     return [(video.measured or {}).get(model.part, {}).get(FRECHET) for video in row.videos]
 
 
-def _row_document(row: _Row, plan: Plan) -> Json:
+def _row_document(row: _Row, plan: ScoringPlan) -> Json:
     backends, model = row.scorer.backends(row.scores), plan.model
     unavailable = _NEEDS_VBENCH | dict.fromkeys(FEATURE_METRICS, plan.no_model_because)
     if plan.judge and not row.unjudged_because:
@@ -409,15 +408,15 @@ def _row_document(row: _Row, plan: Plan) -> Json:
 
 def _judges_verdicts(rows: dict[str, Json]) -> dict[SegmentKey, int | None]:
     return {
-        (name, score["clip_id"], place): verdict
+        (name, score["clip_id"], index): verdict
         for name, row in rows.items()
         for score in row["clips"]
-        for place, verdict in enumerate(score["verdicts"] or ())
+        for index, verdict in enumerate(score["verdicts"] or ())
     }
 
 
 def update_scores(
-    project: Project, clips: ClipSet, request: Request, find_leak: FindLeak
+    project: Project, clips: ClipSet, request: ScoringRequest, find_leak: FindLeak
 ) -> tuple[Json, int]:
     """Gives `scores.json`, with the remembered models too, and the number of videos that were not in the cache."""
     others = remembered(project.out, clips, request.alignment, set(request.entries), find_leak)
@@ -451,7 +450,7 @@ def refresh_scores(project: Project, find_leak: FindLeak) -> tuple[Json | None, 
     models = remembered(project.out, clips, alignment, set(), find_leak)
     is_current = are_on(latest, clips, alignment) and not latest["judge_outage"]
     if models.again or (models.rows and not is_current):
-        return update_scores(project, clips, Request(parse_entries([]), alignment), find_leak)
+        return update_scores(project, clips, ScoringRequest(parse_entries([]), alignment), find_leak)
     rows = models.rows | {name: latest["rows"][name] for name in REFERENCES}
     scores = latest | {"rows": with_todays_frechet(project.out, rows), "set_aside": models.set_aside}
     store_scores(project.out, scores)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import jinja2
+
 from wildworld_assets.storage.documents import FORMAT
 from wildworld_assets.wildbench.metrics.catalog import (
     FIDELITY,
@@ -17,7 +19,7 @@ from wildworld_assets.wildbench.metrics.catalog import (
     ROTATION,
     TABLE_1,
     TRUE_VIDEO,
-    Metric,
+    MetricColumn,
     metrics_in,
 )
 from wildworld_assets.wildbench.metrics.perceptual import ENOUGH_CLIPS
@@ -26,7 +28,13 @@ from wildworld_assets.wording import counted, listed
 
 NOT_AVAILABLE = "n/a"
 OTHER_PROTOCOL_MARK, CANNOT_TELL_MARK = "†", "‡"
-_FIGURE_COLUMNS = {"value": "", "low": "_low", "high": "_high", "backend": "_backend"}
+_CSV_SUFFIXES = {
+    "value": "",
+    "low": "_low",
+    "high": "_high",
+    "backend": "_backend",
+    "paper_protocol": "_paper_protocol",
+}
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -48,7 +56,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ScoreTable:
     title: str
     headings: list[str]
     rows: list[tuple[str, list[Cell]]]
@@ -59,38 +67,40 @@ def all_rows(results: Json) -> dict[str, Json]:
     return rows
 
 
-def is_unlike_the_papers(metric: Metric, figure: Json | None) -> bool:
-    return bool(figure and metric.paper_tool and not figure["paper_protocol"])
+def is_unlike_the_papers(metric: MetricColumn, estimate: Json | None) -> bool:
+    return bool(estimate and metric.paper_tool and not estimate["paper_protocol"])
 
 
-def marks_of(metric: Metric, results: Json) -> str:
+def marks_of(metric: MetricColumn, results: Json) -> str:
     cannot_tell = metric.name in results.get("cannot_tell_models_apart", ())
-    return "↓" * metric.lower_is_better + CANNOT_TELL_MARK * cannot_tell
+    return ("↓" if metric.lower_is_better else "") + (CANNOT_TELL_MARK if cannot_tell else "")
 
 
-def _cell(metric: Metric, figure: Json | None, *, signed: bool = False) -> Cell:
-    if figure is None:
+def _cell(metric: MetricColumn, estimate: Json | None, *, signed: bool = False) -> Cell:
+    if estimate is None:
         return Cell(NOT_AVAILABLE)
     value, *ends = (
-        metric.text(figure[key], signed=signed) for key in ("value", "low", "high") if figure[key] is not None
+        metric.text(estimate[key], signed=signed)
+        for key in ("value", "low", "high")
+        if estimate[key] is not None
     )
-    return Cell(value + (OTHER_PROTOCOL_MARK if is_unlike_the_papers(metric, figure) else ""), *ends)
+    return Cell(value + (OTHER_PROTOCOL_MARK if is_unlike_the_papers(metric, estimate) else ""), *ends)
 
 
-def _sheet(
-    results: Json, title: str, metrics: Sequence[Metric], rows: dict[str, Json], *, signed: bool = False
-) -> Sheet:
-    return Sheet(
+def _table(
+    results: Json, title: str, metrics: Sequence[MetricColumn], rows: dict[str, Json], *, signed: bool = False
+) -> ScoreTable:
+    return ScoreTable(
         title,
         [metric.heading + marks_of(metric, results) for metric in metrics],
         [(name, [_cell(m, row.get(m.name), signed=signed) for m in metrics]) for name, row in rows.items()],
     )
 
 
-def _category_sheet(rows: dict[str, Json]) -> Sheet:
+def _category_table(rows: dict[str, Json]) -> ScoreTable:
     categories = list(dict.fromkeys(category for row in rows.values() for category in row["by_category"]))
     metric = METRICS["action_following"]
-    return Sheet(
+    return ScoreTable(
         "Action Following by category",
         [category.replace("_", " ").capitalize() for category in categories],
         [
@@ -100,14 +110,14 @@ def _category_sheet(rows: dict[str, Json]) -> Sheet:
     )
 
 
-def sheets(results: Json) -> list[Sheet]:
+def score_tables(results: Json) -> list[ScoreTable]:
     """The first is the paper's Table 1."""
     rows = all_rows(results)
     overall = {name: row["metrics"] for name, row in rows.items()}
     differences = {f"{pair['first']} – {pair['second']}": pair["metrics"] for pair in results["differences"]}
-    sheet = partial(_sheet, results)
+    table = partial(_table, results)
     halves = [
-        sheet(
+        table(
             f"{half.replace('_', '-').capitalize()} clips",
             TABLE_1,
             {name: row["by_half"][half] for name, row in rows.items()},
@@ -115,23 +125,23 @@ def sheets(results: Json) -> list[Sheet]:
         for half in rows[TRUE_VIDEO]["by_half"]
     ]
     made = [
-        sheet("WildBench", TABLE_1, overall),
-        sheet("Likeness to the true video", FIDELITY, overall),
-        sheet("Camera rotation", ROTATION, overall),
-        sheet(
+        table("WildBench", TABLE_1, overall),
+        table("Likeness to the true video", FIDELITY, overall),
+        table("Camera rotation", ROTATION, overall),
+        table(
             "Added metrics", [m for name, m in metrics_in(results).items() if name not in METRICS], overall
         ),
-        sheet("Paired differences", TABLE_1, differences, signed=True),
-        sheet(
+        table("Paired differences", TABLE_1, differences, signed=True),
+        table(
             "Paired differences in likeness",
             [m for m in FIDELITY if m.name != FRECHET],
             differences,
             signed=True,
         ),
         *(halves if len(halves) > 1 else []),
-        _category_sheet(rows),
+        _category_table(rows),
     ]
-    return [sheet for sheet in made if sheet.rows and sheet.headings]
+    return [table for table in made if table.rows and table.headings]
 
 
 def _backend_notes(rows: dict[str, Json], brief: bool) -> Iterator[str]:
@@ -142,8 +152,8 @@ def _backend_notes(rows: dict[str, Json], brief: bool) -> Iterator[str]:
         if brief and len(backends) == 1 and None not in backends:
             continue
         for name, row in rows.items():
-            figure = row["metrics"][metric.name]
-            source = figure["backend"] if figure else f"not available ({row['unavailable'][metric.name]})"
+            estimate = row["metrics"][metric.name]
+            source = estimate["backend"] if estimate else f"not available ({row['unavailable'][metric.name]})"
             names_by_source[metric.heading][source].append(name)
     headings_by_text = defaultdict(list)
     for heading, sources in names_by_source.items():
@@ -168,10 +178,10 @@ def _coverage_notes(results: Json) -> Iterator[str]:
 
 def _agreement_note(found: Json) -> str:
     discarded = f"People disagreed on {found['discarded']} of {counted(found['segments'], 'segment')}."
-    if (figure := found["agreement"]) is None:
+    if (estimate := found["agreement"]) is None:
         return discarded
-    interval = f" [{figure['low']:.1f}, {figure['high']:.1f}]" if figure["low"] is not None else ""
-    return f"{discarded} On the rest, the judge agrees with them in {figure['value']:.1f}%{interval}."
+    interval = f" [{estimate['low']:.1f}, {estimate['high']:.1f}]" if estimate["low"] is not None else ""
+    return f"{discarded} On the rest, the judge agrees with them in {estimate['value']:.1f}%{interval}."
 
 
 def _caution_notes(results: Json) -> Iterator[str]:
@@ -220,55 +230,34 @@ def notes(results: Json, *, brief: bool = False) -> list[str]:
     ]
 
 
-_FIGURE_COLUMNS |= {"paper_protocol": "_paper_protocol"}
-
-
 def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def _markdown_sheet(sheet: Sheet) -> Iterator[str]:
-    yield f"## {sheet.title}\n"
-    yield f"| Method | {' | '.join(sheet.headings)} |"
-    yield "|---|" + "--:|" * len(sheet.headings)
-    for name, cells in sheet.rows:
-        figures = (f"{cell.value} {cell.interval}".strip() for cell in cells)
-        yield f"| {_markdown_text(name)} | {' | '.join(figures)} |"
-    yield ""
+def _latex_text(text: str) -> str:
+    return text.translate(_LATEX)
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("wildworld_assets.wildbench"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters |= {"md": _markdown_text, "tex": _latex_text}
 
 
 def markdown(results: Json) -> str:
-    lines = [line for sheet in sheets(results) for line in _markdown_sheet(sheet)]
-    return "\n".join([*lines, *(f"- {_markdown_text(note)}" for note in notes(results)), ""])
-
-
-def _latex_line(texts: Iterable[str], size: str = "") -> str:
-    return " & ".join(size + text.translate(_LATEX) if text else "" for text in texts) + r" \\"
-
-
-def _latex_rows(name: str, cells: Sequence[Cell]) -> Iterator[str]:
-    yield _latex_line([name, *(cell.value for cell in cells)])
-    if any(cell.interval for cell in cells):
-        yield _latex_line(["", *(cell.interval for cell in cells)], r"\tiny ")
-
-
-def _latex_sheet(sheet: Sheet, caption: str) -> Iterator[str]:
-    yield from (r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}")
-    yield rf"\caption{{{' '.join(caption.split()).translate(_LATEX)}}}"
-    yield from (rf"\begin{{tabular}}{{l{'c' * len(sheet.headings)}}}", r"\toprule")
-    yield from (_latex_line(["Method", *sheet.headings]), r"\midrule")
-    for name, cells in sheet.rows:
-        yield from _latex_rows(name, cells)
-    yield from (r"\bottomrule", r"\end{tabular}", r"\end{table*}", "")
+    """The text of table.md, from results.json."""
+    template = _TEMPLATES.get_template("table.md.jinja")
+    return template.render(tables=score_tables(results), notes=notes(results))
 
 
 def latex(results: Json) -> str:
-    first, *others = sheets(results)
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        *_latex_sheet(first, " ".join([f"{first.title}.", *notes(results)])),
-    ]
-    return "\n".join([*lines, *(line for sheet in others for line in _latex_sheet(sheet, f"{sheet.title}."))])
+    """The text of table.tex, from results.json. The notes are in the first table's caption."""
+    template = _TEMPLATES.get_template("table.tex.jinja")
+    return template.render(tables=score_tables(results), notes=notes(results))
 
 
 def _csv(lines: Iterable[Sequence[object]]) -> str:
@@ -294,8 +283,8 @@ def _table_lines(results: Json) -> Iterator[tuple[str, str, str, Json]]:
 
 def table_csv(results: Json) -> str:
     """The values first, in the order of Table 1, then their intervals and backends."""
-    columns = [(metric, key) for key in _FIGURE_COLUMNS for metric in metrics_in(results)]
-    header = ["method", "minus", "subset", *(metric + _FIGURE_COLUMNS[key] for metric, key in columns)]
+    columns = [(metric, key) for key in _CSV_SUFFIXES for metric in metrics_in(results)]
+    header = ["method", "minus", "subset", *(metric + _CSV_SUFFIXES[key] for metric, key in columns)]
     lines = [
         [
             *names,
@@ -315,12 +304,12 @@ def segments_csv(scores: Json) -> str:
         [
             name,
             clip["clip_id"],
-            place,
+            index,
             *(s[key] for key in ("first_index", "last_index", "name", "category")),
             "",
         ]
         for name in scores["rows"]
         for clip in scores["clips"]
-        for place, s in enumerate(clip["segments"])
+        for index, s in enumerate(clip["segments"])
     ]
     return _csv([header, *lines])

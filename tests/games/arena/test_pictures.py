@@ -44,7 +44,7 @@ def sightings(logged, shown):
     focal, _, *centre = camera["K"]
     for name, joints, wounds in bodies(logged.state):
         views = Rotation.from_quat(camera["rot"]).inv().apply(joints - camera["pos"]) * [1, -1, -1]
-        for place, (view, bone) in enumerate(zip(views, PLANS[name].bones, strict=True)):
+        for position, (view, bone) in enumerate(zip(views, PLANS[name].bones, strict=True)):
             pixel = np.floor(view[:2] / view[2] * focal + centre)
             is_large = 1 < view[2] < focal * bone.radius / 2
             if is_large and (pixel >= 0).all() and (pixel < shown.depth.shape[::-1]).all():
@@ -58,7 +58,7 @@ def sightings(logged, shown):
                 ]
                 colour = tuple(shown.rgb[row, column] > 8)
                 yield (
-                    (name, place),
+                    (name, position),
                     behind,
                     colour in paints or (wounds and not any(colour[1:])),
                 )
@@ -81,7 +81,9 @@ def test_every_logged_joint_is_where_its_ball_was_drawn(monkeypatch, seeds, tick
     assert np.mean(np.concatenate(list(on_the_ball.values()))) > 0.97
     assert np.mean([behind > 0.2 for _, behind, _ in stale]) > 0.1
     if len(seeds) > 1:
-        every_joint = {(name, place) for name, plan in PLANS.items() for place in range(len(plan.bones))}
+        every_joint = {
+            (name, position) for name, plan in PLANS.items() for position in range(len(plan.bones))
+        }
         assert every_joint == {joint for joint, colours in on_the_ball.items() if any(colours)}
 
 
@@ -96,12 +98,12 @@ def stage():
 
 def test_any_two_of_the_hunters_motions_look_different(stage):
     hunter, look = stage
-    start, facing, films = hunter.place, hunter.facing, {}
+    start, facing, films = hunter.position, hunter.facing, {}
     for motion in (*motions.HUNTER_MOVEMENT, *motions.HUNTER_FAST_DISPLACEMENT, *motions.HUNTER_ATTACK):
         hunter.play(motion.name)
         films[motion] = []
         for hunter.motion_tick in range(6, 30, 6):
-            hunter.place, hunter.facing = start, facing
+            hunter.position, hunter.facing = start, facing
             hunter.take_pose()
             films[motion].append(look()[40:170, 110:210])
     assert len({MOTION_IDS[motion] for motion in films}) >= 30

@@ -48,7 +48,7 @@ def test_the_same_buttons_play_another_motion_in_another_state(weapon, state, wa
 def test_a_round_has_travel_fights_and_deaths_and_the_camera_keeps_out_of_walls():
     hunt = new_hunt(3)
     arm, hand, modes, stages, lengths = SpringArm(hunt), MouseHand(random.Random(0)), [], set(), []
-    places, radii = np.transpose([(column.place, column.radius) for column in hunt.land.columns])
+    positions, radii = np.transpose([(column.position, column.radius) for column in hunt.land.columns])
     while not hunt.is_over:
         hunt.decide()
         hunt.advance()
@@ -56,7 +56,7 @@ def test_a_round_has_travel_fights_and_deaths_and_the_camera_keeps_out_of_walls(
         modes.append(hunt.is_combat)
         stages.add(hunt.quarry.id)
         lengths.append(arm.length_metres)
-        assert (abs(places - complex(arm.position[0], -arm.position[2])) > radii.real).all()
+        assert (abs(positions - complex(arm.position[0], -arm.position[2])) > radii.real).all()
     assert 0.5 < np.mean(modes) < 0.95
     assert len(stages) > 1
     assert min(fighter.hp for fighter in hunt.fighters) == 0

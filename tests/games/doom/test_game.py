@@ -11,7 +11,7 @@ import pytest
 
 from wildworld_assets.games.doom import Doom, game, wad
 from wildworld_assets.games.doom.bot import Bot
-from wildworld_assets.games.doom.catalogue import Action, Motion
+from wildworld_assets.games.doom.catalogue import Action, ActorMotion
 from wildworld_assets.games.doom.game import UNITS_PER_METRE
 from wildworld_assets.games.doom.scene import proportional_depth
 from wildworld_assets.geometry import Camera
@@ -146,7 +146,9 @@ def test_ammunition_is_spent_by_firing_and_monsters_lose_health_and_fall():
     assert set(health[0]) == {150, 400, 500}  # the engine's own, for this quest's three species
     assert (np.diff(health, axis=0) <= 0).all()
     assert health[-1].min() == 0
-    assert {monster["motion_id"] for state in states for monster in state["monster"]["list"]} == set(Motion)
+    assert {monster["motion_id"] for state in states for monster in state["monster"]["list"]} == set(
+        ActorMotion
+    )
 
 
 def test_velocity_is_in_metres_a_second():
@@ -193,6 +195,6 @@ def test_the_bot_backs_away_when_running_gets_it_nowhere():
 @pytest.mark.parametrize(("velocity", "dodges"), [(-10, True), (10, False), (10j, False)])
 def test_the_bot_dodges_only_a_missile_that_would_hit(velocity, dodges):
     scene = fight()[1][0][0]
-    missile = replace(scene.player, place=scene.player.place + 100, velocity=complex(velocity))
+    missile = replace(scene.player, position=scene.player.position + 100, velocity=complex(velocity))
     action = actions_in_a_frozen_scene(replace(scene, missiles=[missile]))[0]
     assert (action in (Action.DODGE_LEFT, Action.DODGE_RIGHT)) == dodges

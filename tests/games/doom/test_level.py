@@ -17,9 +17,9 @@ quick = settings(max_examples=30, derandomize=True, deadline=None)
 @given(seeds)
 def test_every_monster_can_be_walked_to(seed):
     quest = draw_quest(seed)
-    for place in [*quest.companions, *(place for _, place in quest.monsters)]:
-        route = quest.level.route(quest.start, [place])
-        assert (route[0], route[-1]) == (quest.start, middle_of(cell_of(place)))
+    for position in [*quest.companions, *(position for _, position in quest.monsters)]:
+        route = quest.level.route(quest.start, [position])
+        assert (route[0], route[-1]) == (quest.start, middle_of(cell_of(position)))
         assert all(quest.level.is_clear(*leg, margin=CELL / 3) for leg in pairwise(route))
 
 

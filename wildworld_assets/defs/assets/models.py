@@ -90,12 +90,14 @@ def _train(project: Project, config: TrainConfig) -> None:
     from wildworld_assets.model.requirements import require_extra
 
     require_extra()
-    from wildworld_assets.model.training import Request, train
+    from wildworld_assets.model.training import TrainingRequest, train
 
     method = method_named(config.method)
     name, settings = config.name or method, settings_for(method, config.preset, config.settings)
     with _only_writer(project, f"the checkpoint {name}"):
-        train(project, Request(method, name, config.preset, settings, config.dataset, config.processes))
+        train(
+            project, TrainingRequest(method, name, config.preset, settings, config.dataset, config.processes)
+        )
 
 
 @dg.asset(

@@ -77,7 +77,7 @@ def bench_scores(
     from wildworld_assets.model.generated import find_leak
     from wildworld_assets.wildbench.inputs import open_clips
     from wildworld_assets.wildbench.request import parse_entries
-    from wildworld_assets.wildbench.scoring import Request, refresh_scores, update_scores
+    from wildworld_assets.wildbench.scoring import ScoringRequest, refresh_scores, update_scores
 
     with plain_failures(command):
         project = locations.open(config, command)
@@ -87,7 +87,7 @@ def bench_scores(
             entries = parse_entries(
                 config.models, poses=config.poses, tracks=config.tracks, vbench=config.vbench
             )
-            request = Request(entries, config.alignment or "first_frame", config.verdicts)
+            request = ScoringRequest(entries, config.alignment or "first_frame", config.verdicts)
             scores, measured = update_scores(
                 project, open_clips(project.out, config.manifest), request, leak_in
             )

@@ -50,7 +50,7 @@ class BodyPlan:
         return [self.parents[len(self.body)], *range(len(self.body), len(self.bones))]
 
     def edges(self, joints: list[int] | range) -> list[list[int]]:
-        return [[joints.index(self.parents[joint]), place] for place, joint in enumerate(joints) if place]
+        return [[joints.index(self.parents[joint]), index] for index, joint in enumerate(joints) if index]
 
     def stand(self, angles_degrees: Floats, yaw_radians: float, ground: Floats) -> tuple[Floats, Floats]:
         """Each bone's joint and rotation in the world, from its pitch, yaw and roll.
@@ -60,9 +60,9 @@ class BodyPlan:
         turns = Rotation.from_euler("YXZ", angles_degrees[:, [1, 0, 2]], degrees=True).as_matrix()
         turns[0] = Rotation.from_euler("y", yaw_radians).as_matrix() @ turns[0]
         joints = np.zeros((len(turns), 3))
-        for place, (bone, parent) in enumerate(zip(self.bones[1:], self.parents[1:], strict=True), 1):
-            turns[place] = turns[parent] @ turns[place]
-            joints[place] = joints[parent] + turns[place] @ bone.offset
+        for index, (bone, parent) in enumerate(zip(self.bones[1:], self.parents[1:], strict=True), 1):
+            turns[index] = turns[parent] @ turns[index]
+            joints[index] = joints[parent] + turns[index] @ bone.offset
         joints[:, 1] -= (joints[:, 1] - self.radii)[: len(self.body)].min()
         return joints + ground, turns
 

@@ -38,11 +38,11 @@ class SpringArm:
 
     def __init__(self, hunt: Hunt) -> None:
         self._hunt = hunt
-        self._pivot, self.heading = hunt.player.place, hunt.player.facing
+        self._pivot, self.heading = hunt.player.position, hunt.player.facing
         self.length_metres = ARM_METRES
 
     def follow(self, mouse_counts: int) -> None:
-        land, player = self._hunt.land, self._hunt.player.place
+        land, player = self._hunt.land, self._hunt.player.position
         share = 1 / (_LAG_SECONDS * TICKS_PER_SECOND)
         self.heading = cmath.rect(1, cmath.phase(self.heading) - mouse_counts * RADIANS_PER_MOUSE_COUNT)
         lag = (self._pivot - player) * (1 - share)
@@ -66,7 +66,7 @@ class SpringArm:
 def _with_room(hunt: Hunt, radians: float) -> complex:
     """The nearest heading at which no wall pushes the camera far in."""
     headings = [cmath.rect(1, radians + turn) for turn in _TURNS_FOR_ROOM_RADIANS]
-    rooms = (hunt.land.clear_distance(hunt.player.place, -one, _WALL_MARGIN_METRES) for one in headings)
+    rooms = (hunt.land.clear_distance(hunt.player.position, -one, _WALL_MARGIN_METRES) for one in headings)
     return next(compress(headings, (room > ARM_METRES / 2 for room in rooms)), headings[0])
 
 
@@ -83,7 +83,7 @@ class MouseHand:
         if self._ticks_left < 0:
             self._ticks_left = self._chance.randrange(_GLANCE_TICKS, 2 * _GLANCE_TICKS)
             self._aside_radians = self._chance.choice((-1, 1)) * self._chance.uniform(0.5, 1.1)
-        ahead = cmath.phase(hunt.player.goal - hunt.player.place)
+        ahead = cmath.phase(hunt.player.goal - hunt.player.position)
         wanted = _with_room(hunt, ahead + self._aside_radians * (1 if hunt.is_combat else 0.3))
         speed = cmath.phase(wanted / heading) / (_HAND_SECONDS * TICKS_PER_SECOND)
         self._speed_radians += (speed - self._speed_radians) / 8

@@ -30,7 +30,7 @@ class Species:
 
 
 @dataclass(frozen=True)
-class Stage:
+class ArenaStage:
     id: int
     name: str
     ground: tuple[Colour, Colour]
@@ -70,10 +70,10 @@ SPECIES = (
     Species(3, "giant scorpion", BodyPlan(bodies.SIX_LEGS)),
 )
 STAGES = (
-    Stage(1, "meadow", ((0.2, 0.33, 0.14), (0.5, 0.56, 0.28)), (0.55, 0.55, 0.5), (0.2, 0.45, 0.2)),
-    Stage(2, "desert", ((0.55, 0.42, 0.26), (0.85, 0.74, 0.52)), (0.7, 0.48, 0.34), None),
-    Stage(3, "snowfield", ((0.5, 0.56, 0.64), (0.88, 0.9, 0.93)), (0.45, 0.5, 0.58), (0.25, 0.4, 0.36)),
-    Stage(4, "ash plain", ((0.2, 0.18, 0.19), (0.5, 0.44, 0.42)), (0.42, 0.36, 0.38), None),
+    ArenaStage(1, "meadow", ((0.2, 0.33, 0.14), (0.5, 0.56, 0.28)), (0.55, 0.55, 0.5), (0.2, 0.45, 0.2)),
+    ArenaStage(2, "desert", ((0.55, 0.42, 0.26), (0.85, 0.74, 0.52)), (0.7, 0.48, 0.34), None),
+    ArenaStage(3, "snowfield", ((0.5, 0.56, 0.64), (0.88, 0.9, 0.93)), (0.45, 0.5, 0.58), (0.25, 0.4, 0.36)),
+    ArenaStage(4, "ash plain", ((0.2, 0.18, 0.19), (0.5, 0.44, 0.42)), (0.42, 0.36, 0.38), None),
 )
 
 _BANKS = [

@@ -44,7 +44,7 @@ def _fighter(fighter: Fighter, arm: SpringArm, depth: NDArray[np.float32]) -> di
     half_turn = fighter.yaw_radians / 2
     return {
         "member_id": fighter.id,
-        "pos": np.round(in_space(fighter.place), 4),
+        "pos": np.round(in_space(fighter.position), 4),
         "rot": np.round([0, math.sin(half_turn), 0, math.cos(half_turn)], 6),
         "motion_bank_id": bank,
         "motion_id": motion,
@@ -82,7 +82,7 @@ def describe(hunt: Hunt, arm: SpringArm, depth: NDArray[np.float32]) -> dict[str
         for monster in hunt.monsters
     ]
     return {
-        "stage": hunt.land.stages[quarter_of(hunt.player.place)].id,
+        "stage": hunt.land.stages[quarter_of(hunt.player.position)].id,
         "mode": "combat" if hunt.is_combat else "travel",
         "hour": round(hunt.hour, 4),
         "camera": {

@@ -35,7 +35,7 @@ _LONGEST_TICKS = 300 * TICKS_PER_SECOND
 class Fighter:
     id: int
     plan: BodyPlan
-    place: complex
+    position: complex
     facing: complex
     max_hp: int
     radius: float
@@ -80,9 +80,9 @@ class Fighter:
         self.ticks_left -= 1
         if self.hp:
             most = self.turn_radians_per_second / TICKS_PER_SECOND
-            turn = max(-most, min(most, cmath.phase((self.goal - self.place) / self.facing)))
+            turn = max(-most, min(most, cmath.phase((self.goal - self.position) / self.facing)))
             self.facing = cmath.rect(1, cmath.phase(self.facing) + turn)
-            self.place += self.facing * self.motion.velocity / TICKS_PER_SECOND
+            self.position += self.facing * self.motion.velocity / TICKS_PER_SECOND
 
     def take_pose(self) -> None:
         """Sets the joints, which are both drawn and logged."""
@@ -90,7 +90,7 @@ class Fighter:
         self._angles = self.motion.angles(self.plan, self.motion_tick) * share + self._blend_from * (
             1 - share
         )
-        ground = np.array(in_space(self.place, self.motion.height_metres(self.motion_tick)))
+        ground = np.array(in_space(self.position, self.motion.height_metres(self.motion_tick)))
         self.joints, self.bone_rotations = self.plan.stand(self._angles, self.yaw_radians, ground)
 
 
@@ -137,7 +137,7 @@ def _one_of(chance: random.Random, weights: dict[str, float]) -> str:
 
 
 def hunters_choice(hunter: Hunter, quarry: Monster, chance: random.Random) -> str:
-    distance = abs(quarry.place - hunter.place)
+    distance = abs(quarry.position - hunter.position)
     if hunter.motion.name in _AFTER:
         return _AFTER[hunter.motion.name]
     if hunter.wounds >= MOST_WOUNDS - 1 and hunter.potions and chance.random() < 0.4:
@@ -187,7 +187,7 @@ class Hunt:
                 plan=weapon.plan,
                 weapon=weapon,
                 ammo=weapon.bolts,
-                place=lairs[0] - ahead * (12 + aside),
+                position=lairs[0] - ahead * (12 + aside),
                 facing=ahead,
             )
             for id_, (weapon, aside) in enumerate(zip(weapons, (0, 2.5j, -2.5j), strict=False), 1)
@@ -198,7 +198,7 @@ class Hunt:
                 id=id_,
                 plan=species.plan,
                 species=species,
-                place=lair,
+                position=lair,
                 facing=cmath.rect(1, chance.uniform(0, math.tau)),
                 max_hp=_MONSTER_HP_PER_HUNTER * len(weapons),
             )
@@ -226,16 +226,16 @@ class Hunt:
         if self.player.motion.name == "cheer" and not self.player.ticks_left:
             self.quarry = next((monster for monster in self.monsters if monster.hp), self.quarry)
         for hunter in self.hunters:
-            hunter.goal = self.land.way_to(hunter.place, self.quarry.place)
+            hunter.goal = self.land.way_to(hunter.position, self.quarry.position)
             if hunter.hp and hunter.ticks_left <= 0:
                 hunter.attempt(hunters_choice(hunter, self.quarry, self._chance))
         for monster in (monster for monster in self.monsters if monster.hp):
-            prey = min(self.hunters, key=lambda one: (not one.hp, abs(one.place - monster.place)))
-            distance = abs(prey.place - monster.place)
+            prey = min(self.hunters, key=lambda one: (not one.hp, abs(one.position - monster.position)))
+            distance = abs(prey.position - monster.position)
             if monster is self.quarry and not monster.is_awake and distance < WAKING_METRES:
                 monster.is_awake = True
                 monster.play("roar")
-            monster.goal = prey.place if monster.is_awake else monster.place + monster.facing
+            monster.goal = prey.position if monster.is_awake else monster.position + monster.facing
             if monster.ticks_left <= 0:
                 monster.play(monsters_choice(monster, distance, self._chance))
 
@@ -246,9 +246,9 @@ class Hunt:
         standing = [fighter for fighter in self.fighters if fighter.hp]
         for one, other in permutations(standing, 2):
             if isinstance(one, Hunter):
-                one.place = apart(one.place, other.place, one.radius + other.radius)
+                one.position = apart(one.position, other.position, one.radius + other.radius)
         for fighter in standing:
-            fighter.place = self.land.pushed_clear(fighter.place, fighter.radius)
+            fighter.position = self.land.pushed_clear(fighter.position, fighter.radius)
             if isinstance(fighter, Hunter):
                 self._act(fighter)
             elif fighter.motion.damage and fighter.motion_tick == fighter.motion.strike_tick:
@@ -267,7 +267,11 @@ class Hunt:
         if motion.name == "drink a potion":
             hunter.potions -= 1
             hunter.damage_taken = max(0, hunter.damage_taken - _POTION_HP)
-        if motion.damage and quarry.hp and abs(quarry.place - hunter.place) < hunter.weapon.reach_metres + 1:
+        if (
+            motion.damage
+            and quarry.hp
+            and abs(quarry.position - hunter.position) < hunter.weapon.reach_metres + 1
+        ):
             wounds = quarry.wounds
             quarry.damage_taken += motion.damage
             if not quarry.hp or quarry.wounds > wounds:
@@ -276,7 +280,7 @@ class Hunt:
     def _maul(self, monster: Fighter) -> None:
         damage = monster.motion.damage
         for hunter in self.hunters:
-            offset = (hunter.place - monster.place) / monster.facing
+            offset = (hunter.position - monster.position) / monster.facing
             is_in_reach = abs(offset) < CLAW_REACH_METRES and (
                 offset.real > 0 or monster.motion.name == "tail whip"
             )

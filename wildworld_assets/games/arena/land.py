@@ -1,4 +1,4 @@
-"""Four walled stages in a ring, with a gate from each to the next. A place is x - iz, in metres."""
+"""Four walled stages in a ring, with a gate from each to the next. A position is x - iz, in metres."""
 
 import cmath
 import math
@@ -17,19 +17,19 @@ _WALL_STEP = 2.6
 _TREES_PER_STAGE = 7
 
 
-def quarter_of(place: complex) -> int:
-    return int(cmath.phase(place) // (math.pi / 2)) % 4
+def quarter_of(position: complex) -> int:
+    return int(cmath.phase(position) // (math.pi / 2)) % 4
 
 
-def _off_the_lanes(place: complex) -> float:
-    return abs(max(abs(place.real), abs(place.imag)) - STAGE_SIDE / 2)
+def _off_the_lanes(position: complex) -> float:
+    return abs(max(abs(position.real), abs(position.imag)) - STAGE_SIDE / 2)
 
 
 @dataclass(frozen=True)
 class Column:
     """All that stands in the way is upright and round, and taller than the camera ever is."""
 
-    place: complex
+    position: complex
     radius: float
     height: float
     is_wall: bool
@@ -46,51 +46,53 @@ class Land:
             for turn in (1, 1j)
         ]
         self.columns = [
-            Column(place, chance.uniform(1.6, 2), chance.uniform(4, 7), True)
-            for place in walls
-            if _off_the_lanes(place) > _LANE_HALF_WIDTH
+            Column(position, chance.uniform(1.6, 2), chance.uniform(4, 7), True)
+            for position in walls
+            if _off_the_lanes(position) > _LANE_HALF_WIDTH
         ]
         for centre in CENTRES:
             around = (
                 cmath.rect(chance.uniform(_CLEARING_RADIUS, 13), chance.uniform(0, math.tau))
                 for _ in range(40)
             )
-            places = [centre + step for step in around if _off_the_lanes(centre + step) > 3]
+            positions = [centre + step for step in around if _off_the_lanes(centre + step) > 3]
             self.columns += [
-                Column(place, chance.uniform(0.3, 0.5), chance.uniform(4.5, 6), False)
-                for place in places[:_TREES_PER_STAGE]
+                Column(position, chance.uniform(0.3, 0.5), chance.uniform(4.5, 6), False)
+                for position in positions[:_TREES_PER_STAGE]
             ]
-        self._places = np.array([column.place for column in self.columns])
+        self._positions = np.array([column.position for column in self.columns])
         self._radii = np.array([column.radius for column in self.columns])
 
-    def way_to(self, place: complex, goal: complex) -> complex:
+    def way_to(self, position: complex, goal: complex) -> complex:
         """Where to head: by the lane through the gates, unless the goal is in this stage."""
-        quarter, last = quarter_of(place), quarter_of(goal)
+        quarter, last = quarter_of(position), quarter_of(goal)
         if quarter == last:
             return goal
         here, following = CENTRES[quarter], CENTRES[(quarter + (-1 if (quarter - last) % 4 == 1 else 1)) % 4]
-        aside = ((place - here) / (following - here)).imag * STAGE_SIDE
+        aside = ((position - here) / (following - here)).imag * STAGE_SIDE
         return following if abs(aside) < _LANE_HALF_WIDTH / 2 else here + (following - here) / 4
 
-    def pushed_clear(self, place: complex, radius: float) -> complex:
-        for column in np.flatnonzero(abs(self._places - place) < self._radii + radius):
-            place = apart(place, complex(self._places[column]), float(self._radii[column]) + radius)
-        return place
+    def pushed_clear(self, position: complex, radius: float) -> complex:
+        for column in np.flatnonzero(abs(self._positions - position) < self._radii + radius):
+            position = apart(position, complex(self._positions[column]), float(self._radii[column]) + radius)
+        return position
 
     def clear_distance(self, start: complex, direction: complex, margin: float) -> float:
         """How far something of radius `margin` can go before it meets a column."""
-        relative = (self._places - start) / direction
+        relative = (self._positions - start) / direction
         half_chords_squared = (self._radii + margin) ** 2 - relative.imag**2
         met = (half_chords_squared > 0) & (relative.real > 0)
         return float((relative.real[met] - np.sqrt(half_chords_squared[met])).min(initial=math.inf))
 
 
-def apart(place: complex, other: complex, distance: float) -> complex:
-    """`place`, moved straight away from the other if it is nearer than that."""
+def apart(position: complex, other: complex, distance: float) -> complex:
+    """`position`, moved straight away from the other if it is nearer than that."""
     return (
-        place if abs(place - other) >= distance else other + cmath.rect(distance, cmath.phase(place - other))
+        position
+        if abs(position - other) >= distance
+        else other + cmath.rect(distance, cmath.phase(position - other))
     )
 
 
-def in_space(place: complex, height: float = 0) -> tuple[float, float, float]:
-    return place.real, height, -place.imag
+def in_space(position: complex, height: float = 0) -> tuple[float, float, float]:
+    return position.real, height, -position.imag

@@ -1,4 +1,4 @@
-"""What hunters and monsters do. A motion's id, its place in its bank, is in captures: add only at the end."""
+"""What hunters and monsters do. A motion's id, its index in its bank, is in captures: add only at the end."""
 
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -52,9 +52,9 @@ class Motion:
     def angles(self, plan: BodyPlan, tick: int) -> Floats:
         """(bones, 3), eased from one key pose to the next."""
         keys = _key_angles(self, plan)
-        place = self.share(tick) * (len(keys) - 1)
-        before = min(int(place), len(keys) - 2)
-        eased = (1 - np.cos(np.pi * (place - before))) / 2
+        phase = self.share(tick) * (len(keys) - 1)
+        before = min(int(phase), len(keys) - 2)
+        eased = (1 - np.cos(np.pi * (phase - before))) / 2
         angles: Floats = keys[before] + (keys[before + 1] - keys[before]) * eased
         return angles
 

@@ -112,23 +112,23 @@ def scenery(land: Land, chance: np.random.Generator) -> panda.NodePath:
     root, grain = panda.NodePath("scenery"), _grain(chance, 0.4)
     stages = [root.attach_new_node(stage.name) for stage in land.stages]
 
-    def add(shape: panda.GeomNode, place: complex, colour: Colour, texture: panda.Texture = grain) -> None:
-        part = stages[quarter_of(place)].attach_new_node(shape)
-        part.set_pos(*in_space(place))
+    def add(shape: panda.GeomNode, position: complex, colour: Colour, texture: panda.Texture = grain) -> None:
+        part = stages[quarter_of(position)].attach_new_node(shape)
+        part.set_pos(*in_space(position))
         part.set_color(*colour, 1)
         part.set_texture(texture)
 
     for stage, centre in zip(land.stages, CENTRES, strict=True):
         add(floor(STAGE_SIDE, tile_metres=8), centre, (1, 1, 1), mottled(*stage.ground, chance))
     for column in land.columns:
-        stage, radius, top = land.stages[quarter_of(column.place)], column.radius, column.height
+        stage, radius, top = land.stages[quarter_of(column.position)], column.radius, column.height
         is_tree = stage.leaves and not column.is_wall
         outline = [(radius, 0), (radius * 0.85, top * 0.9), (0, top)]
-        add(lathed(outline, 7, tile_metres=9), column.place, _WOOD if is_tree else stage.stone)
+        add(lathed(outline, 7, tile_metres=9), column.position, _WOOD if is_tree else stage.stone)
         if stage.leaves and is_tree:
             add(
                 lathed([(0, 3.6), (1.8, 3.7), (0, top + 3)], 7, tile_metres=5),
-                column.place,
+                column.position,
                 stage.leaves,
             )
     for part in stages:
@@ -165,8 +165,8 @@ class Figure:
                 along = Rotation.align_vectors([bone.offset], [[0, 1, 0]])[0]
                 shape.set_mat(*placed(along.as_matrix()[None], np.zeros((1, 3))))
         fleshy = [
-            place
-            for place, bone in enumerate(plan.body)
+            index
+            for index, bone in enumerate(plan.body)
             if bone.name.startswith(("arm", "thigh", "neck", "tail"))
         ]
         self._wounded_in_turn = chance.permutation(fleshy)[:MOST_WOUNDS].tolist()
@@ -185,7 +185,7 @@ class Figure:
         for bone, (limb, matrix) in enumerate(zip(self._limbs, matrices, strict=True)):
             limb.set_mat(matrix)
             limb.set_color(*(BLOOD if bone in wounded else self._colours[bone]), 1)
-        self._shadow.set_pos(*in_space(fighter.place, 0.02))
+        self._shadow.set_pos(*in_space(fighter.position, 0.02))
         flown_ticks = fighter.motion_tick - fighter.motion.strike_tick
         if isinstance(fighter, Hunter) and fighter.is_shooting and 0 <= flown_ticks < _BOLT_TICKS:
             flown = in_space(fighter.facing * flown_ticks * _BOLT_METRES_PER_TICK)

@@ -31,7 +31,7 @@ class Bot:
         self._scene = scene
         action, controls = next(self._moves)
         if controls.forward > 0:
-            self._trail.append(scene.player.place)
+            self._trail.append(scene.player.position)
         return action, controls
 
     def _behave(self) -> Iterator[Move]:
@@ -58,11 +58,11 @@ class Bot:
                 yield action, Controls(left=side * _DASH, turn_left_degrees=self._aim())
 
     def _fight(self) -> Iterator[Move]:
-        while (target := self._target()) and abs(self._bearing(target.place)) > 2 * _TURN_DEGREES_PER_TICK:
+        while (target := self._target()) and abs(self._bearing(target.position)) > 2 * _TURN_DEGREES_PER_TICK:
             yield Action.LOCK_ON, Controls(turn_left_degrees=self._aim())
         if target is None:
             return
-        if self._distance(target) > self._weapon.reach and self._can_walk_to(target.place):
+        if self._distance(target) > self._weapon.reach and self._can_walk_to(target.position):
             yield from self._keep_aiming(Action.CLOSE_IN, 12, forward=_RUN)
             return
         if self._distance(target) < _TOO_CLOSE:
@@ -82,7 +82,7 @@ class Bot:
             while abs(self._bearing(waypoint)) > 10 and not self._target():
                 yield action, Controls(turn_left_degrees=self._steer(waypoint))
             return
-        sprint = abs(bearing) < 10 and abs(waypoint - self._player.place) > 600
+        sprint = abs(bearing) < 10 and abs(waypoint - self._player.position) > 600
         action, forward = (Action.SPRINT, _DASH) if sprint else (Action.RUN_FORWARD, _RUN)
         for _ in range(12):
             yield action, Controls(forward=forward, turn_left_degrees=self._steer(waypoint))
@@ -108,18 +108,18 @@ class Bot:
 
     def _waypoint(self) -> complex | None:
         """The farthest point in a straight line on the way to the nearest monster."""
-        living = [body.place for body in self._scene.monsters if body.is_alive]
-        route = self._level.route(self._player.place, living)
+        living = [body.position for body in self._scene.monsters if body.is_alive]
+        route = self._level.route(self._player.position, living)
         return next(filter(self._can_walk_to, reversed(route)), route[0]) if route else None
 
     def _can_walk_to(self, point: complex) -> bool:
-        return self._level.is_clear(self._player.place, point, margin=1.5 * MARINE_RADIUS)
+        return self._level.is_clear(self._player.position, point, margin=1.5 * MARINE_RADIUS)
 
     def _is_under_fire(self) -> bool:
         """Whether a missile would hit within half a second."""
         for missile in self._scene.missiles:
             if missile.velocity:
-                ticks_away = (self._player.place - missile.place) / missile.velocity
+                ticks_away = (self._player.position - missile.position) / missile.velocity
                 if 0 < ticks_away.real < 18 and abs(ticks_away.imag * missile.velocity) < 2 * MARINE_RADIUS:
                     return True
         return False
@@ -129,28 +129,28 @@ class Bot:
         player = self._player
         sides = self._chance.sample([1, -1], 2)
         return max(
-            sides, key=lambda s: self._level.distance_to_wall(player.place, s * 1j * player.facing, 200)
+            sides, key=lambda s: self._level.distance_to_wall(player.position, s * 1j * player.facing, 200)
         )
 
     def _distance(self, body: Body) -> float:
-        return abs(body.place - self._player.place)
+        return abs(body.position - self._player.position)
 
     def _bearing(self, point: complex) -> float:
         """Degrees to the left."""
-        return math.degrees(cmath.phase((point - self._player.place) / self._player.facing))
+        return math.degrees(cmath.phase((point - self._player.position) / self._player.facing))
 
     def _steer(self, point: complex) -> float:
         return max(-_TURN_DEGREES_PER_TICK, min(_TURN_DEGREES_PER_TICK, self._bearing(point) / 2))
 
     def _aim(self) -> float:
         target = self._target()
-        return self._steer(target.place) if target else 0
+        return self._steer(target.position) if target else 0
 
 
 def monsters_in_sight(scene: Scene, level: Level) -> list[Body]:
-    here = scene.player.place
+    here = scene.player.position
     return [
         body
         for body in scene.monsters
-        if body.is_alive and abs(body.place - here) < _SIGHT and level.is_clear(here, body.place)
+        if body.is_alive and abs(body.position - here) < _SIGHT and level.is_clear(here, body.position)
     ]

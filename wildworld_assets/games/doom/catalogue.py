@@ -11,7 +11,7 @@ COMPANION_TYPE_ID = 2
 
 
 @dataclass(frozen=True)
-class Stage:
+class LevelTheme:
     """A look for a level, from the Freedoom art."""
 
     id: int
@@ -23,7 +23,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Species:
+class DoomSpecies:
     id: int
     name: str
     actor: str
@@ -33,7 +33,7 @@ class Species:
 
 
 @dataclass(frozen=True)
-class Weapon:
+class DoomWeapon:
     id: int
     name: str
     actor: str
@@ -45,28 +45,32 @@ class Weapon:
 
 
 STAGES = (
-    Stage(1, "base", ("STARTAN3", "STARGR2", "TEKGREN2"), ("FLOOR0_1", "FLAT20", "FLOOR4_6"), "FLAT2", 2028),
-    Stage(2, "town", ("BRICK7", "BIGBRIK1", "BRICK10"), ("RROCK11", "FLAT8", "GRASS1"), "CEIL1_1", 43),
-    Stage(3, "temple", ("MARBLE1", "GSTONE1", "MARBLE3"), ("FLOOR0_2", "FLAT1", "FLAT5_5"), "FLAT5", 46),
-    Stage(4, "quarry", ("TANROCK5", "STONE6", "ZIMMER4"), ("RROCK09", "MFLR8_3", "RROCK16"), "FLAT5_7", 47),
+    LevelTheme(
+        1, "base", ("STARTAN3", "STARGR2", "TEKGREN2"), ("FLOOR0_1", "FLAT20", "FLOOR4_6"), "FLAT2", 2028
+    ),
+    LevelTheme(2, "town", ("BRICK7", "BIGBRIK1", "BRICK10"), ("RROCK11", "FLAT8", "GRASS1"), "CEIL1_1", 43),
+    LevelTheme(3, "temple", ("MARBLE1", "GSTONE1", "MARBLE3"), ("FLOOR0_2", "FLAT1", "FLAT5_5"), "FLAT5", 46),
+    LevelTheme(
+        4, "quarry", ("TANROCK5", "STONE6", "ZIMMER4"), ("RROCK09", "MFLR8_3", "RROCK16"), "FLAT5_7", 47
+    ),
 )
 
 SPECIES = (
-    Species(1, "zombie", "ZombieMan", 20, ("Missile",)),
-    Species(2, "shotgun zombie", "ShotgunGuy", 20, ("Missile",)),
-    Species(3, "serpentipede", "DoomImp", 20, ("Melee", "Missile")),
-    Species(4, "flesh worm", "Demon", 30, ("Melee",)),
-    Species(5, "trilobite", "Cacodemon", 31, ("Missile",)),
-    Species(6, "pain bringer", "HellKnight", 24, ("Melee", "Missile"), height=64),
-    Species(7, "combat slug", "Fatso", 48, ("Missile",), height=64),
+    DoomSpecies(1, "zombie", "ZombieMan", 20, ("Missile",)),
+    DoomSpecies(2, "shotgun zombie", "ShotgunGuy", 20, ("Missile",)),
+    DoomSpecies(3, "serpentipede", "DoomImp", 20, ("Melee", "Missile")),
+    DoomSpecies(4, "flesh worm", "Demon", 30, ("Melee",)),
+    DoomSpecies(5, "trilobite", "Cacodemon", 31, ("Missile",)),
+    DoomSpecies(6, "pain bringer", "HellKnight", 24, ("Melee", "Missile"), height=64),
+    DoomSpecies(7, "combat slug", "Fatso", 48, ("Missile",), height=64),
 )
 
 WEAPONS = (
-    Weapon(1, "pistol", "Pistol", "Clip", 150, 2048, reach=400, burst_ticks=42),
-    Weapon(2, "shotgun", "Shotgun", "Shell", 40, 2049, reach=360, burst_ticks=37),
-    Weapon(3, "double-barrelled shotgun", "SuperShotgun", "Shell", 50, 2049, reach=260, burst_ticks=45),
-    Weapon(4, "minigun", "Chaingun", "Clip", 200, 2048, reach=440, burst_ticks=24),
-    Weapon(5, "energy rifle", "PlasmaRifle", "Cell", 240, 17, reach=440, burst_ticks=15),
+    DoomWeapon(1, "pistol", "Pistol", "Clip", 150, 2048, reach=400, burst_ticks=42),
+    DoomWeapon(2, "shotgun", "Shotgun", "Shell", 40, 2049, reach=360, burst_ticks=37),
+    DoomWeapon(3, "double-barrelled shotgun", "SuperShotgun", "Shell", 50, 2049, reach=260, burst_ticks=45),
+    DoomWeapon(4, "minigun", "Chaingun", "Clip", 200, 2048, reach=440, burst_ticks=24),
+    DoomWeapon(5, "energy rifle", "PlasmaRifle", "Cell", 240, 17, reach=440, burst_ticks=15),
 )
 
 
@@ -92,7 +96,7 @@ class Action(Enum):
 _CATEGORY_OF_BANK = ("movement", "fast_displacement", "attack")
 
 
-class Motion(IntEnum):
+class ActorMotion(IntEnum):
     """What an actor that the engine steers is seen to do, in bank `MOTION_BANK`."""
 
     STAND = 0
@@ -110,8 +114,10 @@ def names() -> dict[str, dict[Any, Any]]:
         "{}/{}".format(*action.value): _entry(action, _CATEGORY_OF_BANK[action.value[0]]) for action in Action
     }
     motions = {
-        f"{MOTION_BANK}/{motion.value}": _entry(motion, "attack" if motion is Motion.ATTACK else "movement")
-        for motion in Motion
+        f"{MOTION_BANK}/{motion.value}": _entry(
+            motion, "attack" if motion is ActorMotion.ATTACK else "movement"
+        )
+        for motion in ActorMotion
     }
     return {
         "stage": {stage.id: stage.name for stage in STAGES},

@@ -127,7 +127,7 @@ def _reporting_body(thing: Any) -> Body:
 def _body(thing: Any, health: int, attacks: int = 0) -> Body:
     return Body(
         id=thing.id,
-        place=complex(thing.position_x, thing.position_y),
+        position=complex(thing.position_x, thing.position_y),
         z=thing.position_z,
         facing=cmath.rect(1, math.radians(thing.angle)),
         velocity=complex(thing.velocity_x, thing.velocity_y),

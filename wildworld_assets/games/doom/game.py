@@ -11,7 +11,7 @@ from typing import Any
 from wildworld_assets.errors import UsageError
 from wildworld_assets.games.doom import catalogue
 from wildworld_assets.games.doom.bot import Bot, monsters_in_sight
-from wildworld_assets.games.doom.catalogue import MOTION_BANK, Action, Motion
+from wildworld_assets.games.doom.catalogue import MOTION_BANK, Action, ActorMotion
 from wildworld_assets.games.doom.engine import Engine, import_vizdoom, start_engine
 from wildworld_assets.games.doom.level import Quest, draw_quest
 from wildworld_assets.games.doom.scene import (
@@ -59,7 +59,7 @@ class _Track:
     """One body's recent past."""
 
     body: Body
-    move: tuple[int, int] = (MOTION_BANK, Motion.STAND)
+    move: tuple[int, int] = (MOTION_BANK, ActorMotion.STAND)
     move_ticks: int = 0
     still_ticks: int = _STEP_TICKS
 
@@ -112,16 +112,16 @@ class StateLog:
     def _entity(self, body: Body, action: Action | None = None) -> dict[str, Any]:
         track = self._tracks[body.id]
         before, track.body = track.body, body
-        track.still_ticks = track.still_ticks + 1 if body.place == before.place else 0
+        track.still_ticks = track.still_ticks + 1 if body.position == before.position else 0
         move = action.value if action else (MOTION_BANK, _motion(track, before))
         track.move, track.move_ticks = move, track.move_ticks + 1 if move == track.move else 0
         return {
             "member_id": body.id,
-            "pos": _metres(body.place, body.z),
+            "pos": _metres(body.position, body.z),
             "rot": _quaternion(body.facing),
             # The engine's own velocity is zero for a walking monster.
             "velocity": _metres(
-                (body.place - before.place) * TICKS_PER_SECOND, (body.z - before.z) * TICKS_PER_SECOND
+                (body.position - before.position) * TICKS_PER_SECOND, (body.z - before.z) * TICKS_PER_SECOND
             ),
             "motion_bank_id": move[0],
             "motion_id": int(move[1]),
@@ -149,28 +149,28 @@ def _seen(body: Body, scene: Scene) -> dict[str, int]:
     return {"visible": int(body.id in scene.boxes)}
 
 
-def _motion(track: _Track, before: Body) -> Motion:
+def _motion(track: _Track, before: Body) -> ActorMotion:
     """An attack lasts from its start until the next step that is no recoil from a hit."""
     body = track.body
     if not body.is_alive:
-        return Motion.FALL
-    stepped = body.place != before.place and not before.velocity and not body.velocity
-    if body.attacks != before.attacks or (track.move[1] == Motion.ATTACK and not stepped):
-        return Motion.ATTACK
-    return Motion.WALK if track.still_ticks < _STEP_TICKS else Motion.STAND
+        return ActorMotion.FALL
+    stepped = body.position != before.position and not before.velocity and not body.velocity
+    if body.attacks != before.attacks or (track.move[1] == ActorMotion.ATTACK and not stepped):
+        return ActorMotion.ATTACK
+    return ActorMotion.WALK if track.still_ticks < _STEP_TICKS else ActorMotion.STAND
 
 
 def _markers(body: Body, markers: dict[str, Any], radius: float, height: float) -> list[list[float]]:
     if not body.is_alive:
         height *= _CORPSE_HEIGHT_SHARE
     return [
-        _metres(body.place + body.facing * offset * radius, body.z + share * height)
+        _metres(body.position + body.facing * offset * radius, body.z + share * height)
         for offset, share in markers.values()
     ]
 
 
-def _metres(place: complex, z: float) -> list[float]:
-    return [round(value / UNITS_PER_METRE, 4) + 0.0 for value in (place.real, z, -place.imag)]
+def _metres(position: complex, z: float) -> list[float]:
+    return [round(value / UNITS_PER_METRE, 4) + 0.0 for value in (position.real, z, -position.imag)]
 
 
 def _quaternion(facing: complex) -> list[float]:

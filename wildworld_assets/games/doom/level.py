@@ -10,7 +10,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from wildworld_assets.games.doom.catalogue import SPECIES, STAGES, WEAPONS, Species, Stage, Weapon
+from wildworld_assets.games.doom.catalogue import (
+    SPECIES,
+    STAGES,
+    WEAPONS,
+    DoomSpecies,
+    DoomWeapon,
+    LevelTheme,
+)
 
 CELL = 128
 _ROOMS_A_SIDE = 3
@@ -20,7 +27,7 @@ _ROOMS_WITH_MONSTERS = 6
 
 
 @dataclass(frozen=True)
-class Room:
+class LevelRoom:
     columns: range
     rows: range
     hub: Cell  # where its corridors meet
@@ -36,7 +43,7 @@ class Room:
 
 @dataclass(frozen=True)
 class Level:
-    rooms: tuple[Room, ...]
+    rooms: tuple[LevelRoom, ...]
     floor: frozenset[Cell]
 
     def distance_to_wall(self, start: complex, direction: complex, limit: float) -> float:
@@ -112,18 +119,18 @@ def _distance_out_of(index: int, start: float, step: float) -> float:
     return ((index + (step > 0)) * CELL - start) / step if step else math.inf
 
 
-def _draw_room(plot: Cell, chance: random.Random) -> Room:
+def _draw_room(plot: Cell, chance: random.Random) -> LevelRoom:
     hub = (plot[0] * _PLOT_CELLS + 4, plot[1] * _PLOT_CELLS + 4)
     columns, rows = (range(middle - chance.randint(1, 3), middle + chance.randint(3, 4)) for middle in hub)
-    return Room(columns, rows, hub)
+    return LevelRoom(columns, rows, hub)
 
 
-def _draw_pillars(room: Room, chance: random.Random) -> set[Cell]:
+def _draw_pillars(room: LevelRoom, chance: random.Random) -> set[Cell]:
     """One cell in from the corners, and in large rooms only, so that no pillar blocks a way."""
     if min(len(room.columns), len(room.rows)) < 5:
         return set()
-    places = product((room.columns[1], room.columns[-2]), (room.rows[1], room.rows[-2]))
-    return {place for place in places if chance.random() < 0.5}
+    cells = product((room.columns[1], room.columns[-2]), (room.rows[1], room.rows[-2]))
+    return {cell for cell in cells if chance.random() < 0.5}
 
 
 def _draw_links(plots: list[Cell], chance: random.Random) -> Iterator[tuple[Cell, Cell]]:
@@ -146,11 +153,11 @@ def _corridor(one: Cell, other: Cell) -> Iterator[Cell]:
 class Quest:
     seed: int
     level: Level
-    stage: Stage
-    weapon: Weapon
+    stage: LevelTheme
+    weapon: DoomWeapon
     start: complex
     companions: tuple[complex, ...]
-    monsters: tuple[tuple[Species, complex], ...]
+    monsters: tuple[tuple[DoomSpecies, complex], ...]
 
     @property
     def summary(self) -> str:
@@ -165,7 +172,7 @@ def draw_quest(seed: int) -> Quest:
     first_room, *lairs = chance.sample(level.rooms, 1 + _ROOMS_WITH_MONSTERS)
     start = middle_of(first_room.hub)
     kinds = chance.sample(SPECIES, 3)
-    monsters: list[tuple[Species, complex]] = []
+    monsters: list[tuple[DoomSpecies, complex]] = []
     for room in lairs:
         free = [cell for cell in room.cells if cell in level.floor and cell not in room.corners]
         monsters += [(chance.choice(kinds), middle_of(c)) for c in chance.sample(free, chance.randint(1, 2))]

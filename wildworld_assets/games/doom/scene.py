@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wildworld_assets.games.doom.catalogue import MARINE_HEIGHT, Species
+from wildworld_assets.games.doom.catalogue import MARINE_HEIGHT, DoomSpecies
 from wildworld_assets.games.doom.level import Level
 from wildworld_assets.recorder.folder import View
 from wildworld_assets.video.encoding import Size
@@ -22,13 +22,13 @@ _DEPTH_CODES_MISSING = 2
 @dataclass(frozen=True)
 class Body:
     id: int
-    place: complex
+    position: complex
     z: float
     facing: complex  # a unit direction
     velocity: complex
     health: int
     attacks: int = 0  # changes when an attack starts
-    species: Species | None = None
+    species: DoomSpecies | None = None
 
     @property
     def is_alive(self) -> bool:
@@ -75,14 +75,14 @@ def intrinsics(size: Size) -> list[float]:
 
 
 def camera_position(scene: Scene, level: Level, view: View) -> tuple[complex, float]:
-    """Its place and height. It always looks level, the way that the player faces."""
+    """Its position and height. It always looks level, the way that the player faces."""
     player = scene.player
     if view == "first_person":
-        return player.place, scene.eye_z
-    arm = level.distance_to_wall(player.place, -player.facing, CHASE_DISTANCE)
+        return player.position, scene.eye_z
+    arm = level.distance_to_wall(player.position, -player.facing, CHASE_DISTANCE)
     if arm < CHASE_DISTANCE:
         arm -= _WALL_CLEARANCE
-    return player.place - player.facing * arm, player.z + MARINE_HEIGHT + CHASE_HEIGHT
+    return player.position - player.facing * arm, player.z + MARINE_HEIGHT + CHASE_HEIGHT
 
 
 def proportional_depth(buffer: NDArray[np.uint8]) -> NDArray[np.uint8]:

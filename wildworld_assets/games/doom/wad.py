@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wildworld_assets.games.doom.catalogue import SPECIES, Species, Stage, Weapon
+from wildworld_assets.games.doom.catalogue import SPECIES, DoomSpecies, DoomWeapon, LevelTheme
 from wildworld_assets.games.doom.level import CELL, Cell, Level, Quest, middle_of, neighbours
 
 PLAYER_CLASS = "WwPlayer"
@@ -50,11 +50,11 @@ map {MAP_NAME} "quest" {{ sky1 = "SKY1" }}
 """
 
 
-def class_of(species: Species) -> str:
+def class_of(species: DoomSpecies) -> str:
     return f"Ww{species.actor}"
 
 
-def thing_of(species: Species) -> int:
+def thing_of(species: DoomSpecies) -> int:
     return COMPANION_THING + species.id
 
 
@@ -64,7 +64,7 @@ def read_report(roll_degrees: float) -> tuple[int, int]:
     return health, attacks
 
 
-def decorate_lump(weapon: Weapon) -> str:
+def decorate_lump(weapon: DoomWeapon) -> str:
     player = f"""
 actor {PLAYER_CLASS} : DoomPlayer {{
   Player.StartItem "{weapon.actor}"
@@ -125,7 +125,7 @@ def build_wad(quest: Quest) -> bytes:
     )
 
 
-def _architecture(level: Level, stage: Stage, chance: random.Random) -> Iterator[str]:
+def _architecture(level: Level, stage: LevelTheme, chance: random.Random) -> Iterator[str]:
     corridors = _Sector(stage.walls[0], stage.floors[0], stage.ceiling)
     sectors = [corridors, *(_draw_room_sector(stage, chance) for _ in level.rooms)]
     for sector in sectors:
@@ -141,7 +141,7 @@ def _architecture(level: Level, stage: Stage, chance: random.Random) -> Iterator
     yield from _lines({cell: room_of.get(cell, 0) for cell in sorted(level.floor)}, sectors)
 
 
-def _draw_room_sector(stage: Stage, chance: random.Random) -> _Sector:
+def _draw_room_sector(stage: LevelTheme, chance: random.Random) -> _Sector:
     dark = chance.random() < _DARK_ROOM_SHARE
     return _Sector(
         wall=chance.choice(stage.walls),
@@ -180,11 +180,11 @@ def _lines(sector_of: dict[Cell, int], sectors: list[_Sector]) -> Iterator[str]:
 
 def _things(quest: Quest, chance: random.Random) -> Iterator[str]:
     yield _thing(_PLAYER_START, quest.start, angle=45)
-    for place in quest.companions:
-        yield _thing(COMPANION_THING, place, angle=45)
-    for species, place in quest.monsters:
+    for position in quest.companions:
+        yield _thing(COMPANION_THING, position, angle=45)
+    for species, position in quest.monsters:
         # In ambush it waits to see the player, or one shot would bring the whole level running.
-        yield _thing(thing_of(species), place, angle=chance.randrange(0, 360, 45), ambush=True)
+        yield _thing(thing_of(species), position, angle=chance.randrange(0, 360, 45), ambush=True)
     for room in quest.level.rooms:
         hub = middle_of(room.hub)
         if hub != quest.start:
@@ -194,8 +194,8 @@ def _things(quest: Quest, chance: random.Random) -> Iterator[str]:
             yield _thing(quest.stage.ornament, middle_of(corner) + 40 * outwards / abs(outwards))
 
 
-def _thing(number: int, place: complex, **more: object) -> str:
-    x, y = round(place.real), round(place.imag)
+def _thing(number: int, position: complex, **more: object) -> str:
+    x, y = round(position.real), round(position.imag)
     return _block("thing", type=number, x=float(x), y=float(y), skill3=True, single=True, class1=True, **more)
 
 

@@ -55,7 +55,7 @@ Jpegs = Callable[[], Sequence[bytes]]
 """Gives all of a clip's frames, when they are needed."""
 _RESAMPLES = 2000
 SegmentKey = tuple[str, str, int]
-"""The model, the clip, and the segment's place in the clip from 0."""
+"""The model, the clip, and the segment's index in the clip from 0."""
 _KEY_COLUMNS = ("model", "clip_id", "segment")
 _VERDICT_COLUMN = re.compile(r"verdict(_.*|\d+)?")
 _WORDS = {"1": 1, "yes": 1, "true": 1, "0": 0, "no": 0, "false": 0}
@@ -127,8 +127,8 @@ def _whole(text: str) -> str:
 
 
 def _segment(cells: Mapping[str, str], known: Collection[SegmentKey]) -> SegmentKey | None:
-    model, clip, place = (cells.get(name, "") for name in _KEY_COLUMNS)
-    number = int(_whole(place)) if re.fullmatch(r"\d{1,9}", _whole(place)) else -1
+    model, clip, index = (cells.get(name, "") for name in _KEY_COLUMNS)
+    number = int(_whole(index)) if re.fullmatch(r"\d{1,9}", _whole(index)) else -1
     # segments.csv puts a quote before text that a spreadsheet would take for a formula.
     keys = [(a, b, number) for a in (model, model.removeprefix("'")) for b in (clip, clip.removeprefix("'"))]
     return next((key for key in keys if key in known), None)

@@ -17,7 +17,7 @@ VBENCH, VIPE = "VBench", "ViPE"
 
 
 @dataclass(frozen=True)
-class Metric:
+class MetricColumn:
     name: str
     heading: str
     unit: Literal["percent", "world units", "degrees", "dB", "own, higher", "own, lower"]
@@ -38,29 +38,32 @@ class Metric:
 
 
 TABLE_1 = (
-    Metric("motion_smoothness", "MS", "percent", VBENCH),
-    Metric("dynamic_degree", "DD", "percent", VBENCH),
-    Metric("aesthetic_quality", "AQ", "percent", VBENCH),
-    Metric("image_quality", "IQ", "percent", VBENCH),
-    Metric("ate", "ATE", "world units", VIPE),
-    Metric("rpe", "RPE", "world units", VIPE),
-    Metric("action_following", "Action Following", "percent", "Gemini 3 Flash"),
-    Metric("state_alignment", "State Alignment", "percent", "TAPNext"),
+    MetricColumn("motion_smoothness", "MS", "percent", VBENCH),
+    MetricColumn("dynamic_degree", "DD", "percent", VBENCH),
+    MetricColumn("aesthetic_quality", "AQ", "percent", VBENCH),
+    MetricColumn("image_quality", "IQ", "percent", VBENCH),
+    MetricColumn("ate", "ATE", "world units", VIPE),
+    MetricColumn("rpe", "RPE", "world units", VIPE),
+    MetricColumn("action_following", "Action Following", "percent", "Gemini 3 Flash"),
+    MetricColumn("state_alignment", "State Alignment", "percent", "TAPNext"),
 )
-ROTATION = (Metric("ate_degrees", "ATE°", "degrees", VIPE), Metric("rpe_degrees", "RPE°", "degrees", VIPE))
+ROTATION = (
+    MetricColumn("ate_degrees", "ATE°", "degrees", VIPE),
+    MetricColumn("rpe_degrees", "RPE°", "degrees", VIPE),
+)
 FIDELITY = (
-    Metric("psnr", "PSNR", "dB", ""),
-    Metric("ssim", "SSIM", "own, higher", ""),
-    Metric("perceptual_distance", "Perceptual distance", "own, lower", ""),
-    Metric("frechet_distance", "Fréchet distance", "own, lower", ""),
+    MetricColumn("psnr", "PSNR", "dB", ""),
+    MetricColumn("ssim", "SSIM", "own, higher", ""),
+    MetricColumn("perceptual_distance", "Perceptual distance", "own, lower", ""),
+    MetricColumn("frechet_distance", "Fréchet distance", "own, lower", ""),
 )
 METRICS = {metric.name: metric for metric in (*TABLE_1, *ROTATION, *FIDELITY)}
 
 
-def metrics_in(document: dict[str, Any]) -> dict[str, Metric]:
+def metrics_in(document: dict[str, Any]) -> dict[str, MetricColumn]:
     """Ours, and those that plug-ins added to these scores or results."""
     return METRICS | {
-        name: Metric(name, name, "own, lower" if added["lower_is_better"] else "own, higher", "")
+        name: MetricColumn(name, name, "own, lower" if added["lower_is_better"] else "own, higher", "")
         for name, added in document.get("added_metrics", {}).items()
     }
 

@@ -55,7 +55,7 @@ class Sightings:
 
 
 @dataclass(frozen=True)
-class Scene:
+class Reconstruction:
     """Its arrays are refined in place."""
 
     world_to_camera: Floats
@@ -73,43 +73,43 @@ class Scene:
         return world
 
 
-def _by_pose(slope: Floats, place: Floats, inverse_depth: Floats) -> Floats:
-    """The slope by a camera's small shift and turn, from the slope by a point's place in that camera."""
-    return np.concatenate([slope * inverse_depth[:, None, None], np.cross(place[:, None], slope)], axis=2)
+def _by_pose(slope: Floats, position: Floats, inverse_depth: Floats) -> Floats:
+    """The slope by a camera's small shift and turn, from the slope by a point's position in that camera."""
+    return np.concatenate([slope * inverse_depth[:, None, None], np.cross(position[:, None], slope)], axis=2)
 
 
-def _reproject(scene: Scene, seen: Sightings) -> tuple[Floats, Floats, Floats]:
-    """Per sighting: the pose of its frame from its point's first, the point's place, and the error in pixels."""
+def _reproject(scene: Reconstruction, seen: Sightings) -> tuple[Floats, Floats, Floats]:
+    """Per sighting: the pose of its frame from its point's first, the point's position, and the error in pixels."""
     to_first = np.linalg.inv(scene.world_to_camera)[scene.first_frame[seen.point]]
     between = scene.world_to_camera[seen.frame] @ to_first
-    place = np.einsum("nij,nj->ni", between[:, :3, :3], scene.first_ray[seen.point])
-    place += scene.inverse_depth[seen.point, None] * between[:, :3, 3]
-    place[:, 2] = np.maximum(place[:, 2], _NEAREST)
-    return between, place, (place[:, :2] / place[:, 2:] - seen.ray) * scene.focal_pixels
+    position = np.einsum("nij,nj->ni", between[:, :3, :3], scene.first_ray[seen.point])
+    position += scene.inverse_depth[seen.point, None] * between[:, :3, 3]
+    position[:, 2] = np.maximum(position[:, 2], _NEAREST)
+    return between, position, (position[:, :2] / position[:, 2:] - seen.ray) * scene.focal_pixels
 
 
-def misfit(scene: Scene, seen: Sightings) -> float:
+def misfit(scene: Reconstruction, seen: Sightings) -> float:
     """The sum of the errors, with little added for how wrong an outlier is."""
     return float(np.log1p((_reproject(scene, seen)[2] ** 2).sum(axis=1) / _OUTLIER_PIXELS**2).sum())
 
 
-def _linearise(scene: Scene, seen: Sightings, leniency: float) -> tuple[Floats, Floats, Floats]:
+def _linearise(scene: Reconstruction, seen: Sightings, leniency: float) -> tuple[Floats, Floats, Floats]:
     """Per sighting and axis: the weighted error, and its slopes by the two poses (12) and by the depth."""
     ray, inverse_depth = scene.first_ray[seen.point], scene.inverse_depth[seen.point]
-    between, place, error = _reproject(scene, seen)
-    turn, shift, depth = between[:, :3, :3], between[:, :3, 3], place[:, 2:]
-    projected = place[:, :2] / depth
+    between, position, error = _reproject(scene, seen)
+    turn, shift, depth = between[:, :3, :3], between[:, :3, 3], position[:, 2:]
+    projected = position[:, :2] / depth
     # Geman-McClure: what moves by itself ends with no say.
     weight = (depth > _NEAREST) / (
         1 + (error**2).sum(axis=1, keepdims=True) / (leniency * _OUTLIER_PIXELS) ** 2
     )
     slope = np.concatenate([np.broadcast_to(np.eye(2), (len(ray), 2, 2)), -projected[:, :, None]], axis=2)
     slope *= (weight * scene.focal_pixels / depth)[:, :, None]
-    by_poses = [_by_pose(slope, place, inverse_depth), -_by_pose(slope @ turn, ray, inverse_depth)]
+    by_poses = [_by_pose(slope, position, inverse_depth), -_by_pose(slope @ turn, ray, inverse_depth)]
     return weight * error, np.concatenate(by_poses, axis=2), np.einsum("nij,nj->ni", slope, shift)
 
 
-def _step(scene: Scene, seen: Sightings, free: range, leniency: float) -> float:
+def _step(scene: Reconstruction, seen: Sightings, free: range, leniency: float) -> float:
     """One Gauss-Newton step, with the depths eliminated. Gives the largest change to a pose."""
     error, by_poses, by_depth = _linearise(scene, seen, leniency)
     points, point = np.unique(seen.point, return_inverse=True)
@@ -139,7 +139,7 @@ def _step(scene: Scene, seen: Sightings, free: range, leniency: float) -> float:
     return float(np.abs(change).max())
 
 
-def adjust(scene: Scene, seen: Sightings, free: range, leniencies: Sequence[float]) -> None:
+def adjust(scene: Reconstruction, seen: Sightings, free: range, leniencies: Sequence[float]) -> None:
     """Refines the poses in `free`, which ends with the last frame seen, and the depths of the points seen.
 
     Takes a step per leniency, a factor on what counts as an outlier. A lenient start lets a point whose depth
@@ -220,7 +220,7 @@ def _without_overlays(seen: Sightings) -> Sightings:
     return Sightings(kept.frame, np.unique(kept.point, return_inverse=True)[1], kept.ray)
 
 
-def _pnp_step(scene: Scene, previous: Floats, seen: Sightings) -> Floats:
+def _pnp_step(scene: Reconstruction, previous: Floats, seen: Sightings) -> Floats:
     points = scene.world_points(seen.point) @ previous[:3, :3].T + previous[:3, 3]
     found, turn, shift, _ = cv2.solvePnPRansac(
         *(points, seen.ray, np.eye(3), _NONE, np.zeros((3, 1)), np.zeros((3, 1))),
@@ -234,7 +234,7 @@ def _pnp_step(scene: Scene, previous: Floats, seen: Sightings) -> Floats:
     return np.eye(4)
 
 
-def _locate(scene: Scene, frame: int, seen: Sightings) -> None:
+def _locate(scene: Reconstruction, frame: int, seen: Sightings) -> None:
     """A first pose for a frame: by PnP, or by repeating the last step if that fits better."""
     poses = scene.world_to_camera
     previous = poses[frame - 1]
@@ -249,7 +249,7 @@ def _locate(scene: Scene, frame: int, seen: Sightings) -> None:
     poses[frame] = min(repeated, _pnp_step(scene, previous, seen) @ previous, key=misfit_at)
 
 
-def _guess_new_depths(scene: Scene, frame: int, known: Sightings) -> None:
+def _guess_new_depths(scene: Reconstruction, frame: int, known: Sightings) -> None:
     """A new corner starts at the depth of its neighbours in the picture, which carries the scale along."""
     new, pose = scene.first_frame == frame, scene.world_to_camera[frame]
     if len(known.point) and new.any():
@@ -260,7 +260,7 @@ def _guess_new_depths(scene: Scene, frame: int, known: Sightings) -> None:
         scene.expected_inverse_depth[new] = np.maximum(guess, np.median(1 / depths) / 2)
 
 
-def _extend(scene: Scene, again: Sightings, frames: range) -> None:
+def _extend(scene: Reconstruction, again: Sightings, frames: range) -> None:
     """A frame with too few points keeps the pose of the one before."""
     for frame in frames:
         scene.world_to_camera[frame] = scene.world_to_camera[frame - 1]
@@ -286,7 +286,9 @@ def _solve(sightings: Sightings, frames: int, focal_pixels: float) -> Floats:
     opening, starts = range(1, min(frames, _OPENING_FRAMES)), []
     for slope in _FIRST_SLOPES:
         guess = np.exp(rays[:, :2] @ slope)
-        starts.append(Scene(still_poses(frames), first_frame, rays, guess, guess.copy(), focal_pixels))
+        starts.append(
+            Reconstruction(still_poses(frames), first_frame, rays, guess, guess.copy(), focal_pixels)
+        )
         _extend(starts[-1], again, opening)
     scene = min(starts, key=lambda start: misfit(start, again.where(again.frame < opening.stop)))
     _extend(scene, again, range(opening.stop, frames))

@@ -19,7 +19,7 @@ from wildworld_assets.geometry import Floats
 from wildworld_assets.wildbench.metrics.quality import Picture
 
 _SIDE = 224
-_IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CONFIG, _WEIGHTS = _FILES = "config.json", "model.safetensors"
 ENOUGH_CLIPS = 100
 # The first divided the covariance by N.
@@ -49,9 +49,7 @@ class ImageModel:
         small = np.array(
             [cv2.resize(frame, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA) for frame in frames]
         )
-        batch = (
-            torch.from_numpy((small / 255 - _IMAGENET_MEAN) / _IMAGENET_SPREAD).float().permute(0, 3, 1, 2)
-        )
+        batch = torch.from_numpy((small / 255 - _IMAGENET_MEAN) / _IMAGENET_STD).float().permute(0, 3, 1, 2)
         with torch.inference_mode():
             tokens = _network(self.folder)(pixel_values=batch).last_hidden_state
         return np.asarray(torch.nn.functional.normalize(tokens, dim=2).numpy(), np.float32)
@@ -110,8 +108,8 @@ def _covariance_root(rows: Floats) -> Floats:
 def frechet_distance(one: Floats, other: Floats) -> float:
     """Between the Gaussians fitted to two sets of rows; squared, as is the custom."""
     a, b = (_covariance_root(rows) for rows in (one, other))
-    spreads = np.square(a).sum() + np.square(b).sum() - 2 * np.linalg.norm(a @ b.T, "nuc")
-    return max(0.0, round(float(np.square(one.mean(axis=0) - other.mean(axis=0)).sum() + spreads), 9))
+    covariance_term = np.square(a).sum() + np.square(b).sum() - 2 * np.linalg.norm(a @ b.T, "nuc")
+    return max(0.0, round(float(np.square(one.mean(axis=0) - other.mean(axis=0)).sum() + covariance_term), 9))
 
 
 def row_distance(true: Sequence[Any], found: Sequence[Any | None]) -> dict[str, Any]:

@@ -50,8 +50,8 @@ def dense_flow(before: Picture, after: Picture, *, fine: bool = False) -> Flow:
 def _halfway(before: Picture, after: Picture, flow: Flow, grid: Flow) -> Picture:
     def moved(picture: Picture, share: float) -> Picture:
         no_second_map: Any = None
-        places = cv2.scaleAdd(flow, share, grid)
-        return cv2.remap(picture, places, no_second_map, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        positions = cv2.scaleAdd(flow, share, grid)
+        return cv2.remap(picture, positions, no_second_map, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     return cv2.addWeighted(moved(before, -0.5), 0.5, moved(after, 0.5), 0.5, 0)
 

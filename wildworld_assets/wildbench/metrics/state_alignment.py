@@ -28,9 +28,9 @@ _PATCH_RADIUS = 12
 _SEARCH_RADIUS, _SEARCH_RADIUS_WHEN_LOST = 16, 40
 _USUAL_DETOUR = 6
 _DETOUR_WEIGHT, _OWN_COLOUR_WEIGHT = 0.03, 0.1
-_COLOUR_SPREAD = 20
+_COLOUR_STD = 20
 _MIN_LIKENESS = 0.3
-_SUM_OF_CHANNELS = np.full((1, 3), -0.5 / _COLOUR_SPREAD**2, np.float32)
+_SUM_OF_CHANNELS = np.full((1, 3), -0.5 / _COLOUR_STD**2, np.float32)
 # A limb that turns from the light keeps its hue, so brightness counts for only 0.3.
 _LESS_BRIGHTNESS = (np.eye(3) - 0.7 / 3).astype(np.float32)
 
@@ -101,20 +101,20 @@ def _detour_costs(radius: int) -> Floats:
 
 
 class _Point:
-    def __init__(self, picture: Picture, place: Floats) -> None:
-        self._place, self._is_lost = place, False
-        self._colour: Any = cv2.mean(_patch(picture, place, 1))
+    def __init__(self, picture: Picture, position: Floats) -> None:
+        self._position, self._is_lost = position, False
+        self._colour: Any = cv2.mean(_patch(picture, position, 1))
         self._outline = self._likeness(picture, _PATCH_RADIUS)
 
     def _likeness(self, picture: Picture, radius: int) -> Picture:
-        difference = cv2.subtract(_patch(picture, self._place, radius), self._colour)
+        difference = cv2.subtract(_patch(picture, self._position, radius), self._colour)
         return cv2.exp(cv2.transform(difference * difference, _SUM_OF_CHANNELS))
 
     def follow(self, picture: Picture, flow: Picture) -> Floats:
         """NaN while it is lost: where its colour has gone, or is everywhere. The search then widens."""
         corner = np.array(picture.shape[1::-1]) - 1
-        column, row = np.clip(np.rint(self._place), 0, corner).astype(int)
-        self._place = np.clip(self._place + flow[row, column], 0, corner)
+        column, row = np.clip(np.rint(self._position), 0, corner).astype(int)
+        self._position = np.clip(self._position + flow[row, column], 0, corner)
         radius = _SEARCH_RADIUS_WHEN_LOST if self._is_lost else _SEARCH_RADIUS
         around = self._likeness(picture, _PATCH_RADIUS + radius)
         own = around[_PATCH_RADIUS:-_PATCH_RADIUS, _PATCH_RADIUS:-_PATCH_RADIUS]
@@ -124,8 +124,8 @@ class _Point:
         self._is_lost = not around.min() < _MIN_LIKENESS < own[top, left]
         if self._is_lost:
             return np.full(2, np.nan)
-        self._place = self._place + np.subtract([left, top], radius)
-        return self._place
+        self._position = self._position + np.subtract([left, top], radius)
+        return self._position
 
 
 def track_points(frames: Sequence[Picture], starts: Floats) -> Floats:
@@ -136,10 +136,10 @@ def track_points(frames: Sequence[Picture], starts: Floats) -> Floats:
     if not len(starts):
         return np.empty((len(frames), 0, 2))
     pictures, scale = reduced(frames)
-    places = [list(starts * scale - 0.5)]
-    points = [_Point(pictures[0], place) for place in places[0]]
+    positions = [list(starts * scale - 0.5)]
+    points = [_Point(pictures[0], position) for position in positions[0]]
     for before, after in pairwise(pictures):
         flow = dense_flow(grey(before), grey(after), fine=True)
-        places.append([point.follow(after, flow) for point in points])
-    tracks: Floats = (np.array(places) + 0.5) / scale
+        positions.append([point.follow(after, flow) for point in points])
+    tracks: Floats = (np.array(positions) + 0.5) / scale
     return tracks

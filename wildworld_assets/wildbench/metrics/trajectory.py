@@ -49,8 +49,8 @@ def interpolate_poses(poses: Floats, frames: Floats, wanted: Floats) -> Floats:
 
 def _scale(true: Floats, estimated: Floats) -> float:
     """The least-squares factor. Never negative, which would reward going the opposite way."""
-    spread = (estimated**2).sum()
-    return max(0.0, float((true * estimated).sum() / spread)) if spread > _STILL else 0.0
+    squared_norm = (estimated**2).sum()
+    return max(0.0, float((true * estimated).sum() / squared_norm)) if squared_norm > _STILL else 0.0
 
 
 def _best_rotation(true: Floats, estimated: Floats) -> Floats:
