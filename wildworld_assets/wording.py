@@ -15,6 +15,7 @@ ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(val
 
 
 def duration(seconds: float) -> str:
+    """Such as `250 ms`, `12.5 s`, `3 min 20 s` or `8 h 0 min`, without a sign."""
     seconds = abs(seconds)
     if 0 < seconds < 1:
         return f"{seconds * 1000:.0f} ms"
@@ -26,6 +27,7 @@ def duration(seconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Such as `1 clip` or `1,200 clips`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -78,6 +80,7 @@ def height_and_width(size: str) -> tuple[int, int]:
 
 
 def change_in_words(key: str, before: object, now: object) -> str:
+    """A setting's change, as `key: before -> now`."""
     old, new = ("not set" if value is None else "on" if value == {} else value for value in (before, now))
     return f"{key}: {old} -> {new}"
 
@@ -98,6 +101,7 @@ def _likeness(name: str, known: str) -> float:
 
 
 def is_typo_of(name: str, known: str) -> bool:
+    """Whether `name` is close to `known`, but not the same."""
     return name != known and _likeness(name, known) >= _ALIKE
 
 
@@ -108,4 +112,5 @@ def meant_by(name: str, known: Iterable[str]) -> str | None:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A suggestion to append to a message, with a space before it. Empty if no `known` name is close."""
     return f" (did you mean {meant}?)" if (meant := meant_by(name, known)) else ""

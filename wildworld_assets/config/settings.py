@@ -37,6 +37,7 @@ class Environment(BaseSettings):
 
 
 def settings() -> Environment:
+    """The WILDWORLD_* variables as they are now. Raises UsageError for one that is malformed."""
     try:
         return Environment()
     except ValidationError as error:

@@ -164,6 +164,7 @@ def _check_size(content: bytes, source: str) -> None:
 
 
 def parse_yaml(content: bytes, source: str) -> Any:
+    """The document in `content`. Raises UsageError, naming `source` and the line, if it is malformed."""
     try:
         _check_size(content, source)
         return yaml.load(content, _TextLoader)

@@ -1,1 +1,1 @@
-"""Games that play and record themselves."""
+"""Games that play and record themselves: `doom`, and `arena`, whose bodies have true skeletons."""

@@ -120,6 +120,7 @@ class Answers(Generic[T]):
 
 
 def cached_answer(cache: ReplyCache, model: str, key: str, parse: Callable[[str], T]) -> Answer[T] | None:
+    """The cached reply of `model` to the question `key`. None if there is none, or `parse` refuses it."""
     reply = cache.get(model, key)
     try:
         return Answer(parse(reply.text), reply, cached=True) if reply else None

@@ -64,6 +64,7 @@ def load_prompt(name: str) -> Prompt:
 
 
 def read_caption(reply: str) -> str:
+    """The reply on one line. Raises ValueError for junk, such as a model that loops."""
     caption = " ".join(reply.split())
     content = caption.encode()
     if _LONG_RUN.search(caption) or len(zlib.compress(content)) < _LOOP_COMPRESSION * len(content):

@@ -95,6 +95,7 @@ def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
 
 
 def scaled_size(width: int, height: int, short_side: int) -> tuple[int, int]:
+    """The width and height, shrunk so that the shorter is at most `short_side`."""
     scale = min(1, short_side / min(width, height))
     return round(width * scale), round(height * scale)
 
@@ -111,6 +112,7 @@ def count_images(parts: Sequence[Part]) -> int:
 
 
 def with_half_the_frames(parts: Sequence[Part]) -> list[Part]:
+    """The same request with half of each series of frames, evenly spaced."""
     return [
         part if isinstance(part, str) else Frames(evenly_spaced(part.pictures, (len(part.pictures) + 1) // 2))
         for part in parts
@@ -249,6 +251,7 @@ def _fault(status: int, body: str) -> CallFault:
 
 
 def status_error(status: int, headers: Mapping[str, str], body: str) -> CallError:
+    """What kind of failure a server's error response is, and its reason in words."""
     error = _error_object(body)
     said = " ".join(str(error.get("message") or error.get("detail") or body).split())[:_QUOTED_CHARACTERS]
     reason = f"the server answered {status}" + (f' ("{said}")' if said else "")

@@ -1,10 +1,11 @@
 """A role's server and limits, from the `WILDWORLD_<ROLE>_*` variables."""
 
 import os
-from typing import Annotated
+from typing import Annotated, cast
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.wording import did_you_mean
@@ -52,13 +53,13 @@ def _variable(role: str, name: str) -> str:
 
 
 def _given(role: str) -> dict[str, str]:
-    names = {_variable(role, name): name for name in ModelSettings.model_fields if name != "role"}
+    names = {_variable(role, name) for name in ModelSettings.model_fields if name != "role"}
     for variable in os.environ:
         if variable.startswith(_variable(role, "")) and variable not in names:
             hint = did_you_mean(variable, names)
             raise UsageError(f"{variable} is not a setting{hint}. Correct or unset it.")
-    values = {name: os.environ.get(variable, "").strip() for variable, name in names.items()}
-    return {name: value for name, value in values.items() if value}
+    values = EnvSettingsSource(cast(type[BaseSettings], ModelSettings), env_prefix=_variable(role, ""))()
+    return {name: value.strip() for name, value in values.items() if name != "role" and value.strip()}
 
 
 def model_settings(role: str, *, fallback: str | None = None) -> ModelSettings | None:

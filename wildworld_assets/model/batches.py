@@ -22,11 +22,13 @@ Example = dict[str, Tensor]
 
 
 def first_frame_tensors(codec: Codec, first_frame: Pictures) -> Example:
+    """What the model is given of the first frame: its latents and a thumbnail."""
     thumbnail = stretched([first_frame], codec.settings.grid(CELLS_PER_LATENT))[0]
     return {"masked": codec.encode_masked(first_frame), "thumbnail": signed(thumbnail)}
 
 
 def target_tensors(codec: Codec, pictures: Pictures) -> Example:
+    """What the model learns to make from a window's `pictures`: latents and thumbnails."""
     thumbnails = signed(stretched(pictures, codec.settings.grid(CELLS_PER_LATENT))).transpose(0, 1)
     return {
         "latents": codec.encode(pictures),
@@ -35,6 +37,7 @@ def target_tensors(codec: Codec, pictures: Pictures) -> Example:
 
 
 def skeleton_tensors(codec: Codec, skeleton: Pictures, first_frame: Pictures) -> Example:
+    """The skeleton video's latents, and its bones if the settings have a sketch."""
     for_sketch = bone_tensors(codec.settings, skeleton, first_frame) if codec.settings.sketch_depths else {}
     return {"skeleton": codec.encode_skeleton(skeleton)} | for_sketch
 
@@ -57,6 +60,7 @@ def _camera_tensors(config: Config, camera: CameraTrack) -> Example:
 def control_tensors(
     config: Config, camera: CameraTrack, state: Arrays | None = None, inputs: Arrays | None = None
 ) -> Example:
+    """The camera's tensors, and those of the state and inputs if the model takes them."""
     numbers = config.fields.numbers(state, inputs, camera) if config.fields and state else {}
     return _camera_tensors(config, camera) | {name: torch.tensor(array) for name, array in numbers.items()}
 

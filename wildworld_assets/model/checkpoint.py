@@ -93,4 +93,5 @@ def _names_in(folder: Store) -> list[str]:
 
 
 def checkpoint_names(out: Output) -> list[str]:
+    """The names of the checkpoints in `out`."""
     return _names_in(open_store(out.store.uri(CHECKPOINTS)))

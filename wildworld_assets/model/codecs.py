@@ -192,4 +192,5 @@ class WanCodec(Codec):
 
 
 def open_codec(settings: Settings, device: torch.device) -> Codec:
+    """The codec that `settings` names, on `device`."""
     return (WanCodec if settings.codec == "wan" else CosineCodec)(settings, device)

@@ -27,6 +27,8 @@ DAMAGED = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 def stretched(pictures: Iterable[Pictures], size: Size) -> Pictures:
+    """The pictures resized to this height and width, as one array."""
+
     def resized(picture: Pictures) -> NDArray[Any]:
         method = cv2.INTER_AREA if picture.shape[1] > size[1] else cv2.INTER_CUBIC
         return cv2.resize(picture, size[::-1], interpolation=method)

@@ -19,10 +19,12 @@ def best_device() -> torch.device:
 
 
 def default_processes() -> int:
+    """One for each GPU, or one if there is none."""
     return max(torch.cuda.device_count(), 1)
 
 
 def precision_of(settings: Settings, device: torch.device) -> torch.autocast:
+    """The autocast context for the settings' precision."""
     return torch.autocast(device.type, torch.bfloat16, enabled=settings.precision == "bfloat16")
 
 
@@ -42,6 +44,7 @@ def needed_bytes(method: Method, settings: Settings, *, to_train: bool) -> int:
 
 
 def check_memory(method: Method, settings: Settings, *, processes: int = 1, to_train: bool) -> None:
+    """Raises UsageError if the machine has too few GPUs or too little memory for this model."""
     needed, gpus = needed_bytes(method, settings, to_train=to_train), torch.cuda.device_count()
     if 0 < gpus < processes:
         raise UsageError(f"{processes} processes need a GPU each, and there are {gpus}.")

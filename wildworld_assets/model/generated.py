@@ -36,6 +36,7 @@ class Record(BaseModel, frozen=True):
 
 
 def cache_key_of(clips: ClipSet, clip: Json, weights_hash: str) -> str:
+    """A hash of all that a clip's generated video depends on: the weights and the clip's inputs."""
     return digest([weights_hash, Output(clips.store).read_document(clips.key(clip, "clip.json"))])
 
 

@@ -162,6 +162,7 @@ PRESETS: dict[str, dict[Method, dict[str, Any]]] = {"cpu": dict.fromkeys(METHODS
 
 
 def method_named(name: str) -> Method:
+    """The method of that name, in any case. Raises UsageError if there is none."""
     for method in METHODS:
         if method == name.lower():
             return method

@@ -37,6 +37,7 @@ class _Messenger(Observer):
 
 
 def train_in_processes(out: Output, checkpoint: Checkpoint, config: Config, observer: Observer) -> None:
+    """Trains into `checkpoint` under torch's launcher, and passes the progress to `observer`."""
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={config.processes}"]
     launcher += [
         "--rdzv-backend=c10d",

@@ -19,6 +19,7 @@ def _video_hash(out: Output, session: str) -> str | None:
 
 
 def trained_on(out: Output, name: str) -> TrainedOn:
+    """What a checkpoint records of the version `name`: its hash, and its train split's sessions and videos."""
     version = open_version(out, name)
     sessions = [
         session for session, entry in version.manifest["sessions"].items() if entry["split"] == "train"
@@ -40,6 +41,7 @@ def leaked_clips(out: Output, dataset: TrainedOn, clip_ids: Iterable[str]) -> li
 
 
 def leak_in_words(dataset: TrainedOn, leaked: Collection[str]) -> str:
+    """The message for a model whose training `dataset` held the `leaked` clips."""
     sessions = sorted({parse_clip_id(clip_id)[0] for clip_id in leaked})
     return (
         f"it was trained on version {dataset.name}, whose train split holds the footage of "

@@ -9,6 +9,7 @@ _PACKAGES = ("torch", "diffusers", "transformers", "accelerate", "peft", "safete
 
 
 def require_extra() -> None:
+    """Raises UsageError, with the command that installs it, if the `models` extra is missing."""
     if missing := [package for package in _PACKAGES if find_spec(package) is None]:
         raise UsageError(
             f"models need {listed(missing)}. Install them with `pip install 'wildworld-assets[models]'`, "

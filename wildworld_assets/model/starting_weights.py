@@ -57,6 +57,7 @@ def read_starting_weights(location: str) -> dict[str, Tensor]:
 
 
 def check_fit(expected: dict[str, Tensor], found: dict[str, Tensor], what: str) -> None:
+    """Raises if `found` has other names or shapes than `expected`. `what` begins the message."""
     shared = sorted(expected.keys() & found.keys())
     faults = {
         "missing": sorted(expected.keys() - found.keys()),
@@ -80,6 +81,7 @@ def empty_network(method: Method, settings: Settings) -> Network:
 
 
 def checked_starting_weights(method: Method, settings: Settings) -> dict[str, Tensor]:
+    """The weights that `settings` names, once they are known to fit the method's network."""
     tensors = read_starting_weights(settings.weights)
     check_fit(
         empty_network(method, settings).state_dict(), tensors, f"{settings.weights} does not fit {method}"
@@ -88,6 +90,7 @@ def checked_starting_weights(method: Method, settings: Settings) -> dict[str, Te
 
 
 def new_network(method: Method, settings: Settings, fields: StateFields | None) -> Network:
+    """The method's network, seeded, with the starting weights if `settings` names any."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         if settings.weights:

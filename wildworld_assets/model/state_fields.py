@@ -61,8 +61,8 @@ def _input_values(inputs: Arrays | None) -> dict[str, Floats]:
     if not inputs:
         return {}
     columns = {
-        **{f"key.{name}": inputs["held"][:, place] for place, name in enumerate(inputs["key_names"])},
-        **{f"axis.{name}": inputs["axes"][:, place] for place, name in enumerate(inputs["axis_names"])},
+        **{f"key.{name}": inputs["held"][:, index] for index, name in enumerate(inputs["key_names"])},
+        **{f"axis.{name}": inputs["axes"][:, index] for index, name in enumerate(inputs["axis_names"])},
         "mouse.x": inputs["mouse"][:, 0],
         "mouse.y": inputs["mouse"][:, 1],
         "wheel": inputs["wheel"],

@@ -71,6 +71,7 @@ def _new_config(project: Project, request: TrainingRequest, processes: int) -> C
 
 
 def train(project: Project, request: TrainingRequest) -> Config:
+    """Trains or resumes the checkpoint that `request` names, and gives its config."""
     out, observer, settings = project.out, project.observer, request.settings
     checkpoint = Checkpoint.of(out, request.name)
     checkpoint.store.check_writable(LOGS)

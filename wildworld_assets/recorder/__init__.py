@@ -1,4 +1,4 @@
-"""Writing captures: a recorder for any engine, the games that come with it, and the QR clock."""
+"""Writing captures: the `Recorder` that a game calls, the loop that plays a `Game` into it, and the QR clock."""
 
 from wildworld_assets.recorder.folder import Description, finish_recording
 from wildworld_assets.recorder.games import Game, Step, record_game

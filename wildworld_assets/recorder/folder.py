@@ -174,6 +174,7 @@ def _sync(path: Path) -> None:
 
 @contextmanager
 def folder_errors(folder: Path) -> Iterator[None]:
+    """Turns an OSError into a StorageError that names `folder`."""
     try:
         yield
     except OSError as error:

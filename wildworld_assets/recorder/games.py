@@ -91,6 +91,7 @@ def record_game(
 
 
 def tick_count(game: Game, seconds: float) -> int:
+    """How many of the game's ticks make `seconds`: at least one."""
     return max(1, round(seconds * game.fps))
 
 

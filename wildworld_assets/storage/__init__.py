@@ -10,6 +10,7 @@ __all__ = ["FileInfo", "Listing", "LocalStore", "Store", "open_store", "remove"]
 
 
 def open_store(location: str | Path) -> Store:
+    """The store at a folder's path or at s3://bucket/prefix."""
     if str(location).startswith("s3://"):
         from wildworld_assets.storage.s3 import S3Store
 

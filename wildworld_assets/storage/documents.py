@@ -10,6 +10,7 @@ FORMAT = 1
 
 
 def encode_document(content: dict[str, Any], *, indent: bool = False) -> bytes:
+    """`content` as JSON, with the format number added."""
     options = orjson.OPT_SERIALIZE_NUMPY | (orjson.OPT_INDENT_2 if indent else 0)
     return orjson.dumps({"format": FORMAT, **content}, option=options)
 

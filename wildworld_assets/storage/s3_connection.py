@@ -187,5 +187,6 @@ def _connection(process_id: int, settings: frozenset[tuple[str, str]]) -> Connec
 
 
 def connection() -> Connection:
+    """This process's connection, for the AWS settings that are now in the environment."""
     names = (name for name in os.environ if name.startswith(("AWS_", "WILDWORLD_INSTANCE_ROLE")))
     return _connection(os.getpid(), frozenset((name, os.environ[name]) for name in names))

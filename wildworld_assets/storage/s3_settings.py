@@ -32,6 +32,7 @@ _INSTANCE_ROLE = "WILDWORLD_INSTANCE_ROLE"
 
 
 def variable(name: str) -> str:
+    """An environment variable's value, trimmed. Empty if it is not set."""
     return os.environ.get(name, "").strip()
 
 
@@ -56,6 +57,7 @@ def _config_sections() -> dict[str, dict[str, str]]:
 
 
 def named_profile() -> str:
+    """The profile that the environment names. Empty if it names none."""
     return variable("AWS_PROFILE") or variable("AWS_DEFAULT_PROFILE")
 
 

@@ -63,6 +63,7 @@ def _as_text(names: Iterable[str]) -> str:
 
 
 def used_thresholds(thresholds: Thresholds) -> dict[str, Any]:
+    """The thresholds that decide which samples are kept and held out, as JSON."""
     sections = thresholds.model_dump(mode="json", include={"alignment", "filters", "released"})
     return sections | {"bench": {"test_share": thresholds.bench.test_share}}
 
@@ -77,6 +78,7 @@ def _in_words(totals: dict[str, Any]) -> dict[str, Any]:
 
 
 def dataset_card(totals: dict[str, Any], thresholds: Thresholds) -> str:
+    """The README of a release export, from its index's `totals`."""
     used = yaml.safe_dump(used_thresholds(thresholds), sort_keys=False)
     return _CARD.format_map(_in_words(totals) | {"thresholds": used})
 
@@ -113,6 +115,7 @@ The version holds no video: it needs the captures, whose files `version.json` li
 
 
 def version_card(manifest: dict[str, Any]) -> str:
+    """The README of the frozen version with this `manifest`."""
     plugins = [f"{name}, version {version}" for name, version in manifest["plugins"].items()]
     # Quoted, so that no name in it can end the block of code.
     thresholds = yaml.safe_dump(manifest["thresholds"], sort_keys=False).replace("```", "'''")

@@ -52,11 +52,13 @@ class DatasetState:
 
 
 def frozen_state(out: Output, name: str) -> DatasetState:
+    """The version `name`, for `compare`."""
     frozen = open_version(out, name)
     return DatasetState(frozen, frozen.thresholds, frozen.manifest, frozen.description)
 
 
 def current_state(out: Output) -> DatasetState:
+    """The dataset as its last run left it, for `compare`."""
     last_run = require_last_run(out)
     recall_description(captures := open_store(last_run.captures), out)
 
@@ -140,6 +142,7 @@ def _changes(
 
 
 def compare(before: DatasetState, after: DatasetState) -> Json:
+    """The document of `wildworld diff --json`: the samples, splits and settings that differ, and why."""
     old, new = (
         {
             row["sample_id"]: row

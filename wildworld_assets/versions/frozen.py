@@ -45,6 +45,7 @@ FROZEN_TABLES = (
 
 
 def manifest_key(name: str) -> str:
+    """The key of a version's manifest. Raises UsageError if `name` cannot name a version."""
     if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name):
         raise UsageError(
             f"{name!r} cannot name a version. "
@@ -59,6 +60,7 @@ def shared_key(table_name: str, data_version: str) -> str:
 
 
 def version_names(out: Output) -> list[str]:
+    """The names of the versions that are frozen in `out`."""
     names = open_store(out.store.uri(VERSIONS)).names()
     return [name for name in names if out.store.info(f"{VERSIONS}/{name}/{MANIFEST_FILE}")]
 
@@ -175,6 +177,7 @@ class FrozenOutput(Output):
 
 
 def open_version(out: Output, name: str) -> FrozenOutput:
+    """The version `name`, as an output to read. Raises if there is none, or it is damaged."""
     if manifest := out.read_document(manifest_key(name)):
         return FrozenOutput(out, manifest | {"name": name})
     if name in (names := version_names(out)):

@@ -217,6 +217,7 @@ def _size_problems(resized: list[Resized], display: Display, name: str) -> list[
 
 
 def picture_notices(display: Display, name: str) -> list[str]:
+    """What a user should know of the video `name`, such as that it is HDR or has pixels that are not square."""
     notices = []
     if display.hdr_transfer:
         notices.append(

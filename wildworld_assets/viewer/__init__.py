@@ -1,1 +1,1 @@
-"""Looking at samples by eye."""
+"""Previews: a sample as a video, with its skeletons, depth, inputs and caption drawn on."""

@@ -124,6 +124,7 @@ def _pane_size(footage: SessionFootage) -> Size:
 
 
 def preview_size(footage: SessionFootage) -> Size:
+    """The height and width of the session's preview, with its depth pane and lines of text."""
     height, width = _pane_size(footage)
     return height + (_CAPTION_LINES + 2) * _LINE_PIXELS, width * (2 if footage.capture.spec.depth else 1)
 

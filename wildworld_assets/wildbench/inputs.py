@@ -79,6 +79,7 @@ class ClipSet:
 
 
 def write_if_changed(store: Store, key: str, content: bytes) -> None:
+    """Writes `content` to `key`, unless the file holds that already."""
     with suppress(FileNotFoundError):
         if store.read(key) == content:
             return
@@ -86,6 +87,7 @@ def write_if_changed(store: Store, key: str, content: bytes) -> None:
 
 
 def current_manifest(out: Output) -> Json:
+    """The live dataset's manifest. Raises UsageError if there is none, or it has no clip."""
     if (manifest := out.read_document(MANIFEST_KEY)) is None:
         raise UsageError(
             f"{out.store.uri()} has no manifest. Make it with `wildworld run CAPTURES --out OUT`."
@@ -105,6 +107,7 @@ def _prompt(out: Output, clip: Json) -> str:
 
 
 def tables_version(out: Output, session: str) -> list[str | None]:
+    """The data versions of the tables that the session's clips are made from."""
     receipts = [out.receipt(table, session) for table in _SOURCE_TABLES]
     return [receipt.data_version if receipt else None for receipt in receipts]
 
@@ -183,6 +186,7 @@ def _is_ours(out: Output, folder: str) -> bool:
 
 
 def remove_clip(out: Output, folder: str, why: str) -> None:
+    """Removes our files from a clip's `folder`. `why` is shown to the user."""
     sizes = (out.read_document(f"{folder}/{CLIP_DOCUMENT}") or {}).get("bytes", {})
     # The pose file may have been rewritten since.
     sizes.pop(_POSE_FILE, None)
@@ -199,7 +203,7 @@ def _remove_departed(project: Project, folder: str) -> None:
 
 
 def update_inputs(project: Project, size: Size | None = None) -> ClipSet:
-    """With no size: that of the last time, or else the paper's."""
+    """Writes the inputs of each clip that is out of date. With no `size`: the last one, or else the paper's."""
     out, manifest = project.out, current_manifest(project.out)
     height, width = size or (out.read_document(INDEX_KEY) or {}).get("size", CLIP_SIZE)
     clips = manifest["clips"]
@@ -217,6 +221,7 @@ def update_inputs(project: Project, size: Size | None = None) -> ClipSet:
 
 
 def check_name(name: str) -> None:
+    """Raises UsageError if `name` cannot name a frozen manifest."""
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise UsageError(f"{name!r} cannot name a manifest. Use up to 64 letters, digits, dots and dashes.")
 
@@ -285,6 +290,7 @@ def _warn_of_frozen_sets(project: Project) -> None:
 
 
 def fix_inputs(project: Project) -> None:
+    """Removes older inputs that may hold typed keys, and rewrites older pose files."""
     out = project.out
     _warn_of_frozen_sets(project)
     if (index := out.read_document(INDEX_KEY)) is None:

@@ -172,7 +172,7 @@ def choose_clips(candidates: pl.DataFrame, bench: BenchThresholds) -> pl.DataFra
 
 
 def _cover(candidates: pl.DataFrame, count: int, bench: BenchThresholds) -> pl.DataFrame:
-    """Pinned clips, then again and again the clip whose tags (the column `traits`) have been seen least. The seed breaks ties."""
+    """Pinned clips, then each time the clip whose tags (`traits`) have been seen least. The seed breaks ties."""
     shuffled = pl.Series([digest([bench.seed, clip]) for clip in candidates["clip_id"]], dtype=pl.String)
     candidates = candidates[shuffled.arg_sort()]
     # A clip's session counts as a tag, which spreads the clips over recordings.

@@ -94,6 +94,7 @@ def motion(video: Sequence[Picture]) -> dict[str, float]:
 
 
 def part_of(added: Metric) -> str:
+    """The key of a plug-in metric's value among a video's cached measurements."""
     return f"{added.key}@{added.version}"
 
 
@@ -133,6 +134,7 @@ PARTS: dict[str, Callable[[Sequence[Picture], Truth], Any]] = {
 
 
 def sampling_of(measurements: Measurements) -> Sampling:
+    """Which of the video's frames these measurements were taken on."""
     addresses = [FrameAddress(*address) for address in measurements["addresses"]]
     return Sampling(addresses, measurements["frames_in_file"])
 

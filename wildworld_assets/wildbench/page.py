@@ -84,6 +84,7 @@ def _card(score: Json, clip: Json, true: Json) -> Json:
 
 
 def render_page(results: Json, scores: Json) -> str:
+    """The text of the benchmark's report.html, from results.json and scores.json."""
     cards = {}
     for name, row in scores["rows"].items():
         clips = zip(row["clips"], scores["clips"], scores["rows"][TRUE_VIDEO]["clips"], strict=True)
@@ -107,6 +108,7 @@ def _is_filled_in(out: Output) -> bool:
 
 
 def update_results(out: Output) -> Json:
+    """Writes OUT/bench_results from the latest scores, and gives results.json."""
     if (scores := out.read_document(SCORES_KEY)) is None:
         raise UsageError("nothing has been scored yet. Run `wildworld bench score`.")
     results = summarise(scores)

@@ -27,11 +27,13 @@ class Entry(BaseModel):
 
 
 def split_location(file: str) -> tuple[str, str]:
+    """The folder and the name of a path or an s3:// address."""
     folder, slash, name = file.rpartition("/")
     return folder or slash or ".", name
 
 
 def read_file(file: str) -> bytes:
+    """The bytes at a path or an s3:// address. Raises UsageError if it is missing or too large."""
     folder, name = split_location(file)
     try:
         with open_store(folder).open(name) as opened:
@@ -41,6 +43,7 @@ def read_file(file: str) -> bytes:
 
 
 def full_file(file: str) -> str:
+    """A file's absolute location. Raises UsageError for a local one that is not there."""
     folder, name = split_location(file)
     store = open_store(folder)
     if isinstance(store, LocalStore) and not (store.root / name).is_file():
@@ -49,6 +52,7 @@ def full_file(file: str) -> str:
 
 
 def full_folder(folder: str) -> str:
+    """A folder's absolute location. Raises UsageError for a local one that is not there."""
     store = open_store(folder)
     if isinstance(store, LocalStore) and not store.root.is_dir():
         raise UsageError(f"there is no folder {folder}.")

@@ -34,11 +34,13 @@ def _key(manifest: str | None) -> str:
 
 
 def earlier_scores(out: Output, manifest: str | None) -> Json | None:
+    """The stored scores on the frozen `manifest`, or with None on the current one. None if there are none."""
     latest = out.read_document(SCORES_KEY)
     return latest if latest and latest["manifest"]["name"] == manifest else out.read_document(_key(manifest))
 
 
 def store_scores(out: Output, scores: Json) -> None:
+    """Stores `scores` as the latest, and removes the cached measurements that no row uses."""
     latest = out.read_document(SCORES_KEY)
     if latest and latest["manifest"]["name"] != scores["manifest"]["name"]:
         write_if_changed(out.store, _key(latest["manifest"]["name"]), encode_document(latest))
@@ -93,6 +95,7 @@ def _frechet_from_cache(out: Output, row: Json, true_row: Json) -> Json | None:
 
 
 def with_todays_frechet(out: Output, rows: dict[str, Json]) -> dict[str, Json]:
+    """`rows`, with each Fréchet distance of an earlier release computed again from cached features."""
     return {
         name: row | {FRECHET: _frechet_from_cache(out, row, rows[TRUE_VIDEO])}
         if is_outdated(row.get(FRECHET))
@@ -113,6 +116,7 @@ def described(clips: ClipSet) -> Json:
 
 
 def are_on(scores: Json, clips: ClipSet, alignment: str) -> bool:
+    """Whether `scores` were made on these very clips, with this alignment."""
     return bool(scores["alignment"] == alignment) and scores["manifest"].items() <= described(clips).items()
 
 
@@ -145,6 +149,7 @@ class Remembered:
 def remembered(
     out: Output, clips: ClipSet, alignment: str, named: set[str], find_leak: FindLeak
 ) -> Remembered:
+    """The models that were scored before, but for those `named`, sorted by whether their scores still hold."""
     found, clip_ids = Remembered(), [clip["clip_id"] for clip in clips.clips]
     if (earlier := earlier_scores(out, clips.name)) is None:
         return found
@@ -166,6 +171,7 @@ def remembered(
 
 
 def forget(out: Output, manifest: str | None, names: list[str]) -> None:
+    """Takes the models `names` out of the stored scores on `manifest`."""
     scores = earlier_scores(out, manifest) or {"rows": {}}
     models = {*scores["rows"], *scores.get("set_aside", ())} - {*REFERENCES}
     if unknown := sorted(set(names) - models):

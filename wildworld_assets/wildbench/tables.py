@@ -63,15 +63,18 @@ class ScoreTable:
 
 
 def all_rows(results: Json) -> dict[str, Json]:
+    """The models' rows of results.json by name, then the references'."""
     rows: dict[str, Json] = results["models"] | results["references"]
     return rows
 
 
 def is_unlike_the_papers(metric: MetricColumn, estimate: Json | None) -> bool:
+    """Whether `estimate` was made by another protocol than the paper's for this metric."""
     return bool(estimate and metric.paper_tool and not estimate["paper_protocol"])
 
 
 def marks_of(metric: MetricColumn, results: Json) -> str:
+    """The marks after a metric's heading: lower is better, and cannot tell models apart."""
     cannot_tell = metric.name in results.get("cannot_tell_models_apart", ())
     return ("↓" if metric.lower_is_better else "") + (CANNOT_TELL_MARK if cannot_tell else "")
 

@@ -61,6 +61,7 @@ class Sampling:
 
 
 def sample_video(path: Path) -> Sampling:
+    """The frames of a model's video that stand for a clip's. Raises UnusableVideoError if it cannot be scored."""
     try:
         index = scan_frames(path, None, name=_NAME, fps=CLIP_FPS)
     except CaptureError as error:

@@ -31,8 +31,10 @@ def test_anything_else_is_no_verdict(reply):
         b"model,clip_id,segment,verdict\n=m,s-c0000000,0,1\n=m,s-c0000000,0,0\n=m,s-c0000000,1,1\n=m,s-c0000000,2,\n",
         "Round 1\r\n\r\nClip ID;Model;Segment;Verdict 1;Verdict 2\r\ns-c0000000;'=m;0,0;YES;false\r\n;;;;\r\n"
         "s-c0000000;'=m; 1 ;1.0;\r\n".encode("utf-16"),
+        b"model, clip_id, segment, verdict\n=m, s-c0000000, 0, 1\n=m, s-c0000000, 0, 0\n=m, s-c0000000, 2\n"
+        b"=m, s-c0000000, 1, yes, a remark\n",
     ],
-    ids=["plain", "spreadsheet"],
+    ids=["plain", "spreadsheet", "typed"],
 )
 def test_peoples_verdicts_are_read_as_they_are_saved(content):
     assert read_verdicts(content, "v.csv", SEGMENTS) == {A: [1, 0], B: [1]}

@@ -29,6 +29,7 @@ _GLANCE_TICKS = 4 * TICKS_PER_SECOND
 
 
 def intrinsics(size: Size) -> list[float]:
+    """fx, fy, cx and cy in pixels, for a picture of this height and width."""
     height, width = size
     return [_FOCAL_HEIGHTS * height, _FOCAL_HEIGHTS * height, width / 2, height / 2]
 

@@ -91,6 +91,7 @@ MOTION_IDS = {
 
 
 def names() -> dict[str, Any]:
+    """The `names` of session.json."""
     return {
         "stage": {stage.id: stage.name for stage in STAGES},
         "npc": {PLAYER_TYPE_ID: "hunter", COMPANION_TYPE_ID: "companion"},
@@ -104,6 +105,7 @@ def names() -> dict[str, Any]:
 
 
 def skeleton_edges() -> dict[str, list[list[int]]]:
+    """The `skeleton_edges` of session.json."""
     plans = {"npc": WEAPONS[0].plan} | {f"em_{species.id}": species.plan for species in SPECIES}
     return {key: plan.edges(range(len(plan.body))) for key, plan in plans.items()} | {
         f"wp_{weapon.id}": weapon.plan.edges(weapon.plan.weapon_joints) for weapon in WEAPONS

@@ -70,6 +70,7 @@ def _kit(hunter: Hunter) -> dict[str, Any]:
 
 
 def describe(hunt: Hunt, arm: SpringArm, depth: NDArray[np.float32]) -> dict[str, Any]:
+    """One tick's state, as the log holds it."""
     hunters = [
         _fighter(hunter, arm, depth)
         | _kit(hunter)

@@ -137,6 +137,7 @@ def _one_of(chance: random.Random, weights: dict[str, float]) -> str:
 
 
 def hunters_choice(hunter: Hunter, quarry: Monster, chance: random.Random) -> str:
+    """The name of the hunter's next motion."""
     distance = abs(quarry.position - hunter.position)
     if hunter.motion.name in _AFTER:
         return _AFTER[hunter.motion.name]
@@ -165,6 +166,7 @@ def _in_a_fight(hunter: Hunter, quarry: Monster, distance: float, chance: random
 
 
 def monsters_choice(monster: Monster, distance: float, chance: random.Random) -> str:
+    """The name of the monster's next motion, at `distance` metres from its prey."""
     walk = "hobble" if monster.wounds == MOST_WOUNDS else "prowl"
     if not monster.is_awake:
         return "rest"

@@ -18,6 +18,7 @@ _TREES_PER_STAGE = 7
 
 
 def quarter_of(position: complex) -> int:
+    """The index, 0 to 3, of the stage that holds `position`."""
     return int(cmath.phase(position) // (math.pi / 2)) % 4
 
 
@@ -95,4 +96,5 @@ def apart(position: complex, other: complex, distance: float) -> complex:
 
 
 def in_space(position: complex, height: float = 0) -> tuple[float, float, float]:
+    """World x, y and z, with y up, of a position on the ground plan."""
     return position.real, height, -position.imag

@@ -208,6 +208,7 @@ def _pipe() -> panda.GraphicsPipe:
 
 @contextmanager
 def open_renderer(size: Size) -> Iterator["Renderer"]:
+    """A renderer with an offscreen buffer of this height and width."""
     engine, wanted = panda.GraphicsEngine.get_global_ptr(), panda.FrameBufferProperties()
     wanted.set_rgba_bits(8, 8, 8, 0)
     wanted.set_depth_bits(24)

@@ -28,6 +28,7 @@ _WARM_UP_TICKS = 8  # the weapon rises, and the probes report for the first time
 
 
 def import_vizdoom() -> ModuleType:
+    """The module, or a UsageError that says how to install it."""
     try:
         import vizdoom
     except ModuleNotFoundError:
@@ -80,6 +81,7 @@ class Engine:
 
 @contextmanager
 def start_engine(quest: Quest, size: Size, view: View) -> Iterator[Engine]:
+    """Runs ViZDoom on the quest's level for as long as the block lasts."""
     vizdoom = import_vizdoom()
     with tempfile.TemporaryDirectory(prefix="wildworld-doom-") as scratch, watched(f"{scratch}/{_SCENARIO}"):
         game = _configured_game(vizdoom, quest, size, Path(scratch))

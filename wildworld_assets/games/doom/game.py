@@ -50,6 +50,7 @@ _LONGEST_ROUND_TICKS = 180 * TICKS_PER_SECOND
 
 
 def skeleton_edges() -> dict[str, list[list[int]]]:
+    """The `skeleton_edges` of session.json."""
     bodies = ["npc", *(f"em_{species.id}" for species in catalogue.SPECIES)]
     return dict.fromkeys(bodies, _BODY_EDGES) | {f"wp_{weapon.id}": [[0, 1]] for weapon in catalogue.WEAPONS}
 

@@ -91,6 +91,7 @@ class Level:
 
 
 def draw_level(chance: random.Random) -> Level:
+    """A random level of rooms and corridors."""
     plots = product(range(_ROOMS_A_SIDE), range(_ROOMS_A_SIDE))
     rooms = {plot: _draw_room(plot, chance) for plot in plots}
     floor = {cell for room in rooms.values() for cell in room.cells}
@@ -167,6 +168,7 @@ class Quest:
 
 
 def draw_quest(seed: int) -> Quest:
+    """The level, weapon, companions and monsters that `seed` gives."""
     chance = random.Random(f"quest {seed}")
     level = draw_level(chance)
     first_room, *lairs = chance.sample(level.rooms, 1 + _ROOMS_WITH_MONSTERS)

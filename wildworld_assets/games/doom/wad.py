@@ -51,10 +51,12 @@ map {MAP_NAME} "quest" {{ sky1 = "SKY1" }}
 
 
 def class_of(species: DoomSpecies) -> str:
+    """The name of the species' DECORATE class."""
     return f"Ww{species.actor}"
 
 
 def thing_of(species: DoomSpecies) -> int:
+    """The number by which a map spawns the species."""
     return COMPANION_THING + species.id
 
 
@@ -65,6 +67,7 @@ def read_report(roll_degrees: float) -> tuple[int, int]:
 
 
 def decorate_lump(weapon: DoomWeapon) -> str:
+    """The DECORATE source of the player with this weapon, the companions and the monsters."""
     player = f"""
 actor {PLAYER_CLASS} : DoomPlayer {{
   Player.StartItem "{weapon.actor}"
@@ -112,6 +115,7 @@ class _Sector:
 
 
 def build_wad(quest: Quest) -> bytes:
+    """The bytes of the quest's WAD file."""
     chance = random.Random(f"look {quest.seed}")
     blocks = [*_architecture(quest.level, quest.stage, chance), *_things(quest, chance)]
     return _pack(

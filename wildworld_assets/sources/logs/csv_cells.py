@@ -98,8 +98,13 @@ def _any_header(text: str, wanted: Collection[str]) -> re.Match[str] | None:
 class Sheet:
     """Columns of text by name. An unknown cell is null; a malformed one is refused, never guessed."""
 
-    def __init__(self, content: bytes, name: str, wanted: Collection[str] | None = None) -> None:
-        """Without `wanted`, the header must have the released dataset's titles."""
+    def __init__(
+        self, content: bytes, name: str, wanted: Collection[str] | None = None, *, is_a_log: bool = True
+    ) -> None:
+        """Without `wanted`, the header must have the released dataset's titles.
+
+        Every row of a log must be a whole frame. Another file's rows may end early, as typed ones do.
+        """
         self.name = name
         text = decode_text(content, name)
         if "\n" not in text:
@@ -135,9 +140,11 @@ class Sheet:
             raise CaptureError(f"{name} has two columns named {twice[0]}. Remove one.")
         given = cells.slice(1).get_columns()
         filled, cleaned = _cleaned([given[place] for place, _ in named], cells.height - 1)
-        self._lines = filled.arg_true() + header_line + 1
+        self.lines = filled.arg_true() + header_line + 1
         self._cells = dict(zip((title for _, title in named), cleaned, strict=True))
-        self.titles, self.rows = list(self._cells), len(self._lines)
+        self.titles, self.rows = list(self._cells), len(self.lines)
+        if not is_a_log:
+            return
         self._refuse_stray_rows(cells.slice(1).filter(filled))
         # The parser fills a short row up with empty cells, at its end.
         if named and (has_long_rows or given[named[-1][0]].filter(filled).has_nulls()):
@@ -159,7 +166,7 @@ class Sheet:
             if len(ends) > 1 and (is_total or (has_words and not numbers.any())):
                 kind = "a row of totals" if is_total else "a row of units, or a second header"
                 raise CaptureError(
-                    f"{self.name}, line {self._lines[place]}: this looks like {kind}, but every row "
+                    f"{self.name}, line {self.lines[place]}: this looks like {kind}, but every row "
                     "must be a frame. Delete that row."
                 )
 
@@ -184,7 +191,7 @@ class Sheet:
         quoted = re.compile(rf'(?:^|(?<={re.escape(separator)}))"[^"]*+(?:""[^"]*+)*+"', re.MULTILINE)
         header, *lines = quoted.sub(lambda cell: "" if cell[0] == '""' else "q", text).split("\n")
         columns, are_ended = header.count(separator) + 1, None
-        for number in self._lines:
+        for number in self.lines:
             line = lines[number - header_line - 1].rstrip("\r ")
             count, surplus = line.count(separator) + 1, len(line) - len(line.rstrip(separator + " "))
             if count - line.count(separator, len(line) - surplus) > columns:
@@ -210,7 +217,7 @@ class Sheet:
             row = malformed.arg_true()[0]
             value = self._cells[title][row][:60]
             raise CaptureError(
-                f"{self.name}, line {self._lines[row]}: {title} is {value!r}, not {expected}. Correct it."
+                f"{self.name}, line {self.lines[row]}: {title} is {value!r}, not {expected}. Correct it."
             )
 
     def _floats(self, cells: pl.Series) -> pl.Series:

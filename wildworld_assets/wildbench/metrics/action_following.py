@@ -1,7 +1,5 @@
 """Action Following: what the judge is asked, how its verdict is read, and how often it agrees with people."""
 
-import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -10,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from wildworld_assets.errors import UsageError
+from wildworld_assets.errors import CaptureError, UsageError
 from wildworld_assets.hashing import digest
 from wildworld_assets.llm import Frames, Part, Question, evenly_spaced
-from wildworld_assets.sources.json_text import decode_text
+from wildworld_assets.sources.logs.csv_cells import Sheet
 from wildworld_assets.wording import listed
 
 MAX_FRAMES_PER_VIDEO = 8
@@ -109,17 +107,21 @@ def estimate(by_clip: Sequence[Sequence[float]]) -> dict[str, Any] | None:
     return {"value": float(sums.sum() / counts.sum()), "low": low, "high": high, "count": int(counts.sum())}
 
 
-def _records(text: str, source: str) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    """Each line below the header, with its number. The header is the first line that has the columns."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        for line in reader:
-            names = [re.sub(r"[\s-]+", "_", name.strip().lower()) for name in line]
-            if {*_KEY_COLUMNS} <= {*names} and any(map(_VERDICT_COLUMN.fullmatch, names)):
-                for cells in reader:
-                    yield reader.line_num, list(zip(names, map(str.strip, cells), strict=False))
-                return
-    raise UsageError(f"{source} needs a header with the columns {listed([*_KEY_COLUMNS, 'verdict'])}.")
+def _records(content: bytes, source: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each line below the header: its number, and its cells by their columns' names in snake case."""
+    try:
+        sheet = Sheet(content, source, wanted=(*_KEY_COLUMNS, "verdict"), is_a_log=False)
+    except CaptureError as error:
+        raise UsageError(str(error)) from error
+    columns = {
+        re.sub(r"[\s-]+", "_", title.lower()): sheet.texts(title).fill_null("") for title in sheet.titles
+    }
+    if len(columns) < len(sheet.titles):
+        raise UsageError(f"{source} has two columns whose names differ only in case or spacing. Rename one.")
+    if not ({*_KEY_COLUMNS} <= {*columns} and any(map(_VERDICT_COLUMN.fullmatch, columns))):
+        raise UsageError(f"{source} needs a header with the columns {listed([*_KEY_COLUMNS, 'verdict'])}.")
+    for row, line in enumerate(sheet.lines):
+        yield line, {name: cells[row] for name, cells in columns.items()}
 
 
 def _whole(text: str) -> str:
@@ -129,26 +131,22 @@ def _whole(text: str) -> str:
 def _segment(cells: Mapping[str, str], known: Collection[SegmentKey]) -> SegmentKey | None:
     model, clip, index = (cells.get(name, "") for name in _KEY_COLUMNS)
     number = int(_whole(index)) if re.fullmatch(r"\d{1,9}", _whole(index)) else -1
-    # segments.csv puts a quote before text that a spreadsheet would take for a formula.
-    keys = [(a, b, number) for a in (model, model.removeprefix("'")) for b in (clip, clip.removeprefix("'"))]
+    # The sheet takes a leading apostrophe for a spreadsheet's mark of text, but a name may start with one.
+    keys = [(a, b, number) for a in (model, f"'{model}") for b in (clip, f"'{clip}")]
     return next((key for key in keys if key in known), None)
 
 
 def read_verdicts(content: bytes, source: str, known: Collection[SegmentKey]) -> dict[SegmentKey, list[int]]:
     """Each segment's verdicts: from several lines, several `verdict_*` columns, or both. Blanks are skipped."""
-    try:
-        records = list(_records(decode_text(content, source, UsageError), source))
-    except csv.Error as error:
-        raise UsageError(f"{source} is not a CSV file: {error}. Save it as CSV.") from error
     verdicts = defaultdict(list)
-    for line, cells in records:
-        for name, text in cells:
+    for line, cells in _records(content, source):
+        for name, text in cells.items():
             if not _VERDICT_COLUMN.fullmatch(name) or text.lower() in _NO_VERDICT:
                 continue
             if (verdict := _WORDS.get(_whole(text.lower()))) is None:
                 raise UsageError(f"{source}, line {line}: the verdict is {text[:40]!r}, but must be 1 or 0.")
-            if (segment := _segment(dict(cells), known)) is None:
-                named = ", ".join(dict(cells).get(column, "")[:80] for column in _KEY_COLUMNS)
+            if (segment := _segment(cells, known)) is None:
+                named = ", ".join(cells.get(column, "")[:80] for column in _KEY_COLUMNS)
                 raise UsageError(
                     f"{source}, line {line}: no segment that is being scored is called {named}. "
                     "Use the model, clip_id and segment of bench_results/segments.csv."

@@ -87,6 +87,7 @@ def motion_scores(frames: Sequence[Picture], fps: float) -> dict[str, float]:
 
 
 def psnr(true: Picture, picture: Picture) -> float:
+    """The peak signal-to-noise ratio in dB, capped so that equal pictures give a finite value."""
     return min(MOST_PSNR_DB, cv2.PSNR(true, picture))
 
 

@@ -26,16 +26,19 @@ class TrajectoryErrors:
 
 
 def poses_from(rotations: Floats, positions: Floats) -> Floats:
+    """`(frames, 4, 4)` poses from `(frames, 3, 3)` rotations and `(frames, 3)` positions."""
     poses = still_poses(len(positions))
     poses[:, :3, :3], poses[:, :3, 3] = rotations, positions
     return poses
 
 
 def still_poses(frames: int) -> Floats:
+    """`(frames, 4, 4)` identity poses."""
     return np.tile(np.eye(4), (frames, 1, 1))
 
 
 def relative_to_first(poses: Floats) -> Floats:
+    """The poses in the first one's axes."""
     relative: Floats = np.linalg.inv(poses[0]) @ poses
     return relative
 
