@@ -224,6 +224,4 @@ def test_nothing_else_in_the_product_deletes():
         if isinstance(node, ast.Attribute) and node.attr in deleting and ast.unparse(node.value) != "np"
     }
     # That one deletes no file, but a row of Dagster's: our own last repeat of a check's verdict.
-    assert callers - {"defs/internals.py"} == {
-        f"storage/{n}.py" for n in ("removal", "local", "s3", "scratch")
-    }
+    assert callers - {"defs/internals.py"} == {f"storage/{n}.py" for n in ("base", "local", "s3")}
