@@ -7,9 +7,8 @@ import pytest
 from tests.support.captures import make_capture
 from wildworld_assets.definitions import sessions
 from wildworld_assets.defs.definitions import build_definitions
-from wildworld_assets.defs.partitions import known_versions
+from wildworld_assets.defs.internals import latest_versions
 from wildworld_assets.defs.resources import Locations
-from wildworld_assets.tables.curation import FILTERED_SAMPLES
 
 RANGE = {"dagster/asset_partition_range_start": "a", "dagster/asset_partition_range_end": "b"}
 
@@ -69,7 +68,7 @@ def test_they_share_a_run_with_ours_for_one_partition_or_a_range(graph, out):
     made = [(e.asset_key.to_user_string(), e.partition) for e in result.get_asset_materialization_events()]
     assert len(made) == len(set(made))
     assert ("bench_manifest", None) in made
-    assert len(set(known_versions(graph.instance, FILTERED_SAMPLES).values())) == 2
+    assert len(set(latest_versions(graph.instance, "filtered_samples").values())) == 2
     assert not (out / "release").exists()
     assert graph.run("filtered_samples", "release_samples", partition_key="a").success
     assert (out / "release/a-0000000/rgb.mp4").exists()

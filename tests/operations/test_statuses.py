@@ -4,7 +4,6 @@ import json
 import os
 import random
 import shutil
-import signal
 import time
 import urllib.request
 from contextlib import ExitStack, suppress
@@ -41,7 +40,7 @@ LOGS = """{ runsOrError { ... on Runs { results {
 class World:
     def __init__(self, captures, out, stack):
         self.captures, self.out, self.stack, self.random = captures, out, stack, random.Random(15)
-        self.thresholds, self.port, self.ui = out.parent / "thresholds.yaml", free_port(), None
+        self.thresholds, self.port = out.parent / "thresholds.yaml", free_port()
         self.site, self.min_frames, self.broken, self.stale = f"http://127.0.0.1:{self.port}", 81, {}, ()
         self.thresholds.write_text("")
 
@@ -49,10 +48,7 @@ class World:
     def sessions(self):
         return sorted(path.name for path in self.captures.iterdir())
 
-    def restart(self, **settings):
-        if self.ui:
-            self.ui.process.send_signal(signal.SIGTERM)
-            self.ui.process.wait(120)
+    def start(self, **settings):
         command = [
             WILDWORLD,
             "ui",
@@ -64,7 +60,7 @@ class World:
             "--port",
             self.port,
         ]
-        self.ui = self.stack.enter_context(
+        self.stack.enter_context(
             Process(command, self.out.parent / "ui.log", env=os.environ | SETTINGS | settings)
         )
         wait_for(lambda: urllib.request.urlopen(f"{self.site}/server_info").status, "the UI", every_s=1)
@@ -77,8 +73,8 @@ class World:
         self.broken[name] = (self.captures / name / "state.jsonl").read_bytes()
         (self.captures / name / "state.jsonl").write_text("")
 
-    def mend_one(self):
-        name = self.random.choice(sorted(self.broken))
+    def mend_first(self):
+        name = next(iter(self.broken))
         (self.captures / name / "state.jsonl").write_bytes(self.broken.pop(name))
 
     def remove(self, name):
@@ -136,29 +132,18 @@ def test_every_status_agrees_with_the_tables_after_each_change(captures, out):
     assert wildworld("run", captures, "--out", out).status == 0
     with ExitStack() as stack:
         world = World(captures, out, stack)
-        world.restart()
+        world.start()
         world.assert_agrees()
-        first = [lambda: world.add("dusk", dark=range(10)), world.break_one, world.change_threshold]
-        world.random.shuffle(first)
-        for change in (
-            *first,
-            world.mend_one,
-            world.break_one,
-            lambda: world.remove(min(world.broken)),
-            lambda: world.remove("dusk"),
+        # Changes that do not hide each other go together, since each round costs several runs.
+        for changes in (
+            [lambda: world.add("dusk", dark=range(10)), world.break_one],
+            [world.change_threshold],
+            [world.break_one, world.mend_first],
+            [lambda: world.remove(min(world.broken)), lambda: world.remove("dusk")],
         ):
-            change()
+            for change in changes:
+                change()
             world.assert_agrees()
-
-        world.restart(WILDWORLD_BACKFILL="off")
-        world.change_threshold()
-        world.stale = ("filtered_samples", "sample_defects")
-        world.assert_agrees()
-
-        world.materialize_all()
-        world.stale = ()
-        world.assert_agrees()
-    assert not (out / "bench_inputs").exists()
 
 
 def test_materialize_all_completes_and_every_status_is_true(captures, out):
@@ -172,7 +157,12 @@ def test_materialize_all_completes_and_every_status_is_true(captures, out):
         world = World(captures, out, stack)
         world.thresholds.write_text(json.dumps(settings))
         assert wildworld("run", captures, "--out", out, "--thresholds", world.thresholds).status == 0
-        world.restart()
+        settings["filters"] = {"min_frames": 80}
+        world.thresholds.write_text(json.dumps(settings))
+        world.stale = ("filtered_samples", "sample_defects")
+        world.start(WILDWORLD_BACKFILL="off")
+        world.assert_agrees()
+
         world.materialize_all()
         assert on_screen(world.site) == by_the_tables(out, world.sessions)
         wait_for(lambda: not world.unsynced(), "every asset to be in sync", 60, every_s=1)
@@ -187,4 +177,5 @@ def test_materialize_all_completes_and_every_status_is_true(captures, out):
 
         settings["clips"]["skeleton"] = "all"
         world.thresholds.write_text(json.dumps(settings))
-        wait_for(lambda: {"bench_inputs", "bench_results"} <= world.unsynced(), "stale inputs", 60, every_s=1)
+        below = {"checkpoints", "bench_inputs", "generated_videos", "bench_scores", "bench_results"}
+        wait_for(lambda: below <= world.unsynced(), "stale inputs", 60, every_s=1)

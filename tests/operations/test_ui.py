@@ -61,8 +61,10 @@ def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captur
     ):
         wait_for(lambda: urllib.request.urlopen(f"{site}/server_info").status, "the UI", every_s=1)
 
-        page.goto(site)
-        expect(page.get_by_role("link", name="update_sessions")).to_be_visible()
+        page.goto(f"{site}/locations/wildworld/jobs/update_sessions/runs")
+        for status in ("Success", "Failure"):
+            expect(page.get_by_text(status, exact=True).first).to_be_visible()
+        keep_picture(page, "runs")
 
         page.goto(f"{site}/assets/statistics")
         page.get_by_text("Show Markdown").click()

@@ -38,8 +38,7 @@ def ui(
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, thresholds_file
     from wildworld_assets.config.settings import WORKSPACE
-    from wildworld_assets.defs.instance import database_errors, open_instance
-    from wildworld_assets.defs.internals import home_of
+    from wildworld_assets.defs.instance import dagster_home, database_errors, open_instance
     from wildworld_assets.defs.partitions import sync_partitions
     from wildworld_assets.engine.guard import refuse_losing_sessions
     from wildworld_assets.engine.remembered import remember_description
@@ -57,9 +56,8 @@ def ui(
     with database_errors(project.out.store), open_instance(project.out.store) as instance:
         if sessions:
             sync_partitions(instance, sessions)
-        home = home_of(instance)
     environment = os.environ | {
-        "DAGSTER_HOME": home,
+        "DAGSTER_HOME": str(dagster_home(project.out.store).resolve()),
         "WILDWORLD_CAPTURES": project.captures.uri(),
         "WILDWORLD_OUT": project.out.store.uri(),
         "WILDWORLD_THRESHOLDS": str(thresholds.resolve()) if thresholds else "",

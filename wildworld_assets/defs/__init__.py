@@ -1,4 +1,4 @@
-"""Dagster's side: assets, checks, jobs, resources and the one-shot runner."""
+"""Dagster's side: assets, checks, jobs, sensors, resources and the one-shot runner."""
 
 import warnings
 

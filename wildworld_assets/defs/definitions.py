@@ -4,7 +4,7 @@ import dagster as dg
 
 from wildworld_assets.defs.assets import exports, models, wildbench
 from wildworld_assets.defs.assets.dataset import bench_manifest, dataset_samples, dataset_versions, statistics
-from wildworld_assets.defs.assets.plugins import JOB_NAME, kept_up_to_date, plugin_assets
+from wildworld_assets.defs.assets.plugins import PLUGINS_JOB, kept_up_to_date, plugin_assets
 from wildworld_assets.defs.assets.sessions import session_tables
 from wildworld_assets.defs.assets.thresholds import SECTION_SPECS, backfill_thresholds, thresholds_status
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
@@ -14,9 +14,13 @@ from wildworld_assets.engine.command import Command
 
 
 def build_definitions(locations: Locations, command: Command | None = None) -> dg.Definitions:
+    """Every asset, job and sensor, those of the loaded plug-ins too, for the data in `locations`.
+
+    All runs share `command` if it is given. Otherwise each has its own, which shows its progress in the run's log.
+    """
     added = [key for asset in kept_up_to_date() for key in asset.keys]
     added_jobs = (
-        [dg.define_asset_job(JOB_NAME, added, description="Runs the assets of plug-ins.")] if added else []
+        [dg.define_asset_job(PLUGINS_JOB, added, description="Runs the assets of plug-ins.")] if added else []
     )
     added_exports, added_export_jobs = exports.plugin_exports()
     return dg.Definitions(

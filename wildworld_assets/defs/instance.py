@@ -1,4 +1,4 @@
-"""An output's Dagster instance, and telling its live runs from those whose process has died."""
+"""An output's Dagster instance: opening it, reading its latest events, and telling its live runs from dead ones."""
 
 import logging
 import os
@@ -28,6 +28,10 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.storage import LocalStore, Store
 from wildworld_assets.storage.local import disk_errors, scratch_folder
 
+COMMAND_TAG = "wildworld/command"
+"""On the runs of a `wildworld` command. Its value names the lock that the command holds."""
+QUIET_CONSOLE = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+"""Run config for a run in this process, whose caller shows its own progress and messages."""
 UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,
     dg.DagsterRunStatus.NOT_STARTED,
@@ -39,7 +43,7 @@ _BEATS_PER_LEASE = 10
 
 
 def state_folder(out: Store) -> Path:
-    """This machine's own files about an output."""
+    """The folder of this machine's own files about an output, which is made if it is missing."""
     if isinstance(out, LocalStore):
         folder = out.root / ".wildworld"
     else:
@@ -52,13 +56,14 @@ def state_folder(out: Store) -> Path:
     return folder
 
 
-def _home(out: Store) -> Path:
-    """DAGSTER_HOME if it is set, else a folder of the output's own."""
+def dagster_home(out: Store) -> Path:
+    """The folder of the output's instance: DAGSTER_HOME if it is set, else one of the output's own."""
     return Path(os.environ.get("DAGSTER_HOME") or state_folder(out) / "dagster").expanduser()
 
 
 @contextmanager
 def database_errors(out: Store) -> Iterator[None]:
+    """Turns a fault of the output's Dagster database into a StorageError with the remedy."""
     try:
         yield
     except (sqlalchemy.exc.DBAPIError, sqlite3.Error, OSError) as error:
@@ -69,8 +74,9 @@ def database_errors(out: Store) -> Iterator[None]:
             ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
         ):
             raise StorageError(
-                f"Dagster's database in {_home(out)} is damaged ({cause}). Delete the folders history and schedules "
-                "there, and run again. That loses the history of runs, but no table, and nothing is decoded again."
+                f"Dagster's database in {dagster_home(out)} is damaged ({cause}). Delete the folders history "
+                "and schedules there, and run again. That loses the history of runs, but no table, and nothing is "
+                "decoded again."
             ) from error
         raise StorageError(
             f"Dagster's records cannot be kept: {cause}. Check the disk's free space and the database, "
@@ -79,24 +85,28 @@ def database_errors(out: Store) -> Iterator[None]:
 
 
 def _prepare_home(out: Store) -> Path:
-    """A user's settings are never replaced."""
-    chosen, home = os.environ.get("DAGSTER_HOME"), _home(out)
-    settings, shipped = home / "dagster.yaml", INSTANCE_SETTINGS.read_bytes()
-    if not chosen and not home.exists():
+    """Makes the Dagster home and returns it. A dagster.yaml in the user's own DAGSTER_HOME is never replaced."""
+    is_users_own = bool(os.environ.get("DAGSTER_HOME"))
+    home = dagster_home(out)
+    settings_file = home / "dagster.yaml"
+    shipped = INSTANCE_SETTINGS.read_bytes()
+    if not is_users_own and not home.exists():
         # Dagster takes a database that a kill left half made for a finished one.
         with disk_errors("make", home), scratch_folder(home.parent / "scratch") as scratch:
-            (new_home := scratch / "home").mkdir()
-            (new_home / settings.name).write_bytes(shipped)
+            new_home = scratch / "home"
+            new_home.mkdir()
+            (new_home / settings_file.name).write_bytes(shipped)
             with dg.DagsterInstance.local_temp(str(new_home)) as instance:
                 create_databases(instance)
             with suppress(OSError):  # Another command was quicker.
                 new_home.rename(home)
-    if not settings.exists() or (not chosen and settings.read_bytes() != shipped):
-        LocalStore(home).write(settings.name, shipped)
+    if not settings_file.exists() or (not is_users_own and settings_file.read_bytes() != shipped):
+        LocalStore(home).write(settings_file.name, shipped)
     return home.resolve()
 
 
 def open_instance(out: Store) -> dg.DagsterInstance:
+    """Opens the instance that holds the runs and events of `out`, making it on first use."""
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     home = _prepare_home(out)
     overrides: dict[str, object] = {
@@ -104,7 +114,8 @@ def open_instance(out: Store) -> dg.DagsterInstance:
         # Capturing output would put two processes between the command and its terminal, and hide the bars.
         "compute_logs": NO_COMPUTE_LOGS,
     }
-    if not any(key.endswith("storage") for key in yaml.safe_load((home / "dagster.yaml").read_bytes()) or {}):
+    configured = yaml.safe_load((home / "dagster.yaml").read_bytes()) or {}
+    if not any(key.endswith("storage") for key in configured):
         overrides["event_log_storage"] = {
             "module": PooledEventLogStorage.__module__,
             "class": PooledEventLogStorage.__name__,
@@ -118,18 +129,20 @@ def _lease_s() -> float:
     return settings().lease_s or 300
 
 
-def _key(run_id: str) -> str:
+def _heartbeat_key(run_id: str) -> str:
     return f"wildworld/heartbeat/{run_id}"
 
 
 @contextmanager
 def heartbeat(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    done, interval_s = threading.Event(), _lease_s() / _BEATS_PER_LEASE
+    """Records that the run is alive, several times in each lease, until the block ends."""
+    done = threading.Event()
+    interval_s = _lease_s() / _BEATS_PER_LEASE
 
     def beat() -> None:
         while not done.wait(interval_s):
             try:
-                store_values(instance, {_key(run_id): str(time.time())})
+                store_values(instance, {_heartbeat_key(run_id): str(time.time())})
             except Exception:
                 logging.getLogger(__name__).warning("A heartbeat could not be recorded.", exc_info=True)
 
@@ -145,8 +158,24 @@ def fail_if_dead(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
     run = record.dagster_run
     if run.status == dg.DagsterRunStatus.QUEUED:
         return False
-    last_beat = stored_values(instance, [_key(run.run_id)]).get(_key(run.run_id), 0)
+    last_beat = stored_values(instance, [_heartbeat_key(run.run_id)]).get(_heartbeat_key(run.run_id), 0)
     if time.time() - max(float(last_beat), record.update_timestamp.timestamp()) < _lease_s():
         return False
     fail_run(instance, run, f"No sign of life for {_lease_s():g} s. Its work will be launched again.")
     return True
+
+
+def latest_materialization(
+    instance: dg.DagsterInstance, asset: str, session: str | None = None
+) -> dg.EventLogRecord | None:
+    """The asset's latest materialization for a session, or else its latest of all. None if it has none."""
+    wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[session] if session else None)
+    records = instance.fetch_materializations(wanted, limit=1).records
+    return records[0] if records else None
+
+
+def tag_of(record: dg.EventLogRecord | None, tag: str) -> str | None:
+    """The value of a materialization's tag. None if there is no such materialization or tag."""
+    if record is None or record.asset_materialization is None:
+        return None
+    return (record.asset_materialization.tags or {}).get(tag)

@@ -1,20 +1,25 @@
-"""All that we use of Dagster beyond its public API. tests/defs holds each to what the UI then shows."""
+"""All that we use of Dagster beyond its public API: three imports, some tags, and a few methods of the instance.
+
+Each says why the public API will not do, and tests/defs/test_internals.py holds it to what we rely on.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
 import dagster as dg
 import sqlalchemy
+
+# The type of a field of the public AssetCheckEvaluation. Without it a verdict counts for no partition.
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData,
 )
+
+# Nothing public reads a check's result back, and a headline quotes that of one partition.
 from dagster._core.event_api import PartitionKeyFilter
-from dagster._core.execution.api import create_execution_plan
-from dagster._core.instance.utils import RUNLESS_RUN_ID
-from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
-from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
+
+# The base of the command's event log, which is several times quicker than the stock one.
+from dagster._core.storage.event_log import SqliteEventLogStorage
 
 DATA_VERSION_TAG = "dagster/data_version"
 CODE_VERSION_TAG = "dagster/code_version"
@@ -28,9 +33,9 @@ NO_COMPUTE_LOGS = {
     "module": "dagster._core.storage.noop_compute_log_manager",
     "class": "NoOpComputeLogManager",
 }
+LOCATION_TAGS = {".dagster/repository": "__repository__@wildworld"}
+"""A job's page lists the runs with this tag, which `execute_in_process` does not set. As in workspace.yaml."""
 
-# As in workspace.yaml.
-_ORIGIN = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("wildworld"), "__repository__")
 _KEYS_PER_QUERY = 5000
 _OPEN_SHARDS = 4
 _BUSY_TIMEOUT_S = 60
@@ -41,7 +46,11 @@ def version_tags(
     code_version: str | None = None,
     inputs: Mapping[str, tuple[str, int | None]] | None = None,
 ) -> dict[str, str]:
-    """From these the UI tells whether a partition is in sync. An input has a data version and an event's id."""
+    """The tags of a materialization from which the UI tells whether it is in sync.
+
+    `inputs` gives each parent's data version and the id of its latest materialization. Dagster sets these tags
+    itself only for a MaterializeResult, which stands for a run's whole range of partitions.
+    """
     tags = {DATA_VERSION_TAG: data_version, "dagster/data_version_is_user_provided": "true"}
     if code_version:
         tags[CODE_VERSION_TAG] = code_version
@@ -54,39 +63,30 @@ def version_tags(
 def latest_versions(
     instance: dg.DagsterInstance, asset: str, partitions: Sequence[str] | None = None
 ) -> dict[str, str]:
-    """By partition, the data version of its latest materialization."""
+    """The data version of each partition's latest materialization, of all partitions unless some are given.
+
+    The public `fetch_materializations` would parse every event in the asset's history.
+    """
     tags = instance.event_log_storage.get_latest_tags_by_partition(
         dg.AssetKey(asset), dg.DagsterEventType.ASSET_MATERIALIZATION, [DATA_VERSION_TAG], partitions
     )
     return {partition: found[DATA_VERSION_TAG] for partition, found in tags.items()}
 
 
-def unanswered_partitions(instance: dg.DagsterInstance, asset: str) -> set[str]:
-    """Those that a run has planned since their latest materialization. They show as failed if it failed."""
-    storage = instance.event_log_storage
-    return set(
-        storage.get_latest_asset_partition_materialization_attempts_without_materializations(
-            dg.AssetKey(asset)
-        )
-    )
-
-
 def shown_verdicts(
     instance: dg.DagsterInstance, key: dg.AssetCheckKey, partitions: Sequence[str] | None = None
 ) -> dict[str, bool]:
-    """Whether each partition passed. A verdict counts only for the materialization that it points at."""
-    return {
-        info.partition_key: status == "SUCCEEDED"
-        for info in instance.event_log_storage.get_asset_check_partition_info(
-            [key], partition_keys=partitions
-        )
-        if info.partition_key
-        and info.is_current
-        and (status := info.latest_execution_status.value) != "PLANNED"
-    }
+    """Whether each partition passed the check. A verdict counts only for the materialization that it points at."""
+    verdicts = {}
+    for info in instance.event_log_storage.get_asset_check_partition_info([key], partition_keys=partitions):
+        status = info.latest_execution_status.value
+        if info.partition_key and info.is_current and status != "PLANNED":
+            verdicts[info.partition_key] = status == "SUCCEEDED"
+    return verdicts
 
 
 def pointing_at(record: dg.EventLogRecord | None) -> AssetCheckEvaluationTargetMaterializationData | None:
+    """The `target_materialization_data` of a verdict on this materialization."""
     if record is None:
         return None
     return AssetCheckEvaluationTargetMaterializationData(
@@ -94,75 +94,24 @@ def pointing_at(record: dg.EventLogRecord | None) -> AssetCheckEvaluationTargetM
     )
 
 
-class Execution(NamedTuple):
-    partition: str | None
-    run_id: str
-    evaluation: dg.AssetCheckEvaluation | None
-    """None if it was only planned."""
-
-
-def latest_execution(
+def latest_evaluation(
     instance: dg.DagsterInstance, key: dg.AssetCheckKey, partition: str | None = None
-) -> Execution | None:
-    """With no partition: of any, which is what the UI shows as the check's headline."""
+) -> dg.AssetCheckEvaluation | None:
+    """The check's latest result for a partition, or else its latest of all, which the UI shows as its headline.
+
+    None if there is none, or if a run has planned one and not reported it.
+    """
     records = instance.event_log_storage.get_asset_check_execution_history(
         key, limit=1, partition_filter=PartitionKeyFilter(key=partition) if partition else None
     )
-    for record in records:
-        is_planned = record.status.value == "PLANNED"
-        return Execution(record.partition, record.run_id, None if is_planned else record.evaluation)
-    return None
-
-
-def repeat_verdict(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> None:
-    """Dagster has room for one verdict outside runs for each check and partition, so the last repeat gives way."""
-    table = AssetCheckExecutionsTable
-    earlier = table.delete().filter_by(
-        asset_key=evaluation.asset_key.to_string(),
-        check_name=evaluation.check_name,
-        partition=evaluation.partition,
-        run_id=RUNLESS_RUN_ID,
-    )
-    storage = instance.event_log_storage
-    assert isinstance(storage, SqlEventLogStorage)
-    with storage.index_connection() as connection:
-        connection.execute(earlier)
-    # Another run may have just done the same.
-    with suppress(sqlalchemy.exc.IntegrityError):
-        instance.report_runless_asset_event(evaluation)
+    if not records or records[0].status.value == "PLANNED":
+        return None
+    return records[0].evaluation
 
 
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
+    """Closes a run whose process has died. Dagster's own monitoring covers only some launchers."""
     instance.report_run_failed(run, message)
-
-
-def fail_partition(
-    instance: dg.DagsterInstance, job: dg.JobDefinition, assets: Sequence[str], partition: str, message: str
-) -> None:
-    """A partition shows as failed only if a run over it planned it and failed, so this records such a run."""
-    keys = set(map(dg.AssetKey, assets))
-    run = instance.create_run_for_job(
-        job,
-        # Its own plan would hold the assets' checks too.
-        execution_plan=create_execution_plan(
-            job.get_subset(asset_selection=keys, asset_check_selection=set())
-        ),
-        asset_selection=keys,
-        tags={PARTITION_TAG: partition, "dagster/max_retries": "0"},
-        remote_job_origin=_ORIGIN.get_job_origin(job.name),
-    )
-    fail_run(instance, run, message)
-
-
-def give_runs_an_origin(instance: dg.DagsterInstance) -> None:
-    """`execute_in_process` records none, and the UI then leaves the run off its timeline and its job's page."""
-    create_run = instance.create_run_for_job
-
-    def with_origin(job_def: dg.JobDefinition, **options: Any) -> dg.DagsterRun:
-        options["remote_job_origin"] = _ORIGIN.get_job_origin(job_def.name)
-        return create_run(job_def, **options)
-
-    instance.create_run_for_job = with_origin  # type: ignore[method-assign,assignment]
 
 
 def input_is_by_partition(context: dg.InputContext) -> bool:
@@ -172,25 +121,23 @@ def input_is_by_partition(context: dg.InputContext) -> bool:
 
 
 def store_values(instance: dg.DagsterInstance, values: Mapping[str, str]) -> None:
+    """Writes to the instance's key-value store, which lasts exactly as long as its events do."""
     pairs = list(values.items())
     for start in range(0, len(pairs), _KEYS_PER_QUERY):
         instance.run_storage.set_cursor_values(dict(pairs[start : start + _KEYS_PER_QUERY]))
 
 
 def stored_values(instance: dg.DagsterInstance, keys: Sequence[str]) -> dict[str, str]:
-    chunks = (set(keys[start : start + _KEYS_PER_QUERY]) for start in range(0, len(keys), _KEYS_PER_QUERY))
-    return {
-        key: value for chunk in chunks for key, value in instance.run_storage.get_cursor_values(chunk).items()
-    }
+    """The values of those keys that `store_values` has written."""
+    values: dict[str, str] = {}
+    for start in range(0, len(keys), _KEYS_PER_QUERY):
+        values.update(instance.run_storage.get_cursor_values(set(keys[start : start + _KEYS_PER_QUERY])))
+    return values
 
 
 def create_databases(instance: dg.DagsterInstance) -> None:
-    """The others are made with the instance."""
+    """Makes the schedules' database, the only one that opening an instance does not make."""
     assert instance.schedule_storage
-
-
-def home_of(instance: dg.DagsterInstance) -> str:
-    return instance.root_directory
 
 
 class PooledEventLogStorage(SqliteEventLogStorage):

@@ -7,9 +7,9 @@ import dagster as dg
 
 from wildworld_assets.config.thresholds import Thresholds
 from wildworld_assets.defs.assets.dataset import bench_manifest, dataset_samples, statistics
-from wildworld_assets.defs.assets.sessions import session_tables
+from wildworld_assets.defs.assets.sessions import SESSIONS_JOB, session_tables
 from wildworld_assets.defs.internals import PARTITION_TAG, PLANS_NOTHING, RANGE_TAGS
-from wildworld_assets.defs.partitions import SESSIONS
+from wildworld_assets.defs.partitions import session_names
 from wildworld_assets.pipeline import STAGES
 
 # The instance limits how many runs with each of these set to "true" go at once.
@@ -25,7 +25,7 @@ _LOGGERS = {"console": {"config": {"log_level": "INFO"}}}
 _DATASET_ASSETS = (statistics, bench_manifest, dataset_samples)
 
 UPDATE_SESSIONS = dg.define_asset_job(
-    "update_sessions",
+    SESSIONS_JOB,
     [table.name for stage in STAGES if not stage.on_request for table in stage.tables],
     description="Brings sessions up to date, computing only what is out of date.",
     run_tags={DECODES_TAG: "true", CALLS_MODELS_TAG: "true"},
@@ -38,12 +38,13 @@ UPDATE_DATASET = dg.define_asset_job(
 
 
 def sessions_config(sessions: Sequence[str], thresholds: Thresholds) -> dict[str, Any]:
+    """The run config of `update_sessions` for these sessions, with these thresholds."""
     config = {"sessions": list(sessions), "thresholds": thresholds.model_dump_json()}
     return {"ops": {session_tables.op.name: {"config": config}}, "loggers": _LOGGERS}
 
 
 def sessions_tags(sessions: Sequence[str]) -> dict[str, str]:
-    """For a run that names its sessions, and reports only what changes."""
+    """The tags of a run that names its sessions in its config, and reports only what changes."""
     names = ", ".join(sessions)
     shortened = names.encode()[:_MOST_TAG_BYTES].decode(errors="ignore")
     return PLANS_NOTHING | {
@@ -52,6 +53,7 @@ def sessions_tags(sessions: Sequence[str]) -> dict[str, str]:
 
 
 def dataset_config(thresholds: Thresholds) -> dict[str, Any]:
+    """The run config of `update_dataset` with these thresholds."""
     config = {"config": {"thresholds": thresholds.model_dump_json()}}
     return {"ops": {asset.op.name: config for asset in _DATASET_ASSETS}, "loggers": _LOGGERS}
 
@@ -59,9 +61,13 @@ def dataset_config(thresholds: Thresholds) -> dict[str, Any]:
 def sessions_of(run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[str]:
     """The sessions that a run works on, whether it names them or is over partitions."""
     config: Any = run.run_config
-    if named := config.get("ops", {}).get(session_tables.op.name, {}).get("config", {}).get("sessions"):
+    named = config.get("ops", {}).get(session_tables.op.name, {}).get("config", {}).get("sessions")
+    if named:
         return list(named)
-    single = run.tags.get(PARTITION_TAG)
-    ends = [run.tags.get(tag, single) for tag in RANGE_TAGS]
-    keys = instance.get_dynamic_partitions(str(SESSIONS.name)) if ends[0] else []
-    return list(keys[keys.index(ends[0]) : keys.index(ends[1]) + 1]) if set(ends) <= set(keys) else []
+    first, last = (run.tags.get(tag, run.tags.get(PARTITION_TAG)) for tag in RANGE_TAGS)
+    if first is None or last is None:
+        return []
+    names = session_names(instance)
+    if first not in names or last not in names:
+        return []
+    return names[names.index(first) : names.index(last) + 1]

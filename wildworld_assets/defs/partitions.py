@@ -9,16 +9,14 @@ from typing import Any
 
 import dagster as dg
 
-from wildworld_assets.defs.assets.thresholds import latest_materialization, sections_read_by
+from wildworld_assets.defs.assets.thresholds import sections_read_by
+from wildworld_assets.defs.checks import CHECK_KEYS, USABLE_CHECK, evaluation, report_headlines
+from wildworld_assets.defs.instance import latest_materialization
 from wildworld_assets.defs.internals import (
-    latest_execution,
     latest_versions,
-    pointing_at,
-    repeat_verdict,
     shown_verdicts,
     store_values,
     stored_values,
-    unanswered_partitions,
     version_tags,
 )
 from wildworld_assets.engine.batch import Progress
@@ -31,19 +29,20 @@ from wildworld_assets.sources.capture import Capture
 from wildworld_assets.tables.schema import Table
 
 SESSIONS = dg.DynamicPartitionsDefinition(name="sessions")
-USABLE_CHECK = dg.AssetCheckKey(dg.AssetKey("raw_streams"), "session_usable")
-CHECK_KEYS = {
-    check.name: dg.AssetCheckKey(dg.AssetKey(check.asset), check.name)
-    for stage in CHECK_STAGES
-    for check in stage.suite.checks
-}
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
-PARTITIONS_NAME = str(SESSIONS.name)
+
+_PARTITIONS_NAME = str(SESSIONS.name)
+_UNMATERIALIZED = (dg.AssetPartitionStatus.FAILED, dg.AssetPartitionStatus.IN_PROGRESS)
+
+
+def session_names(instance: dg.DagsterInstance) -> list[str]:
+    """The partitions that Dagster has, in its order."""
+    return list(instance.get_dynamic_partitions(_PARTITIONS_NAME))
 
 
 @cache
 def direct_inputs(stage: Stage) -> list[Table]:
-    """Leaves out the inputs that another input already implies, which would only clutter the graph."""
+    """The stage's parents in the graph: its inputs, less those that another input already implies."""
     tables = (*stage.needs, *stage.after)
     implied = {
         needed
@@ -55,63 +54,63 @@ def direct_inputs(stage: Stage) -> list[Table]:
     return [table for table in tables if table not in implied]
 
 
-def input_versions(session: Session, stage: Stage, table: Table) -> dict[str, str]:
-    """Of the table's parents in the graph."""
-    return {
-        **{parent.name: session.required_receipt(parent).data_version for parent in direct_inputs(stage)},
-        **{section.asset: section.version(session.thresholds) for section in sections_read_by(table.name)},
+def _input_versions(session: Session, stage: Stage) -> dict[str, str]:
+    """The data version of each of the stage's parents in the graph."""
+    tables = {parent.name: session.required_receipt(parent).data_version for parent in direct_inputs(stage)}
+    sections = {
+        section.asset: section.data_version(session.thresholds) for section in sections_read_by(stage)
     }
+    return tables | sections
 
 
-def shown_version(session: Session, stage: Stage, table: Table) -> str:
-    own = session.required_receipt(table).data_version
-    return digest([own, stage.code_version, input_versions(session, stage, table)])
-
-
-def known_versions(
-    instance: dg.DagsterInstance, table: Table, sessions: list[str] | None = None
-) -> dict[str, str]:
-    """The data version that Dagster last heard of, by session."""
-    return latest_versions(instance, table.name, sessions)
-
-
-def known_failures(instance: dg.DagsterInstance, sessions: list[str] | None = None) -> set[str | None]:
-    """The sessions that Dagster shows as failed."""
-    return {name for name, passed in shown_verdicts(instance, USABLE_CHECK, sessions).items() if not passed}
+def _shown_version(session: Session, stage: Stage, table: Table) -> str:
+    data_version = session.required_receipt(table).data_version
+    return digest([data_version, stage.code_version, _input_versions(session, stage)])
 
 
 def _shown_key(table: Table, session: str) -> str:
     return f"wildworld/shown/{table.name}/{session}"
 
 
-class Records:
-    """Each kind is read once, for all the sessions, when it is first needed.
+def _unmaterialized(instance: dg.DagsterInstance, table: Table, sessions: Sequence[str] | None) -> set[str]:
+    """The sessions whose partition of the table shows as failed, or as planned by a run that is still going."""
+    keys = session_names(instance) if sessions is None else sessions
+    statuses = instance.get_status_by_partition(dg.AssetKey(table.name), keys, SESSIONS) or {}
+    return {name for name, status in statuses.items() if status in _UNMATERIALIZED}
 
-    Dagster cannot be asked in bulk which inputs a materialization had, so a hash of those is stored beside it.
+
+class ShownState:
+    """What Dagster shows of some sessions, by default all, to compare with their tables.
+
+    Each kind of record is read once, for all the sessions, when it is first needed. Dagster cannot be asked in
+    bulk which inputs a materialization had, so a hash of those is stored beside it.
     """
 
     def __init__(self, instance: dg.DagsterInstance, sessions: Sequence[str] | None = None) -> None:
-        self._instance, self._unsaved = instance, dict[str, str]()
+        self._instance = instance
+        self._unsaved: dict[str, str] = {}
         self._versions = cache(lambda table: latest_versions(instance, table.name, sessions))
         self._shown = cache(
             lambda table: stored_values(instance, [_shown_key(table, name) for name in self._versions(table)])
         )
-        self._unanswered = cache(lambda table: unanswered_partitions(instance, table.name))
+        self._unmaterialized = cache(lambda table: _unmaterialized(instance, table, sessions))
         self.verdicts = cache(lambda key: shown_verdicts(instance, key, sessions))
 
     def shows(self, session: Session, stage: Stage, table: Table) -> bool:
+        """Whether the table's partition shows as materialized, with its present data, code and inputs."""
         return (
             self._versions(table).get(session.name) == session.required_receipt(table).data_version
             and self._shown(table).get(_shown_key(table, session.name))
-            == shown_version(session, stage, table)
-            and session.name not in self._unanswered(table)
+            == _shown_version(session, stage, table)
+            and session.name not in self._unmaterialized(table)
         )
 
     def note(self, session: Session, stage: Stage, table: Table) -> None:
-        """That it has been reported. If `save` never follows, it is only reported again."""
-        self._unsaved[_shown_key(table, session.name)] = shown_version(session, stage, table)
+        """Notes that the table has been reported. If `save` never follows, it is only reported again."""
+        self._unsaved[_shown_key(table, session.name)] = _shown_version(session, stage, table)
 
     def save(self) -> None:
+        """Stores what has been noted."""
         store_values(self._instance, self._unsaved)
 
     def unshown_on_request(self, session: Session) -> Iterator[tuple[Stage, Table]]:
@@ -123,7 +122,7 @@ class Records:
                     yield stage, table
 
     def broken_tables(self, session: Session, selected: Collection[str] = ()) -> list[Table]:
-        """Of a failed session: those that should be up to date and are not, and others that have been retired."""
+        """The tables of a failed session that should show as failed. `selected` names those asked of the run."""
         current = current_steps(session)
 
         def is_broken(stage: Stage, table: Table) -> bool:
@@ -136,15 +135,16 @@ class Records:
         return [table for stage in STAGES for table in stage.tables if is_broken(stage, table)]
 
     def shows_failure(self, session: Session) -> bool:
+        """Whether a failed session shows as it is: its check and broken tables failed, and the rest in sync."""
         sound = [step for step in current_steps(session) if isinstance(step, Stage)]
         return (
             self.verdicts(USABLE_CHECK).get(session.name) is False
-            and all(session.name in self._unanswered(table) for table in self.broken_tables(session))
+            and all(session.name in self._unmaterialized(table) for table in self.broken_tables(session))
             and all(self.shows(session, stage, table) for stage in sound for table in stage.tables)
         )
 
     def shows_all(self, session: Session) -> bool:
-        """For a session that is up to date."""
+        """Whether Dagster has every table and verdict of a session that is up to date."""
         verdicts = {
             CHECK_KEYS[verdict["check"]]: verdict["passed"]
             for stage in CHECK_STAGES
@@ -160,27 +160,7 @@ class Records:
         )
 
 
-def mend_headlines(instance: dg.DagsterInstance, own_run_id: str | None = None) -> None:
-    """A check's headline is its latest verdict, of whichever session. This repeats a failed one, while there is any."""
-    sessions = set(instance.get_dynamic_partitions(str(SESSIONS.name)))
-    for key in (USABLE_CHECK, *CHECK_KEYS.values()):
-        if (headline := latest_execution(instance, key)) is None:
-            continue
-        if headline.evaluation is None and headline.run_id != own_run_id:
-            run = instance.get_run_by_id(headline.run_id)
-            if run and not run.is_finished:
-                continue
-        verdicts = {
-            name: passed for name, passed in shown_verdicts(instance, key).items() if name in sessions
-        }
-        fitting = [name for name, passed in verdicts.items() if not passed] or list(verdicts)
-        if fitting and headline.partition not in fitting:
-            execution = latest_execution(instance, key, min(fitting))
-            if execution and execution.evaluation:
-                repeat_verdict(instance, execution.evaluation)
-
-
-def as_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+def _as_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     # The files' hashes tell a reader nothing.
     shown = ((name, value) for name, value in metadata.items() if name != "contents")
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in shown}
@@ -205,11 +185,12 @@ class Reporter:
         self, instance: dg.DagsterInstance, sessions: list[str], *, asked_for: Collection[str]
     ) -> None:
         self._instance, self._asked_for = instance, asked_for
-        self.records = Records(instance, sessions)
+        self.shown = ShownState(instance, sessions)
         self._reported: set[tuple[str, str]] = set()
         self._latest: dict[tuple[str, str], dg.EventLogRecord | None] = {}
 
     def events(self, progress: Progress) -> Iterator[Event]:
+        """The events of the steps that the session has just got through."""
         for step, computed in progress.current:
             if isinstance(step, CheckStage):
                 yield from self._verdicts(progress, step, computed=computed)
@@ -217,15 +198,15 @@ class Reporter:
                 yield from self._materializations(progress.session, step, computed=computed)
 
     def last_events(self, progress: Progress, session: Session) -> Iterator[Event]:
-        """What the batch did not come to. `session` is read afresh, since a failure retires tables."""
+        """The events that the batch did not come to. `session` is read afresh, since a failure retires tables."""
         if progress.outcome.error:
             for stage in current_steps(session):
                 if isinstance(stage, Stage):
                     yield from self._materializations(session, stage, computed=False)
         elif progress.is_going:
-            for stage, _ in self.records.unshown_on_request(session):
+            for stage, _ in self.shown.unshown_on_request(session):
                 yield from self._materializations(session, stage, computed=False)
-        yield from self.usable(progress)
+        yield from self._usable(progress)
 
     def _record(self, session: str, asset: str) -> dg.EventLogRecord | None:
         if (session, asset) not in self._latest:
@@ -238,17 +219,17 @@ class Reporter:
         for table in stage.tables:
             if (session.name, table.name) in self._reported:
                 continue
-            if computed or table.name in self._asked_for or not self.records.shows(session, stage, table):
+            if computed or table.name in self._asked_for or not self.shown.shows(session, stage, table):
                 self._reported.add((session.name, table.name))
                 self._latest.pop((session.name, table.name), None)
                 yield self._materialization(session, stage, table, computed=computed)
-                self.records.note(session, stage, table)
+                self.shown.note(session, stage, table)
 
     def _materialization(
         self, session: Session, stage: Stage, table: Table, *, computed: bool
     ) -> dg.AssetMaterialization:
         receipt = session.required_receipt(table)
-        metadata: dict[str, Any] = as_metadata(receipt.metadata) | {
+        metadata: dict[str, Any] = _as_metadata(receipt.metadata) | {
             **_row_count(session, table),
             "computed": computed,
             "uri": dg.MetadataValue.path(session.project.out.store.uri(table.key(session.name))),
@@ -256,10 +237,10 @@ class Reporter:
         if receipt.warnings:
             metadata["warnings"] = dg.MetadataValue.text(" ".join(receipt.warnings))
         records = {parent.name: self._record(session.name, parent.name) for parent in direct_inputs(stage)}
-        inputs = {
-            name: (version, record.storage_id if (record := records.get(name)) else None)
-            for name, version in input_versions(session, stage, table).items()
-        }
+        inputs = {}
+        for name, version in _input_versions(session, stage).items():
+            record = records.get(name)
+            inputs[name] = (version, record.storage_id if record else None)
         tags = version_tags(receipt.data_version, str(stage.code_version), inputs)
         return dg.AssetMaterialization(table.name, partition=session.name, metadata=metadata, tags=tags)
 
@@ -267,7 +248,7 @@ class Reporter:
         return (
             key.name in self._asked_for
             or (session, key.asset_key.to_user_string()) in self._reported
-            or self.records.verdicts(key).get(session) != passed
+            or self.shown.verdicts(key).get(session) != passed
         )
 
     def _verdicts(
@@ -277,53 +258,46 @@ class Reporter:
         for verdict in progress.session.metadata(stage.tables[0])["verdicts"]:
             key, passed = CHECK_KEYS[verdict["check"]], verdict["passed"]
             if (computed and verdict not in progress.old_verdicts) or self._is_news(key, name, passed=passed):
-                yield self._evaluation(key, name, verdict["message"], passed=passed, is_error=stage.blocking)
+                yield self._evaluation(key, name, verdict["message"], passed=passed)
 
-    def usable(self, progress: Progress) -> Iterator[dg.AssetCheckEvaluation]:
+    def _usable(self, progress: Progress) -> Iterator[dg.AssetCheckEvaluation]:
         """Puts a session's failure where the UI shows it by partition."""
         name, error = progress.session.name, progress.outcome.error
         if error or (progress.is_going and self._is_news(USABLE_CHECK, name, passed=True)):
             message = f"{name}: {error}" if error else "The session is in the dataset."
-            yield self._evaluation(USABLE_CHECK, name, message, passed=not error, is_error=True)
+            yield self._evaluation(USABLE_CHECK, name, message, passed=not error)
 
     def _evaluation(
-        self, key: dg.AssetCheckKey, session: str, message: str, *, passed: bool, is_error: bool
+        self, key: dg.AssetCheckKey, session: str, message: str, *, passed: bool
     ) -> dg.AssetCheckEvaluation:
-        return dg.AssetCheckEvaluation(
-            asset_key=key.asset_key,
-            check_name=key.name,
-            partition=session,
-            passed=passed,
-            severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
-            target_materialization_data=pointing_at(self._record(session, key.asset_key.to_user_string())),
-            # Not the description: the UI renders that as Markdown, and a message quotes users' file names.
-            metadata={"message": dg.MetadataValue.text(message)},
-        )
+        target = self._record(session, key.asset_key.to_user_string())
+        return evaluation(key, session, message, passed=passed, target=target)
 
 
 def sync_partitions(
     instance: dg.DagsterInstance, captures: dict[str, Capture], *, ready: Iterable[str] | None = None
 ) -> None:
     """Adds the sessions that are `ready`, by default all with a session.json, and drops those that have lost it."""
-    known = set(instance.get_dynamic_partitions(PARTITIONS_NAME))
+    known = set(session_names(instance))
     present = [name for name, capture in captures.items() if not capture.is_waiting]
-    ready = present if ready is None else ready
-    if arrived := [name for name in ready if name not in known]:
-        instance.add_dynamic_partitions(PARTITIONS_NAME, arrived)
-    if departed := known.difference(present):
-        for name in departed:
-            instance.delete_dynamic_partition(PARTITIONS_NAME, name)
-        mend_headlines(instance)
+    arrived = [name for name in (present if ready is None else ready) if name not in known]
+    if arrived:
+        instance.add_dynamic_partitions(_PARTITIONS_NAME, arrived)
+    departed = known.difference(present)
+    for name in departed:
+        instance.delete_dynamic_partition(_PARTITIONS_NAME, name)
+    if departed:
+        report_headlines(instance, session_names(instance))
 
 
 def unreported_sessions(instance: dg.DagsterInstance, plans: dict[str, Plan]) -> set[str]:
-    """Those with no work to do, which Dagster shows otherwise than they are: after a kill, or with a new database."""
-    records = Records(instance)
-    is_shown = {"ok": records.shows_all, "failed": records.shows_failure}
-    return {
-        name
-        for name, plan in plans.items()
-        if not plan.work
-        and plan.outcome.status in is_shown
-        and not is_shown[plan.outcome.status](plan.session)
-    }
+    """The sessions with no work to do that Dagster shows wrongly, as after a kill or with a new database."""
+    shown = ShownState(instance)
+    unreported = set()
+    for name, plan in plans.items():
+        if plan.work or plan.outcome.status == "waiting":
+            continue
+        is_shown = shown.shows_failure if plan.outcome.status == "failed" else shown.shows_all
+        if not is_shown(plan.session):
+            unreported.add(name)
+    return unreported

@@ -65,7 +65,7 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
         )
 
     def thresholds_in_force(self) -> tuple[Thresholds, str | None]:
-        """The file's values, which are then kept in OUT; or the last good ones, and what is wrong with it."""
+        """The thresholds and None; or the last good ones and what is wrong with the file. OUT remembers them."""
         out = Output(open_store(self.out))
         check_needs(out)
         last_run = read_last_run(out)
@@ -85,6 +85,7 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
         return thresholds, problem
 
     def open(self, config: ThresholdsConfig, command: Command | None = None) -> Project:
+        """The project that a run works on, with the thresholds in its config or else those in force."""
         if config.thresholds:
             thresholds = resolve_thresholds(json.loads(config.thresholds))
         else:
@@ -101,14 +102,14 @@ class Locations(dg.ConfigurableResource):  # type: ignore[type-arg]
 
 
 def resources_of(context: dg.AssetExecutionContext) -> tuple[Locations, Command]:
-    """For an asset that brings a resource of its own, and so cannot take these as arguments."""
+    """A run's resources, for an asset that brings one of its own and so cannot take them as arguments."""
     return context.resources.locations, context.resources.command
 
 
 @contextmanager
 def plain_failures(command: Command) -> Iterator[None]:
     """An error that stops a whole run fails it with just its message. What was removed goes in its log."""
-    told = removal_notes(command.guard)
+    already_logged = removal_notes(command.guard)
     try:
         yield
     except WildWorldError as error:
@@ -116,7 +117,7 @@ def plain_failures(command: Command) -> Iterator[None]:
         raise dg.Failure(str(error)) from None
     finally:
         for note in removal_notes(command.guard):
-            if note not in told:
+            if note not in already_logged:
                 dg.get_dagster_logger().warning(note)
 
 
@@ -166,6 +167,8 @@ def logged_command() -> Command:
 
 
 class TableReader(dg.IOManager):
+    """Hands our tables and documents to users' assets that name them as arguments."""
+
     def __init__(self, out: Output) -> None:
         self._out = out
 
@@ -179,7 +182,8 @@ class TableReader(dg.IOManager):
         key = (
             context.upstream_output.definition_metadata[DOCUMENT_METADATA] if context.upstream_output else ""
         )
-        if (document := self._out.read_document(key)) is None:
+        document = self._out.read_document(key)
+        if document is None:
             raise dg.Failure(f"{self._out.store.uri(key)} has not been made. Materialize {name} first.")
         return document
 

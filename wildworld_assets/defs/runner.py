@@ -12,13 +12,20 @@ from filelock import FileLock, Timeout
 from wildworld_assets.curation.duplicates import repeat_warnings
 from wildworld_assets.curation.exclusions import exclusions_of
 from wildworld_assets.curation.splits import copies_among, copy_warning, unmatched_settings
-from wildworld_assets.defs.assets.dataset import report_versions, unshown_inputs
-from wildworld_assets.defs.assets.exports import COMMAND_TAG, export_config, job_name
-from wildworld_assets.defs.assets.plugins import JOB_NAME, due_runs, failure_of, kept_up_to_date
+from wildworld_assets.defs.assets.dataset import dataset_work, report_versions
+from wildworld_assets.defs.assets.exports import export_config, job_name
+from wildworld_assets.defs.assets.plugins import PLUGINS_JOB, due_runs, failure_of, kept_up_to_date
 from wildworld_assets.defs.assets.thresholds import report_sections
 from wildworld_assets.defs.definitions import build_definitions
-from wildworld_assets.defs.instance import UNFINISHED, database_errors, open_instance, state_folder
-from wildworld_assets.defs.internals import fail_run, give_runs_an_origin
+from wildworld_assets.defs.instance import (
+    COMMAND_TAG,
+    QUIET_CONSOLE,
+    UNFINISHED,
+    database_errors,
+    open_instance,
+    state_folder,
+)
+from wildworld_assets.defs.internals import LOCATION_TAGS, fail_run
 from wildworld_assets.defs.jobs import (
     UPDATE_DATASET,
     UPDATE_SESSIONS,
@@ -29,7 +36,6 @@ from wildworld_assets.defs.jobs import (
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.engine.command import Outcome
-from wildworld_assets.engine.dataset_stage import departed_sessions
 from wildworld_assets.engine.guard import refuse_losing_sessions
 from wildworld_assets.engine.output import OutputSnapshot
 from wildworld_assets.engine.planning import plan_sessions, snapshot_of
@@ -43,13 +49,12 @@ from wildworld_assets.engine.remembered import (
 )
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
-from wildworld_assets.exports.indexes import existing_indexes
 from wildworld_assets.exports.requests import BY_SESSION, remember_options, write_export
 from wildworld_assets.exports.stages import refuse_foreign_index
 from wildworld_assets.exports.standalone import Job
 from wildworld_assets.exports.upkeep import adopt_older_exports
 from wildworld_assets.hashing import digest
-from wildworld_assets.pipeline import DATASET_STAGES, ROUTINE_STEPS, steps_for
+from wildworld_assets.pipeline import ROUTINE_STEPS, steps_for
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.versions.freeze import freeze
@@ -58,11 +63,11 @@ from wildworld_assets.versions.typed_keys import remove_typed_keys
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
 _SESSIONS_PER_RUN = 250
-# The command's own progress bars and messages stand in for Dagster's console log.
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 class Runner:
+    """Runs jobs for one command, in its process. `queue` names the lock that the command holds."""
+
     def __init__(self, project: Project, instance: dg.DagsterInstance, queue: str = "") -> None:
         self._project, self._instance = project, instance
         locations = Locations(captures=project.captures.uri(), out=project.out.store.uri(), jobs=project.jobs)
@@ -82,18 +87,22 @@ class Runner:
         tags: dict[str, str] | None = None,
         **options: Any,
     ) -> None:
-        """Raises what stopped the run as a whole. Sessions that failed are in the command's results."""
+        """Runs the job, with any `options` of `execute_in_process`, and raises what stopped it as a whole.
+
+        Sessions that failed are in the command's results.
+        """
         result = job.execute_in_process(
-            run_config | _QUIET,
+            run_config | QUIET_CONSOLE,
             instance=self._instance,
-            tags=self._tags | (tags or {}),
+            tags=self._tags | LOCATION_TAGS | (tags or {}),
             raise_on_error=False,
             **options,
         )
-        if error := self._project.command.results.stopped_by:
-            raise error
+        if self._project.command.results.stopped_by:
+            raise self._project.command.results.stopped_by
         for event in result.get_step_failure_events():
-            if (failure := event.step_failure_data).user_failure_data is None and failure.error:
+            failure = event.step_failure_data
+            if failure.user_failure_data is None and failure.error:
                 cause = failure.error.cause or failure.error
                 if "Interrupt" in (cause.cls_name or ""):
                     raise KeyboardInterrupt
@@ -102,15 +111,17 @@ class Runner:
             raise KeyboardInterrupt
 
     def list_versions(self) -> None:
+        """Shows the output's frozen versions in the UI."""
         report_versions(self._instance, self._project.out)
 
     def job(self, name: str) -> dg.JobDefinition:
+        """The job of this name, with the command's resources."""
         return self._definitions.resolve_job_def(name)
 
     def update_sessions(
         self, captures: dict[str, Capture], on_request: Sequence[str] = ()
     ) -> dict[str, Outcome]:
-        """Brings every session up to date, with the assets named in `on_request` too."""
+        """Brings every session up to date, with the assets named in `on_request` too, and returns how each fared."""
         steps = steps_for([*(step.name for step in ROUTINE_STEPS), *on_request])
         project, snapshot = snapshot_of(self._project)
         plans = plan_sessions(project, captures, steps)
@@ -150,12 +161,9 @@ class Runner:
         return outcomes
 
     def update_dataset(self, captures: dict[str, Capture]) -> None:
+        """Brings the statistics and the manifest up to date, and takes out sessions that are not in `captures`."""
         project, snapshot = snapshot_of(self._project)
-        is_stale = (
-            departed_sessions(project, captures)
-            or any(stage.why_stale(project) for stage in (*DATASET_STAGES, *existing_indexes(project)))
-            or unshown_inputs(self._instance)
-        )
+        is_stale = dataset_work(self._instance, project, captures) is not None
         snapshot.save_index()
         if is_stale:
             self.execute(self.job(UPDATE_DATASET.name), dataset_config(project.thresholds))
@@ -164,6 +172,7 @@ class Runner:
             project.observer.warn(warning)
 
     def export(self, job: Job) -> None:
+        """Writes an export through its asset. A plug-in whose name Dagster cannot take has none."""
         name = job_name(job.name)
         if any(defined.name == name for defined in self._definitions.jobs or ()):
             self.execute(
@@ -173,22 +182,23 @@ class Runner:
             write_export(replace(job))
 
     def update_plugin_assets(self, outcomes: dict[str, Outcome]) -> None:
-        """A failure for one session fails that session's outcome, and any other stops the command."""
+        """Runs the plug-ins' assets that are due. A session's failure goes in `outcomes`, and any other is raised."""
         for asset in kept_up_to_date():
             usable = [name for name, outcome in outcomes.items() if outcome.status == "ok"]
             names = [key.to_user_string() for key in sorted(asset.keys)]
             for run in due_runs(self._instance, asset, usable):
-                result = self.job(JOB_NAME).execute_in_process(
-                    _QUIET,
+                result = self.job(PLUGINS_JOB).execute_in_process(
+                    QUIET_CONSOLE,
                     self._instance,
                     asset_selection=run.assets,
-                    tags=self._tags | run.tags,
+                    tags=self._tags | LOCATION_TAGS | run.tags,
                     raise_on_error=False,
                 )
                 error = None if result.success else failure_of(result, names[0])
                 if error and not run.sessions:
                     raise error
-                for outcome in map(outcomes.__getitem__, run.sessions):
+                for session in run.sessions:
+                    outcome = outcomes[session]
                     if error:
                         outcome.status, outcome.error = "failed", str(error)
                     else:
@@ -196,8 +206,8 @@ class Runner:
 
 
 @contextmanager
-def turn_on(project: Project, queue: str = "") -> Iterator[None]:
-    """Commands on one output take turns. One that runs for days has a `queue` of its own."""
+def output_lock(project: Project, queue: str = "") -> Iterator[None]:
+    """Holds the output's lock, so that commands take turns. One that runs for days has a `queue` of its own."""
     lock = FileLock(state_folder(project.out.store) / f"{queue or 'command'}.lock")
     try:
         lock.acquire(timeout=0)
@@ -212,16 +222,19 @@ def turn_on(project: Project, queue: str = "") -> Iterator[None]:
 
 @contextmanager
 def open_runner(project: Project, queue: str = "") -> Iterator[Runner]:
+    """Takes the lock of `queue` and gives a Runner on the output's instance.
+
+    Raises UsageError first if the run would take sessions out of the dataset by mistake.
+    """
     logging.getLogger("alembic").setLevel(logging.WARNING)
     with (
-        turn_on(project, queue),
+        output_lock(project, queue),
         database_errors(project.out.store),
         open_instance(project.out.store) as instance,
     ):
         if not isinstance(project.out, FrozenOutput):
             refuse_losing_sessions(project)
             adopt_older_exports(project)
-        give_runs_an_origin(instance)
         runner = Runner(project, instance, queue)
         runner.close_abandoned_runs()
         yield runner
@@ -230,7 +243,10 @@ def open_runner(project: Project, queue: str = "") -> Iterator[Runner]:
 def run_graph(
     project: Project, *, on_request: Sequence[str] = (), captures: dict[str, Capture] | None = None
 ) -> dict[str, Outcome]:
-    """Brings the whole dataset up to date, and says how each session fared."""
+    """Brings the whole dataset up to date, and returns how each session fared.
+
+    `on_request` names assets to make besides the routine ones. `captures` saves listing the capture root again.
+    """
     captures = captures or list_captures(project.captures)
     if all(capture.is_waiting for capture in captures.values()):
         return {name: plan.outcome for name, plan in plan_sessions(project, captures).items()}
@@ -251,7 +267,10 @@ def run_graph(
 
 
 def run_export(job: Job) -> dict[str, Outcome]:
-    """Brings the dataset up to date, then the export. Unlike `run_graph`, it remembers no thresholds."""
+    """Brings the dataset and then the export up to date, and returns how each session fared.
+
+    Unlike `run_graph`, it remembers no thresholds.
+    """
     project, index = job.project, BY_SESSION.get(job.name)
     captures = list_captures(project.captures)
     if index:
@@ -272,6 +291,7 @@ def run_export(job: Job) -> dict[str, Outcome]:
 
 
 def run_freeze(project: Project, name: str) -> dict[str, Any]:
+    """Freezes the dataset as the version `name`, and returns that version's manifest."""
     with open_runner(project) as runner:
         manifest = freeze(project, name)
         runner.list_versions()

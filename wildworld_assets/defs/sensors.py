@@ -17,10 +17,10 @@ from wildworld_assets.config.settings import settings
 from wildworld_assets.curation.exclusions import exclusions_of
 from wildworld_assets.curation.measure import SCAN_VIDEOS
 from wildworld_assets.curation.splits import unmatched_settings
-from wildworld_assets.defs.assets.dataset import unshown_inputs
-from wildworld_assets.defs.assets.plugins import JOB_NAME, due_runs, kept_up_to_date
+from wildworld_assets.defs.assets.dataset import dataset_work
+from wildworld_assets.defs.assets.plugins import PLUGINS_JOB, due_runs, kept_up_to_date
 from wildworld_assets.defs.assets.sessions import SESSIONS_PER_RUN
-from wildworld_assets.defs.assets.thresholds import Status, report_sections
+from wildworld_assets.defs.assets.thresholds import ThresholdsStatus, report_sections
 from wildworld_assets.defs.instance import UNFINISHED, fail_if_dead
 from wildworld_assets.defs.internals import PARTITION_TAG
 from wildworld_assets.defs.jobs import (
@@ -35,15 +35,19 @@ from wildworld_assets.defs.jobs import (
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig
-from wildworld_assets.engine.dataset_stage import departed_sessions
 from wildworld_assets.engine.planning import Plan, snapshot_of
-from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage
-from wildworld_assets.engine.watch import Attempts, Memory, Survey, Watch, backfill_was_requested, batches
+from wildworld_assets.engine.watch import (
+    Attempts,
+    SensorState,
+    Survey,
+    Watch,
+    backfill_was_requested,
+    batches,
+)
 from wildworld_assets.errors import WildWorldError
-from wildworld_assets.exports.indexes import existing_indexes
 from wildworld_assets.hashing import digest
-from wildworld_assets.pipeline import DATASET_STAGES, ROUTINE_STEPS
+from wildworld_assets.pipeline import ROUTINE_STEPS
 from wildworld_assets.plugins import loaded
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.finding import list_captures
@@ -72,11 +76,9 @@ class _InFlight:
 def _in_flight(instance: dg.DagsterInstance) -> _InFlight:
     found = _InFlight()
     for record in instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED)):
-        sessions, is_dataset = (
-            sessions_of(record.dagster_run, instance),
-            record.dagster_run.job_name == UPDATE_DATASET.name,
-        )
-        if record.dagster_run.job_name == JOB_NAME:
+        sessions = sessions_of(record.dagster_run, instance)
+        is_dataset = record.dagster_run.job_name == UPDATE_DATASET.name
+        if record.dagster_run.job_name == PLUGINS_JOB:
             found.plugin_assets = True
         elif (sessions or is_dataset) and not fail_if_dead(instance, record):
             found.runs += 1
@@ -93,7 +95,9 @@ def _session_requests(watch: Watch, plans: list[Plan]) -> Iterator[tuple[list[Pl
         only_captions = all(step in caption.STEPS for step in plan.work)
         kinds[SCAN_VIDEOS in plan.work, with_models and only_captions].append(plan)
     for (decodes, calls_models), alike in kinds.items():
-        steps = [s for s in ROUTINE_STEPS if calls_models or not (with_models and s in caption.STEPS)]
+        steps = list(ROUTINE_STEPS)
+        if with_models and not calls_models:
+            steps = [step for step in steps if step not in caption.STEPS]
         assets = [
             dg.AssetKey(table.name) for step in steps if isinstance(step, Stage) for table in step.tables
         ]
@@ -110,39 +114,32 @@ def _session_requests(watch: Watch, plans: list[Plan]) -> Iterator[tuple[list[Pl
             yield batch, request
 
 
-def _dataset_work(instance: dg.DagsterInstance, project: Project, captures: dict[str, Capture]) -> str | None:
-    """A hash of what the statistics and the manifest are due to be made from, if they are due."""
-    departed = departed_sessions(project, captures)
-    unshown = unshown_inputs(instance)
-    stages = [*DATASET_STAGES, *existing_indexes(project)]
-    if departed or unshown or any(stage.why_stale(project) for stage in stages):
-        return digest([departed, unshown, *(stage.fingerprint(project) for stage in stages)])
-    return None
-
-
 def _plugin_requests(
     instance: dg.DagsterInstance, watch: Watch, sessions: list[str]
 ) -> tuple[list[dg.RunRequest], bool]:
     """The runs of the first asset that is due, and whether none is. One that keeps failing is tried ever less often."""
     is_quiet = True
     for asset in kept_up_to_date():
-        if runs := list(due_runs(instance, asset, sessions)):
-            is_quiet, work = False, digest([[run.tags for run in runs], _LOADED_AT_S])
-            attempts = watch.memory.plugin_assets.setdefault(runs[0].assets[0].to_user_string(), Attempts())
-            if attempts.is_due(work, watch.now_s):
-                attempts.record(work, watch.now_s)
-                requests = (
-                    dg.RunRequest(
-                        job_name=JOB_NAME,
-                        asset_selection=run.assets,
-                        tags=run.tags,
-                        partition_key=run.tags.get(PARTITION_TAG),
-                    )
-                    for run in runs
+        name = min(asset.keys).to_user_string()
+        runs = list(due_runs(instance, asset, sessions))
+        if not runs:
+            watch.state.plugin_assets.pop(name, None)
+            continue
+        is_quiet = False
+        work = digest([[run.tags for run in runs], _LOADED_AT_S])
+        attempts = watch.state.plugin_assets.setdefault(name, Attempts())
+        if attempts.is_due(work, watch.now_s):
+            attempts.record(work, watch.now_s)
+            requests = [
+                dg.RunRequest(
+                    job_name=PLUGINS_JOB,
+                    asset_selection=run.assets,
+                    tags=run.tags,
+                    partition_key=run.tags.get(PARTITION_TAG),
                 )
-                return list(islice(requests, _MOST_UNFINISHED_RUNS)), False
-        else:
-            watch.memory.plugin_assets.pop(min(asset.keys).to_user_string(), None)
+                for run in runs[:_MOST_UNFINISHED_RUNS]
+            ]
+            return requests, False
     return [], is_quiet
 
 
@@ -161,19 +158,17 @@ def _requests(
     for batch, request in islice(_session_requests(watch, survey.due + unreported), room):
         requests.append(request)
         for plan in batch:
-            watch.launched(plan)
+            watch.record_launch(plan)
     is_busy = bool(requests or in_flight.sessions)
-    attempts = watch.memory.dataset
+    attempts = watch.state.dataset
     if is_busy and not attempts.last_s:
         attempts.last_s = watch.now_s
     may_run = not in_flight.dataset and (
         not is_busy or watch.now_s - attempts.last_s > _STATISTICS_INTERVAL_S
     )
-    work = (
-        _dataset_work(instance, watch.project, captures)
-        if may_run and survey.plans and survey.is_whole
-        else None
-    )
+    work = None
+    if may_run and survey.plans and survey.is_whole:
+        work = dataset_work(instance, watch.project, captures)
     if work and attempts.is_due(work, watch.now_s):
         attempts.record(work, watch.now_s)
         requests.append(
@@ -187,12 +182,12 @@ def _requests(
     return requests, is_quiet and not (survey.later or survey.settling)
 
 
-def _summary(status: Status) -> str:
+def _summary(status: ThresholdsStatus) -> str:
     survey = status.survey
     behind = sorted([*survey.held_back, *survey.later, *(plan.session.name for plan in survey.due)])
     groups = {"out of date": behind, "settling": survey.settling, "waiting": status.waiting}
     parts = [
-        f"{len(names):,} {state}: {some_of(names, _NAMES_SHOWN)}." for state, names in groups.items() if names
+        f"{len(names):,} {label}: {some_of(names, _NAMES_SHOWN)}." for label, names in groups.items() if names
     ]
     return " ".join(filter(None, [status.problem, *parts])) or "Every session is up to date."
 
@@ -202,12 +197,14 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
     project = locations.open(ThresholdsConfig(thresholds=thresholds.model_dump_json()))
     # Runs before receipts: the other way round, a run that ends in between would be launched again.
     in_flight = _in_flight(instance)
-    captures, memory, now_s = list_captures(project.captures), Memory.load(project.out), time.time()
-    remembered = memory.model_dump()
-    memory.observe(captures, now_s)
+    captures = list_captures(project.captures)
+    state = SensorState.load(project.out)
+    now_s = time.time()
+    remembered = state.model_dump()
+    state.observe(captures, now_s)
     backfill = settings().backfill or backfill_was_requested(project)
     in_force = [thresholds.model_dump(), problem, backfill, _LOADED_AT_S, now_s // _FULL_SURVEY_INTERVAL_S]
-    signatures = {name: sighting.signature for name, sighting in memory.sessions.items()}
+    signatures = {name: sighting.signature for name, sighting in state.sessions.items()}
     last_run = [
         (record.dagster_run.run_id, record.dagster_run.status.value)
         for record in instance.get_run_records(limit=1)
@@ -222,29 +219,29 @@ def _tick(instance: dg.DagsterInstance, locations: Locations) -> dg.SensorResult
             [[p.key, p.version] for p in loaded().plugins],
         ]
     )
-    if world == memory.quiet:
-        return dg.SensorResult(skip_reason=f"Nothing has changed. {memory.summary}".strip())
+    if world == state.quiet:
+        return dg.SensorResult(skip_reason=f"Nothing has changed. {state.summary}".strip())
 
     project, snapshot = snapshot_of(project)
     settle_s = settings().settle_s
-    watch = Watch(project=project, memory=memory, now_s=now_s, settle_s=settle_s, backfill=backfill)
+    watch = Watch(project=project, state=state, now_s=now_s, settle_s=settle_s, backfill=backfill)
     survey = watch.survey(captures, in_flight=in_flight.sessions, budget_s=_PLANNING_BUDGET_S)
     report_sections(instance, project)
     sync_partitions(instance, captures, ready=survey.plans.keys())
     requests, is_quiet = _requests(instance, watch, captures, survey, in_flight)
     snapshot.save_index()
 
-    status = Status(
-        thresholds, problem, survey.out_of_date, survey, list(unmatched_settings(project, captures))
-    )
-    shown, memory.status = memory.status, digest([problem, repr(status.metadata), _LOADED_AT_S])
-    memory.quiet, memory.summary = world if is_quiet else "", _summary(status)
-    if memory.model_dump() != remembered:
-        memory.save(project.out)
+    status = ThresholdsStatus(thresholds, problem, survey, list(unmatched_settings(project, captures)))
+    shown_status = state.status
+    state.status = digest([problem, repr(status.metadata), _LOADED_AT_S])
+    state.quiet = world if is_quiet else ""
+    state.summary = _summary(status)
+    if state.model_dump() != remembered:
+        state.save(project.out)
     return dg.SensorResult(
         run_requests=requests,
-        skip_reason=None if requests else memory.summary,
-        asset_events=list(status.events()) if shown != memory.status else [],
+        skip_reason=None if requests else state.summary,
+        asset_events=list(status.events()) if shown_status != state.status else [],
     )
 
 

@@ -1,4 +1,4 @@
-"""What the sensor decides at a tick, from the captures, the receipts and a little memory of its own."""
+"""What the sensor decides at a tick, from the captures, the receipts and a little state of its own."""
 
 import time
 from collections.abc import Iterator, Sequence, Set
@@ -18,7 +18,7 @@ from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES
 from wildworld_assets.wording import listed
 
-_MEMORY_KEY = ".wildworld/sensor.json"
+_STATE_KEY = ".wildworld/sensor.json"
 _BACKFILL_KEY = ".wildworld/backfill.json"
 _FIRST_BACKOFF_S = 30
 _LONGEST_BACKOFF_S = 3600
@@ -35,15 +35,21 @@ class Attempts(BaseModel):
     last_s: float = 0
 
     def is_due(self, work: str, now_s: float) -> bool:
+        """Whether to launch `work` now: new work and a first retry at once, later retries ever less often."""
         if work != self.work or self.count < 2:
             return True
-        return now_s - self.last_s >= min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S << min(self.count - 2, 16))
+        backoff_s: float = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2 ** min(self.count - 2, 16))
+        return now_s - self.last_s >= backoff_s
 
     def record(self, work: str, now_s: float) -> None:
-        self.count, self.work, self.last_s = self.count + 1 if work == self.work else 1, work, now_s
+        """Counts a launch of `work`, which is a hash of what is to be done."""
+        self.count = self.count + 1 if work == self.work else 1
+        self.work, self.last_s = work, now_s
 
 
 class Sighting(BaseModel):
+    """What the sensor knows of one session's files. `signature` is a hash of their versions."""
+
     signature: str
     since_s: float
     """When its files were first seen as they are now."""
@@ -52,8 +58,8 @@ class Sighting(BaseModel):
     attempts: Attempts = Attempts()
 
 
-class Memory(BaseModel):
-    """Kept in OUT. Losing it costs only the settling time."""
+class SensorState(BaseModel):
+    """What the sensor keeps in OUT between ticks. Losing it costs only the settling time."""
 
     sessions: dict[str, Sighting] = {}
     dataset: Attempts = Attempts()
@@ -66,13 +72,14 @@ class Memory(BaseModel):
     """That status in words."""
 
     @classmethod
-    def load(cls, out: Output) -> "Memory":
-        return cls.model_validate(out.read_document(_MEMORY_KEY) or {})
+    def load(cls, out: Output) -> "SensorState":
+        return cls.model_validate(out.read_document(_STATE_KEY) or {})
 
     def save(self, out: Output) -> None:
-        out.write_document(_MEMORY_KEY, self.model_dump(), indent=False)
+        out.write_document(_STATE_KEY, self.model_dump(), indent=False)
 
     def observe(self, captures: dict[str, Capture], now_s: float) -> None:
+        """Notes each capture's files. The settling time starts again for any that have changed."""
         before, self.sessions = self.sessions, {}
         for name, capture in captures.items():
             files = capture.listing.items()
@@ -87,6 +94,7 @@ def request_backfill(project: Project) -> None:
 
 
 def backfill_was_requested(project: Project) -> bool:
+    """Whether `request_backfill` has been called for the thresholds now in force."""
     return project.out.read_document(_BACKFILL_KEY) == {"thresholds": digest(project.thresholds.model_dump())}
 
 
@@ -101,17 +109,13 @@ class Survey:
     """Out of date, and in a run or backing off."""
     settling: list[str] = field(default_factory=list)
     """Changed too recently, or not reached within the tick's time."""
-    waiting: list[str] = field(default_factory=list)
-    """Without session.json, or a file that it names."""
     waiting_for: dict[str, str] = field(default_factory=dict)
+    """Without session.json, or a file that it names: what each lacks."""
     plans: dict[str, Plan] = field(default_factory=dict)
     plans_in_flight: dict[str, Plan] = field(default_factory=dict)
     """Only to say what is out of date: a run that is queued or going has the session."""
     is_whole: bool = True
-
-    def wait(self, session: str, missing: str) -> None:
-        self.waiting.append(session)
-        self.waiting_for[session] = missing
+    """Whether every session was reached within the tick's time."""
 
     @property
     def out_of_date(self) -> int:
@@ -120,31 +124,34 @@ class Survey:
 
 @dataclass(frozen=True, kw_only=True)
 class Watch:
+    """One tick. A capture must stay unchanged for `settle_s`. `backfill` lets a change of settings start runs."""
+
     project: Project
-    memory: Memory
+    state: SensorState
     now_s: float
     settle_s: float
     backfill: bool
 
     def survey(self, captures: dict[str, Capture], *, in_flight: Set[str], budget_s: float) -> Survey:
+        """Sorts the sessions by what each needs. `in_flight` names those in a run, and planning stops at `budget_s`."""
         found, deadline = Survey(), time.monotonic() + budget_s
         in_runs = []
         for name, capture in captures.items():
-            sighting = self.memory.sessions[name]
+            sighting = self.state.sessions[name]
             if capture.is_waiting:
-                found.wait(name, capture.waiting_for)
+                found.waiting_for[name] = capture.waiting_for
             elif name in in_flight:
                 in_runs.append(name)
             elif self.now_s - sighting.since_s < self.settle_s or time.monotonic() > deadline:
                 found.settling.append(name)
-            # One that is in the dataset and loses a file must run, to fail and leave it.
-            elif (missing := _missing_files(capture, sighting.signature)) and not self.project.out.receipt(
-                ALIGNED_SAMPLES, name
-            ):
-                found.wait(name, listed(missing))
             else:
-                found.plans[name] = plan_session(self.project.session(capture))
-                self._place(found.plans[name], sighting, found)
+                missing = _missing_files(capture, sighting.signature)
+                # One that is in the dataset and loses a file must run, to fail and leave it.
+                if missing and not self.project.out.receipt(ALIGNED_SAMPLES, name):
+                    found.waiting_for[name] = listed(missing)
+                else:
+                    found.plans[name] = plan_session(self.project.session(capture))
+                    self._classify(found.plans[name], sighting, found)
         found.is_whole = time.monotonic() <= deadline
         for name in in_runs:
             if time.monotonic() <= deadline:
@@ -155,7 +162,7 @@ class Watch:
                 found.later.append(name)
         return found
 
-    def _place(self, plan: Plan, sighting: Sighting, found: Survey) -> None:
+    def _classify(self, plan: Plan, sighting: Sighting, found: Survey) -> None:
         if not plan.work:
             sighting.was_current, sighting.attempts = True, Attempts()
         elif not self.backfill and _is_behind_only_on_settings(plan, was_current=sighting.was_current):
@@ -168,8 +175,9 @@ class Watch:
     def _work(self, plan: Plan) -> str:
         return digest([[step.name for step in plan.work], self.project.thresholds.model_dump()])
 
-    def launched(self, plan: Plan) -> None:
-        self.memory.sessions[plan.session.name].attempts.record(self._work(plan), self.now_s)
+    def record_launch(self, plan: Plan) -> None:
+        """Counts an attempt at the plan's work, so that work which keeps failing backs off."""
+        self.state.sessions[plan.session.name].attempts.record(self._work(plan), self.now_s)
 
 
 def _missing_files(capture: Capture, signature: str) -> list[str]:
@@ -199,7 +207,7 @@ def _is_behind_only_on_settings(plan: Plan, *, was_current: bool) -> bool:
 
 
 def batches(plans: Sequence[Plan], *, most_sessions: int, most_bytes: float) -> Iterator[list[Plan]]:
-    """Many small sessions share a run; large ones get one each, and so spread over the workers."""
+    """Groups the plans into runs. Many small sessions share one; large ones get one each, to spread over workers."""
     batch: list[Plan] = []
     batch_bytes = 0
     for plan in plans:

@@ -7,10 +7,11 @@ import dagster as dg
 
 from wildworld_assets.curation.duplicates import repeat_warnings
 from wildworld_assets.curation.splits import splits_of
-from wildworld_assets.defs.assets.thresholds import latest_materialization, sections_read_by
-from wildworld_assets.defs.instance import heartbeat
+from wildworld_assets.defs.assets.thresholds import sections_read_by
+from wildworld_assets.defs.checks import report_headlines
+from wildworld_assets.defs.instance import heartbeat, latest_materialization
 from wildworld_assets.defs.internals import version_tags
-from wildworld_assets.defs.partitions import mend_headlines
+from wildworld_assets.defs.partitions import session_names
 from wildworld_assets.defs.resources import (
     DOCUMENT_METADATA,
     READER,
@@ -31,10 +32,12 @@ from wildworld_assets.engine.dataset_stage import (
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
-from wildworld_assets.exports.indexes import update_indexes
+from wildworld_assets.exports.indexes import existing_indexes, update_indexes
 from wildworld_assets.hashing import digest
+from wildworld_assets.pipeline import DATASET_STAGES
 from wildworld_assets.report.stages import REPORT_KEY, STATISTICS
 from wildworld_assets.report.statistics import markdown_charts
+from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.storage import open_store
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, PLAYER_INPUTS
@@ -44,7 +47,14 @@ from wildworld_assets.versions.typed_keys import remove_typed_keys
 from wildworld_assets.wildbench.manifest import MANIFEST
 from wildworld_assets.wording import duration
 
-_TABLES = (ENGINE_STATES, PLAYER_INPUTS, ALIGNED_SAMPLES, FILTERED_SAMPLES, SEGMENT_CAPTIONS, FRAME_CONTENTS)
+_SAMPLE_TABLES = (
+    ENGINE_STATES,
+    PLAYER_INPUTS,
+    ALIGNED_SAMPLES,
+    FILTERED_SAMPLES,
+    SEGMENT_CAPTIONS,
+    FRAME_CONTENTS,
+)
 # Dagster marks only the children of what has changed as stale, so each of these names its parents' parents too.
 ABOVE_CHECKPOINTS = ["dataset_samples", "thresholds_skeleton"]
 ABOVE_BENCH_INPUTS = ["dataset_samples", "thresholds_skeleton", "bench_manifest"]
@@ -52,7 +62,7 @@ ABOVE_GENERATED_VIDEOS = [*ABOVE_BENCH_INPUTS, "bench_inputs", "checkpoints"]
 ABOVE_BENCH_SCORES = [*ABOVE_GENERATED_VIDEOS, "generated_videos"]
 ABOVE_BENCH_RESULTS = [*ABOVE_BENCH_SCORES, "bench_scores"]
 # A new version changes none that a checkpoint was trained on, so it makes nothing stale.
-_DATA_VERSION = "frozen"
+_VERSIONS_DATA_VERSION = "frozen"
 
 
 @dg.asset(
@@ -68,7 +78,7 @@ def dataset_samples(
         splits = {
             name: splits_of(project).of(name) for name in sorted(project.out.sessions(FILTERED_SAMPLES))
         }
-        versions = [data_versions(project, table) for table in _TABLES]
+        versions = [data_versions(project, table) for table in _SAMPLE_TABLES]
     content = {name: [split, *(found.get(name) for found in versions)] for name, split in splits.items()}
     return dg.MaterializeResult(
         metadata={"dagster/row_count": len(content)}, data_version=dg.DataVersion(digest(content))
@@ -77,7 +87,7 @@ def dataset_samples(
 
 def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
     return dg.asset(
-        deps=[*parents, *(section.asset for section in sections_read_by(stage.name))],
+        deps=[*parents, *(section.asset for section in sections_read_by(stage))],
         group_name="dataset",
         kinds={"json"},
         metadata={DOCUMENT_METADATA: stage.key},
@@ -115,13 +125,13 @@ def statistics(
     with plain_failures(command), heartbeat(context.instance, context.run.run_id):
         project = locations.open(config, command)
         document = _update(STATISTICS, project)
-        mend_headlines(context.instance)
-    figures = ("sessions", "kept_samples", "kept_frames", "recorded_hours", "kept_hours")
+        report_headlines(context.instance, session_names(context.instance))
+    metrics = ("sessions", "kept_samples", "kept_frames", "recorded_hours", "kept_hours")
     metadata = {
         "dagster/row_count": document["sessions"],
         "charts": dg.MetadataValue.md(markdown_charts(document)),
         "report": dg.MetadataValue.path(project.out.store.uri(REPORT_KEY)),
-        **{name: document[name] for name in figures},
+        **{name: document[name] for name in metrics},
         **{f"hours_lost_to_{loss['reason']}": loss["hours"] for loss in document["loss"]},
         "failed_sessions": len(document["failed_sessions"]),
     }
@@ -136,7 +146,8 @@ def bench_manifest(
     """WildBench's clips, from held-out sessions: half cooperative and half one-on-one."""
     locations, command = resources_of(context)
     with plain_failures(command), heartbeat(context.instance, context.run.run_id):
-        document = _update(MANIFEST, project := locations.open(config, command))
+        project = locations.open(config, command)
+        document = _update(MANIFEST, project)
         repeats = repeat_warnings(snapshot_of(project)[0])
     for warning in repeats:
         context.log.warning(warning)
@@ -156,8 +167,8 @@ def bench_manifest(
     return _result(document, metadata)
 
 
-def unshown_inputs(instance: dg.DagsterInstance) -> list[int]:
-    """The ids of the events that Dagster has had since these assets. It shows them as unsynced until they run."""
+def _unsynced_parents(instance: dg.DagsterInstance) -> list[int]:
+    """The ids of the parents' events that are newer than these assets, which show as unsynced until they run."""
 
     def event_id(key: dg.AssetKey) -> int:
         record = latest_materialization(instance, key.to_user_string())
@@ -170,16 +181,26 @@ def unshown_inputs(instance: dg.DagsterInstance) -> list[int]:
     return newer
 
 
-def _metadata(out: Output) -> dict[str, Any]:
+def dataset_work(instance: dg.DagsterInstance, project: Project, captures: dict[str, Capture]) -> str | None:
+    """A hash of what `update_dataset` is due to work from, or None if it has nothing to do."""
+    departed = departed_sessions(project, captures)
+    unsynced = _unsynced_parents(instance)
+    stages = [*DATASET_STAGES, *existing_indexes(project)]
+    if departed or unsynced or any(stage.why_stale(project) for stage in stages):
+        return digest([departed, unsynced, *(stage.fingerprint(project) for stage in stages)])
+    return None
+
+
+def _versions_metadata(out: Output) -> dict[str, Any]:
     lines = []
     for name in version_names(out):
         manifest = open_version(out, name).manifest
         totals = manifest["totals"]
-        figures = f"{totals['sessions']:,} | {totals['samples']:,} | {duration(totals['seconds'])}"
+        cells = f"{totals['sessions']:,} | {totals['samples']:,} | {duration(totals['seconds'])}"
         lines.append(
             (
                 manifest["frozen_at"],
-                f"| `{name}` | {manifest['frozen_at']} | {figures} | `{manifest['hash'][:12]}` |",
+                f"| `{name}` | {manifest['frozen_at']} | {cells} | `{manifest['hash'][:12]}` |",
             )
         )
     head = "| version | frozen | sessions | samples | length | hash |\n|---|---|--:|--:|--:|---|\n"
@@ -195,13 +216,14 @@ def _metadata(out: Output) -> dict[str, Any]:
 def dataset_versions(locations: Locations, command: dg.ResourceParam[Command]) -> dg.MaterializeResult[Any]:
     """The versions that `wildworld freeze` has made. Materialising this lists them again, and freezes nothing."""
     with plain_failures(command):
-        metadata = _metadata(Output(open_store(locations.out)))
-    return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(_DATA_VERSION))
+        metadata = _versions_metadata(Output(open_store(locations.out)))
+    return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(_VERSIONS_DATA_VERSION))
 
 
 def report_versions(instance: dg.DagsterInstance, out: Output) -> None:
+    """Lists the output's frozen versions in `dataset_versions`, with no run."""
     instance.report_runless_asset_event(
         dg.AssetMaterialization(
-            dataset_versions.key, metadata=_metadata(out), tags=version_tags(_DATA_VERSION)
+            dataset_versions.key, metadata=_versions_metadata(out), tags=version_tags(_VERSIONS_DATA_VERSION)
         )
     )

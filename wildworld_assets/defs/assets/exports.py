@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from wildworld_assets.defs.instance import heartbeat
+from wildworld_assets.defs.instance import COMMAND_TAG, heartbeat
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.engine.command import Command
 from wildworld_assets.engine.project import Project
@@ -30,7 +30,6 @@ from wildworld_assets.pipeline import STEP_OF
 from wildworld_assets.plugins import Exporter, plugins_of
 from wildworld_assets.wording import duration, height_and_width
 
-COMMAND_TAG = "wildworld/command"
 _SUFFIX = "_export"
 _BACKFILL_TAG = "dagster/backfill"
 # "Materialize all" starts no export of more footage than this, which could take hours and fill the disk.
@@ -56,6 +55,7 @@ class ExportConfig(ThresholdsConfig):
     command_options: str = Field(default="", description="Set by `wildworld export`, in place of the others.")
 
     def options(self, last: Options) -> Options:
+        """The options of this export: those that are set, over the `last` export's."""
         if self.command_options:
             return Options.model_validate_json(self.command_options)
         clips: dict[str, Any] = self.model_dump(include={"frames", "fps", "stride"}, exclude_none=True)
@@ -66,9 +66,10 @@ class ExportConfig(ThresholdsConfig):
         return last.model_copy(update={**given, "where": where, "clips": last.clips | clips})
 
 
-def _is_swept_up(context: dg.AssetExecutionContext) -> bool:
+def _is_in_materialize_all(context: dg.AssetExecutionContext) -> bool:
     """Whether it was selected with assets that no export needs, as by "Materialize all"."""
-    run, backfill_id = context.run, context.run.tags.get(_BACKFILL_TAG)
+    run = context.run
+    backfill_id = run.tags.get(_BACKFILL_TAG)
     backfill = context.instance.get_backfill(backfill_id) if backfill_id else None
     selected = (backfill and backfill.asset_selection) or run.asset_selection
     names = {key.to_user_string() for key in selected or context.job_def.asset_layer.executable_asset_keys}
@@ -78,13 +79,13 @@ def _is_swept_up(context: dg.AssetExecutionContext) -> bool:
     )
 
 
-def _make(job: Job, *, by_command: bool, is_swept_up: bool) -> str:
+def _make(job: Job, *, by_command: bool, in_materialize_all: bool) -> str:
     """Gives what was done, in words."""
-    if job.name in BY_SESSION and (by_command or is_swept_up):
+    if job.name in BY_SESSION and (by_command or in_materialize_all):
         # The sessions' own asset has just written them, and shows each.
         BY_SESSION[job.name].update(job.project)
         return "up to date"
-    if is_swept_up and last_options(job.out, job.name) is None:
+    if in_materialize_all and last_options(job.out, job.name) is None:
         seconds = float(job.dataset.samples["seconds"].sum())
         if seconds > _MOST_UNASKED_S:
             return f"not written, since it would hold {duration(seconds)}. Materialize it alone to start it"
@@ -118,7 +119,11 @@ def _asset(name: str, description: str) -> dg.AssetsDefinition:
         with plain_failures(command), heartbeat(context.instance, context.run.run_id):
             project = locations.open(config, command)
             job = job_of(project, name, config.options(last_options(project.out, name) or Options()))
-            status = _make(job, by_command=bool(config.command_options), is_swept_up=_is_swept_up(context))
+            status = _make(
+                job,
+                by_command=bool(config.command_options),
+                in_materialize_all=_is_in_materialize_all(context),
+            )
             totals = totals_of(project.out, name)
             index = project.out.read_document(f"{name}/index.json") if totals else None
         context.log.info(f"{name}: {status}")
@@ -160,6 +165,7 @@ def guarding_exports(
 
 
 def job_name(export: str) -> str:
+    """The name of the job that writes this export."""
     return f"export_{export}"
 
 
@@ -184,5 +190,6 @@ def plugin_exports() -> tuple[list[dg.AssetsDefinition], list[Any]]:
 
 
 def export_config(name: str, thresholds: str, options: Options) -> dict[str, Any]:
+    """The run config of the export `name`, as a command runs it. `thresholds` is JSON."""
     config = {"thresholds": thresholds, "command_options": options.model_dump_json()}
     return {"ops": {f"{name}{_SUFFIX}": {"config": config}}}

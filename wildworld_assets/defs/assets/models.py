@@ -43,12 +43,12 @@ class GenerateConfig(ThresholdsConfig):
 
 
 @contextmanager
-def _only_writer(project: Project, place: str) -> Iterator[None]:
-    lock = FileLock(state_folder(project.out.store) / f"writer-{digest(place)}.lock")
+def _only_writer(project: Project, target: str) -> Iterator[None]:
+    lock = FileLock(state_folder(project.out.store) / f"writer-{digest(target)}.lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise UsageError(f"another run is writing {place}. Wait for it to end.") from None
+        raise UsageError(f"another run is writing {target}. Wait for it to end.") from None
     try:
         yield
     finally:
@@ -133,9 +133,11 @@ def checkpoints(
             except WildWorldError as error:
                 rows[name] = ("| |", str(error))
                 continue
-            if (version := found.dataset.hash) not in reasons:
+            version = found.dataset.hash
+            if version not in reasons:
                 reasons[version] = why_outdated(project.out, found.dataset)
-            steps, hashes[name] = f"{found.step:,} of {found.settings.steps:,}", found.weights_hash
+            steps = f"{found.step:,} of {found.settings.steps:,}"
+            hashes[name] = found.weights_hash
             rows[name] = (f"{found.method} | {steps} | `{found.dataset.name}`", reasons[version])
     yield _listing("method | steps | version", rows, hashes)
 
@@ -197,6 +199,7 @@ JOBS = [TRAIN_MODEL, GENERATE_VIDEOS]
 
 
 def config_of(asset: dg.AssetsDefinition, project: Project, **values: Any) -> dict[str, Any]:
+    """The run config of one of these assets: the project's thresholds, and `values` for its other fields."""
     return {
         "ops": {asset.op.name: {"config": {"thresholds": project.thresholds.model_dump_json(), **values}}}
     }

@@ -1,4 +1,7 @@
-"""Plug-ins' Dagster assets, and which of them are due. They have no receipts, so Dagster's records decide."""
+"""Plug-ins' Dagster assets, and which of them are due. They have no receipts, so Dagster's records decide.
+
+Automation conditions would not do: they need the daemon and its cursor, and `wildworld run` has neither.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -8,41 +11,48 @@ from itertools import groupby
 
 import dagster as dg
 
+from wildworld_assets.defs.instance import tag_of
 from wildworld_assets.defs.internals import CODE_VERSION_TAG, DATA_VERSION_TAG, PARTITION_TAG, RANGE_TAGS
-from wildworld_assets.defs.partitions import SESSIONS
+from wildworld_assets.defs.partitions import SESSIONS, session_names
 from wildworld_assets.errors import PluginError
 from wildworld_assets.plugins import loaded
 
-JOB_NAME = "update_plugin_assets"
+PLUGINS_JOB = "update_plugin_assets"
 _PAGE_RECORDS = 5000
 
 Latest = dict[str | None, dg.EventLogRecord]
 
 
 def plugin_assets() -> list[dg.AssetsDefinition]:
-    """With their checks. Ours, which a plug-in may have imported, are left out."""
-    found = (
-        v for module in loaded().modules for v in vars(module).values() if isinstance(v, dg.AssetsDefinition)
-    )
-    theirs = (a for a in found if not (a.is_executable and _module_of(a).startswith("wildworld_assets.")))
-    return list({id(asset): asset for asset in theirs}.values())
+    """The assets and checks that the loaded plug-ins define. Ours, which one may have imported, are left out."""
+    found = {}
+    for module in loaded().modules:
+        for value in vars(module).values():
+            if isinstance(value, dg.AssetsDefinition) and not _is_ours(value):
+                found[id(value)] = value
+    return list(found.values())
 
 
-def _module_of(asset: dg.AssetsDefinition) -> str:
+def _is_ours(asset: dg.AssetsDefinition) -> bool:
+    if not asset.is_executable:
+        return False
     compute = getattr(getattr(asset.node_def, "compute_fn", None), "decorated_fn", None)
-    return str(getattr(compute, "__module__", ""))
+    return str(getattr(compute, "__module__", "")).startswith("wildworld_assets.")
 
 
 def kept_up_to_date() -> list[dg.AssetsDefinition]:
-    """Those by session or with no partitions, parents first."""
+    """The plug-ins' assets that the command and the sensor run, parents first: those by session or unpartitioned."""
     assets = [
-        a for a in plugin_assets() if a.is_materializable and a.keys and a.partitions_def in (None, SESSIONS)
+        asset
+        for asset in plugin_assets()
+        if asset.is_materializable and asset.keys and asset.partitions_def in (None, SESSIONS)
     ]
-    owner = {key: place for place, asset in enumerate(assets) for key in asset.keys}
+    index_of = {key: index for index, asset in enumerate(assets) for key in asset.keys}
     parents = {
-        place: {owner[k] for k in a.dependency_keys if k in owner} - {place} for place, a in enumerate(assets)
+        index: {index_of[key] for key in asset.dependency_keys if key in index_of} - {index}
+        for index, asset in enumerate(assets)
     }
-    return [assets[place] for place in TopologicalSorter(parents).static_order()]
+    return [assets[index] for index in TopologicalSorter(parents).static_order()]
 
 
 def _latest(
@@ -61,45 +71,49 @@ def _latest(
         cursor = page.cursor
 
 
-def _tag(record: dg.EventLogRecord | None, tag: str) -> str | None:
-    return (
-        (record.asset_materialization.tags or {}).get(tag)
-        if record and record.asset_materialization
-        else None
-    )
+def _has_changed_since(
+    instance: dg.DagsterInstance, parent: dg.EventLogRecord, made: dg.EventLogRecord
+) -> bool:
+    """Whether a parent's latest materialization holds other data than `made` was made from."""
+    if parent.storage_id <= made.storage_id or parent.asset_key is None:
+        return False
+    session = parent.partition_key
+    if session and session != made.partition_key:
+        # The asset is over all sessions, and this event speaks for only one of them.
+        return True
+    before = _latest(instance, parent.asset_key, [session] if session else (), made.storage_id).get(session)
+    return tag_of(before, DATA_VERSION_TAG) != tag_of(parent, DATA_VERSION_TAG)
 
 
 def _due(
     instance: dg.DagsterInstance, asset: dg.AssetsDefinition, sessions: Collection[str]
-) -> list[str | None]:
+) -> set[str | None]:
     """Its partitions, or None for the whole, that are missing, or were made by other code or from other data."""
-    key, own_sessions = min(asset.keys), sessions if asset.partitions_def else ()
-    own, code_version = _latest(instance, key, own_sessions), asset.get_asset_spec(key).code_version
-    # The statistics change when a session leaves, which no table's events show.
-    parent_keys = {*asset.dependency_keys} - asset.keys | (
-        set() if own_sessions else {dg.AssetKey("statistics")}
-    )
-    parents = {k: _latest(instance, k, own_sessions) | _latest(instance, k) for k in parent_keys}
+    key = min(asset.keys)
+    parent_keys = set(asset.dependency_keys) - asset.keys
+    if not asset.partitions_def:
+        sessions = ()
+        # The statistics change when a session leaves, which no table's events show.
+        parent_keys.add(dg.AssetKey("statistics"))
+    own = _latest(instance, key, sessions)
+    code_version = asset.get_asset_spec(key).code_version
+    parents = [_latest(instance, parent, sessions) | _latest(instance, parent) for parent in parent_keys]
 
     def is_due(session: str | None) -> bool:
         made = own.get(session)
-        if made is None or code_version not in (None, _tag(made, CODE_VERSION_TAG)):
+        if made is None or code_version not in (None, tag_of(made, CODE_VERSION_TAG)):
             return True
-        for parent_key, records in parents.items():
-            now = records.get(session) or records.get(None)
-            if now and now.storage_id > made.storage_id:
-                part = now.partition_key
-                then = _latest(instance, parent_key, [part] if part else (), made.storage_id).get(part)
-                if (part != session and part) or _tag(then, DATA_VERSION_TAG) != _tag(now, DATA_VERSION_TAG):
-                    return True
-        return False
+        latest = (records.get(session) or records.get(None) for records in parents)
+        return any(_has_changed_since(instance, parent, made) for parent in latest if parent)
 
     candidates: list[str | None] = [*sessions] if asset.partitions_def else [None]
-    return list(filter(is_due, candidates))
+    return set(filter(is_due, candidates))
 
 
 @dataclass(frozen=True)
 class PluginRun:
+    """A run that is due. Its tags name its partition or range, and `sessions` is empty if it has none."""
+
     assets: list[dg.AssetKey]
     tags: dict[str, str]
     sessions: list[str]
@@ -108,31 +122,39 @@ class PluginRun:
 def due_runs(
     instance: dg.DagsterInstance, asset: dg.AssetsDefinition, sessions: Collection[str]
 ) -> Iterator[PluginRun]:
-    """A run for each session, or for each range of them that the asset's backfill policy allows."""
-    due, keys = set(_due(instance, asset, sessions) if sessions else ()), sorted(asset.keys)
+    """The runs that bring the asset up to date for these sessions: one each, or ranges if its policy allows."""
+    if not sessions:
+        return
+    due = _due(instance, asset, sessions)
+    keys = sorted(asset.keys)
     if None in due:
         yield PluginRun(keys, {}, [])
-    partitions = instance.get_dynamic_partitions(str(SESSIONS.name))
-    most = (asset.backfill_policy.max_partitions_per_run or len(partitions)) if asset.backfill_policy else 1
-    for names in (list(group) for is_due, group in groupby(partitions, due.__contains__) if is_due):
-        for start in range(0, len(names), most):
-            own = names[start : start + most]
-            tags = (
-                {PARTITION_TAG: own[0]}
-                if most == 1
-                else dict(zip(RANGE_TAGS, (own[0], own[-1]), strict=True))
-            )
-            yield PluginRun(keys, tags, own)
+    partitions = session_names(instance)
+    policy = asset.backfill_policy
+    per_run = (policy.max_partitions_per_run or len(partitions)) if policy else 1
+    ranges = [list(group) for is_due, group in groupby(partitions, lambda name: name in due) if is_due]
+    for names in ranges:
+        for start in range(0, len(names), per_run):
+            batch = names[start : start + per_run]
+            if per_run == 1:
+                tags = {PARTITION_TAG: batch[0]}
+            else:
+                tags = dict(zip(RANGE_TAGS, (batch[0], batch[-1]), strict=True))
+            yield PluginRun(keys, tags, batch)
 
 
 def failure_of(result: dg.ExecuteInProcessResult, asset: str) -> PluginError:
-    """With the innermost line of a plug-in on the way to the error."""
-    errors = [error for event in result.get_step_failure_events() if (error := event.step_failure_data.error)]
-    if not errors or "Interrupt" in str((cause := errors[0].cause or errors[0]).cls_name):
+    """The error of a failed run, with the plug-in's innermost line. Raises KeyboardInterrupt if that was the cause."""
+    failures = result.get_step_failure_events()
+    error = failures[0].step_failure_data.error if failures else None
+    if error is None:
+        raise KeyboardInterrupt
+    cause = error.cause or error
+    if "Interrupt" in str(cause.cls_name):
         raise KeyboardInterrupt
     files = {module.__file__ for module in loaded().modules}
-    places = [
-        place for place in re.findall(r'File "(.+)", line (\d+)', "".join(cause.stack)) if place[0] in files
-    ]
-    where = " ({}, line {})".format(*places[-1]) if places else ""
+    where = ""
+    for file, line in re.findall(r'File "(.+)", line (\d+)', "".join(cause.stack)):
+        if file in files:
+            where = f" ({file}, line {line})"
     return PluginError(f"the asset {asset}{where} raised {cause.message.strip()}")

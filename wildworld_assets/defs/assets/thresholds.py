@@ -3,20 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
 from wildworld_assets.config.thresholds import Thresholds
 from wildworld_assets.curation.splits import unmatched_settings
+from wildworld_assets.defs.instance import latest_materialization, tag_of
 from wildworld_assets.defs.internals import DATA_VERSION_TAG, version_tags
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig, plain_failures
 from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.dataset_stage import DatasetStage
 from wildworld_assets.engine.planning import snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.remembered import read_last_run
-from wildworld_assets.engine.watch import Memory, Survey, Watch, request_backfill
+from wildworld_assets.engine.stage import Step
+from wildworld_assets.engine.watch import SensorState, Survey, Watch, request_backfill
 from wildworld_assets.hashing import digest
 from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.wording import some_of
@@ -27,9 +30,10 @@ _MOST_NAMES = 100
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the thresholds. A stage names those that it reads in its `sections`."""
+
     name: str
     description: str
-    readers: tuple[str, ...]
     include: dict[str, Any]
     """Its part of the thresholds, as `model_dump` takes it."""
 
@@ -40,50 +44,25 @@ class Section:
     def values(self, thresholds: Thresholds) -> dict[str, Any]:
         return thresholds.model_dump(mode="json", include=self.include)
 
-    def version(self, thresholds: Thresholds) -> str:
+    def data_version(self, thresholds: Thresholds) -> str:
         return digest(self.values(thresholds))
 
 
 SECTIONS = (
-    Section(
-        "alignment",
-        "How far apart a tick and its frame may be.",
-        ("aligned_samples",),
-        {"alignment": True, "preset": True},
-    ),
-    Section(
-        "filters",
-        "The limits of the rules that a sample must pass.",
-        ("filtered_samples", "sample_defects"),
-        {"filters": True, "rules": True},
-    ),
-    Section(
-        "checks",
-        "The limits of the checks, whose warnings are in the report.",
-        ("statistics",),
-        {"checks": True},
-    ),
+    Section("alignment", "How far apart a tick and its frame may be.", {"alignment": True, "preset": True}),
+    Section("filters", "The limits of the rules that a sample must pass.", {"filters": True, "rules": True}),
+    Section("checks", "The limits of the checks, whose warnings are in the report.", {"checks": True}),
     Section(
         "splits",
         "The part of `bench` that says which sessions are held out.",
-        ("clip_candidates",),
         {"bench": {"test_share", "pinned_splits", "pinned_clips"}},
     ),
-    Section("bench", "How the benchmark's clips are chosen.", ("bench_manifest",), {"bench": True}),
-    Section(
-        "released",
-        "How the released dataset is read.",
-        ("engine_states", "player_inputs", "qr_timestamps", "frame_luma"),
-        {"released": True},
-    ),
-    Section("clips", "The shape of exported clips.", ("training_clips",), {"clips": True}),
-    Section(
-        "skeleton",
-        "The part of `clips` that says which bones are drawn.",
-        ("bench_inputs",),
-        {"clips": {"skeleton"}},
-    ),
+    Section("bench", "How the benchmark's clips are chosen.", {"bench": True}),
+    Section("released", "How the released dataset is read.", {"released": True}),
+    Section("clips", "The shape of exported clips.", {"clips": True}),
+    Section("skeleton", "The part of `clips` that says which bones are drawn.", {"clips": {"skeleton"}}),
 )
+_SECTION_OF = {section.name: section for section in SECTIONS}
 SECTION_SPECS = [
     dg.AssetSpec(
         s.asset, description=s.description, deps=[THRESHOLDS_KEY], group_name="settings", kinds={"yaml"}
@@ -92,46 +71,43 @@ SECTION_SPECS = [
 ]
 
 
-def count_settings(values: dict[str, Any]) -> int:
+def sections_read_by(stage: Step | DatasetStage) -> list[Section]:
+    """The sections that are parents of the stage's assets."""
+    return [_SECTION_OF[name] for name in stage.sections]
+
+
+def _count_settings(values: dict[str, Any]) -> int:
     return sum(len(section) if isinstance(section, dict) else 1 for section in values.values())
 
 
-def sections_read_by(asset: str) -> list[Section]:
-    return [section for section in SECTIONS if asset in section.readers]
-
-
-def latest_materialization(
-    instance: dg.DagsterInstance, asset: str, session: str | None = None
-) -> dg.EventLogRecord | None:
-    wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[session] if session else None)
-    return next(iter(instance.fetch_materializations(wanted, limit=1).records), None)
-
-
 def report_sections(instance: dg.DagsterInstance, project: Project) -> None:
-    """Those in force that have changed. A queued run or an export's options may give the project others."""
+    """Reports a materialization of each section whose values in force have changed."""
+    # A queued run or an export's options may give the project other thresholds than those in force.
     last_run = read_last_run(project.out)
     in_force = last_run.thresholds if last_run else project.thresholds
     for section in SECTIONS:
-        record, version = latest_materialization(instance, section.asset), section.version(in_force)
-        known = record.asset_materialization.tags if record and record.asset_materialization else None
-        if (known or {}).get(DATA_VERSION_TAG) != version:
-            values = section.values(in_force)
-            metadata: dict[str, Any] = {
-                "values": dg.MetadataValue.json(values),
-                "dagster/row_count": count_settings(values),
-            }
-            instance.report_runless_asset_event(
-                dg.AssetMaterialization(section.asset, metadata=metadata, tags=version_tags(version))
-            )
+        version = section.data_version(in_force)
+        if tag_of(latest_materialization(instance, section.asset), DATA_VERSION_TAG) == version:
+            continue
+        values = section.values(in_force)
+        metadata: dict[str, Any] = {
+            "values": dg.MetadataValue.json(values),
+            "dagster/row_count": _count_settings(values),
+        }
+        instance.report_runless_asset_event(
+            dg.AssetMaterialization(section.asset, metadata=metadata, tags=version_tags(version))
+        )
 
 
 @dataclass(frozen=True)
-class Status:
+class ThresholdsStatus:
+    """What is out of date or waiting, by name. Dagster's own badge shows one partition at a time."""
+
     thresholds: Thresholds
     problem: str | None
-    out_of_date: int
-    survey: Survey = field(default_factory=Survey)
-    warnings: Sequence[str] = ()
+    """What is wrong with the thresholds file."""
+    survey: Survey
+    warnings: Sequence[str]
 
     @property
     def waiting(self) -> list[str]:
@@ -145,12 +121,13 @@ class Status:
             for step, why in plan.work.items():
                 for table in step.tables:
                     sessions_by_work[f"{table.name} ({why})"].append(name)
-        if unplanned := [name for name in self.survey.later if name not in plans]:
+        unplanned = [name for name in self.survey.later if name not in plans]
+        if unplanned:
             sessions_by_work["in a run, and not looked at yet"] = unplanned
         sessions = sorted({name for names in sessions_by_work.values() for name in names})
         assets = [f"{work}: {some_of(names, _MOST_NAMES)}." for work, names in sessions_by_work.items()]
         return {
-            "sessions_out_of_date": self.out_of_date,
+            "sessions_out_of_date": self.survey.out_of_date,
             "stale_sessions": dg.MetadataValue.text(some_of(sessions, _MOST_NAMES) or "none"),
             "stale_assets": dg.MetadataValue.text(" ".join(assets[:_MOST_NAMES]) or "none"),
         }
@@ -162,7 +139,7 @@ class Status:
             "waiting": dg.MetadataValue.text(some_of(self.waiting, _MOST_NAMES) or "none"),
             "warnings": dg.MetadataValue.text(" ".join(self.warnings[:_MOST_NAMES]) or "none"),
             "values": dg.MetadataValue.json(values),
-            "dagster/row_count": count_settings(values),
+            "dagster/row_count": _count_settings(values),
         }
 
     @property
@@ -170,7 +147,7 @@ class Status:
         message = dg.MetadataValue.text(self.problem or "The values in force are valid.")
         results = [
             ("file_is_valid", self.problem is None, {"message": message}),
-            ("sessions_up_to_date", self.out_of_date == 0, self._stale),
+            ("sessions_up_to_date", self.survey.out_of_date == 0, self._stale),
         ]
         shared = {"asset_key": THRESHOLDS_KEY, "severity": dg.AssetCheckSeverity.WARN}
         return [
@@ -209,14 +186,12 @@ def thresholds_status(
         thresholds, problem = locations.thresholds_in_force()
         project, _ = snapshot_of(locations.open(ThresholdsConfig(thresholds=thresholds.model_dump_json())))
         captures = list_captures(project.captures, allow_empty=True)
-        memory = Memory()
-        memory.observe(captures, 0)
-        watch = Watch(project=project, memory=memory, now_s=0, settle_s=0, backfill=True)
+        state = SensorState()
+        state.observe(captures, 0)
+        watch = Watch(project=project, state=state, now_s=0, settle_s=0, backfill=True)
         survey = watch.survey(captures, in_flight=set(), budget_s=math.inf)
         report_sections(context.instance, project)
-    status = Status(
-        thresholds, problem, survey.out_of_date, survey, list(unmatched_settings(project, captures))
-    )
+    status = ThresholdsStatus(thresholds, problem, survey, list(unmatched_settings(project, captures)))
     checks = [dg.AssetCheckResult(**check) for check in status.checks]
     yield dg.MaterializeResult(metadata=status.metadata, check_results=checks)
 

@@ -55,7 +55,8 @@ def bench_inputs(
 
     with plain_failures(command):
         project = locations.open(config, command)
-        if (manifest := project.out.read_document(MANIFEST_KEY)) and not manifest["clips"]:
+        manifest = project.out.read_document(MANIFEST_KEY)
+        if manifest and not manifest["clips"]:
             return _nothing(
                 "The manifest holds no clip. A clip takes five seconds of kept play in a held-out session."
             )
@@ -138,9 +139,11 @@ JOBS = [PREPARE_BENCH, SCORE_BENCH]
 
 
 def inputs_config(thresholds: str, size: str) -> dict[str, Any]:
+    """The run config of `prepare_bench`. `thresholds` is JSON, and `size` is HEIGHTxWIDTH or empty."""
     return {"ops": {bench_inputs.op.name: {"config": {"thresholds": thresholds, "size": size}}}}
 
 
 def scores_config(thresholds: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The run config of `score_bench`. `thresholds` is JSON, and `settings` has the fields of ScoresConfig."""
     configs = {bench_scores: settings, bench_results: {}}
     return {"ops": {a.op.name: {"config": {"thresholds": thresholds, **own}} for a, own in configs.items()}}
