@@ -69,8 +69,6 @@ def test_they_share_a_run_with_ours_for_one_partition_or_a_range(graph, out):
     assert len(made) == len(set(made))
     assert ("bench_manifest", None) in made
     assert len(set(latest_versions(graph.instance, "filtered_samples").values())) == 2
-    assert not (out / "release").exists()
-    assert graph.run("filtered_samples", "release_samples", partition_key="a").success
     assert (out / "release/a-0000000/rgb.mp4").exists()
 
 
