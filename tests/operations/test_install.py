@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -12,15 +13,18 @@ from tests.support.servers import program
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_when_installed_away_from_the_checkout(captures, out, tmp_path, source):
+def test_it_runs_when_installed_away_from_the_checkout(captures, out, tmp_path):
+    """From the files that git tracks, by way of a source distribution and a wheel."""
+
     def uv(*arguments):
         subprocess.run([program("uv"), "--quiet", *arguments], check=True, cwd=tmp_path)
 
-    package = f"git+{REPOSITORY.as_uri()}"
-    if source == "wheel":
-        uv("build", "--out-dir", "dist", REPOSITORY)
-        [package] = (tmp_path / "dist").glob("*.whl")
+    for name in subprocess.check_output(["git", "ls-files"], cwd=REPOSITORY, text=True).splitlines():
+        if (REPOSITORY / name).exists():
+            (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, tmp_path / "source" / name)
+    uv("build", "--out-dir", "dist", "source")
+    [package] = (tmp_path / "dist").glob("*.whl")
     uv("venv", "--python", sys.executable, "env")
     uv("pip", "install", "--python", "env", "--no-deps", package)
     # The dependencies are borrowed. The checkout is not: a borrowed folder's own .pth files are not read.

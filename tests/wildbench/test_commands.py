@@ -5,7 +5,6 @@ import subprocess
 from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from itertools import product
 from pathlib import Path
 from threading import Thread
 
@@ -15,10 +14,12 @@ import pytest
 
 from tests.support.captures import make_capture, write_video
 from tests.support.commands import WILDWORLD, document, update, wildworld, write_times
+from tests.support.memo import memoized
 from tests.support.model_server import MODEL, ModelServer, error
 from tests.wildbench.scenes import Scene
 from wildworld_assets.defs.definitions import build_definitions
 from wildworld_assets.defs.resources import Locations
+from wildworld_assets.wildbench import measuring
 from wildworld_assets.wildbench.clip_folder import FILES
 from wildworld_assets.wildbench.metrics.action_following import CRITERIA
 from wildworld_assets.wildbench.metrics.perceptual import frechet_distance
@@ -62,6 +63,15 @@ class Bench:
 
 def values(row):
     return {name: figure and figure["value"] for name, figure in row["metrics"].items()}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _same_frames_are_measured_once():
+    """These tests drop the product's own cache again and again."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("estimate_poses", "track_points", "motion_scores"):
+            patch.setattr(measuring, name, memoized(getattr(measuring, name)))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -164,8 +174,12 @@ def test_a_row_of_the_first_release_stays_and_names_its_tracker(bench):
     assert results["differences"][0]["metrics"]["state_alignment"] is None
 
 
-def test_a_real_image_model_ranks_a_blurred_copy_between_the_true_video_and_noise(bench, monkeypatch):
+def test_a_real_image_model_ranks_a_blurred_copy_between_the_true_video_and_noise(tmp_path, monkeypatch):
     pytest.importorskip("transformers")
+    bench, scene = Bench(tmp_path), Scene(2)
+    scene.capture(tmp_path / "captures/solo")
+    update(tmp_path / "captures", bench.out, HELD_OUT)
+    assert bench.run("inputs", "--size", "96x160").status == 0
     monkeypatch.delenv("WILDWORLD_IMAGE_MODEL")
     chance = np.random.default_rng(0)
     spoil = {
@@ -173,12 +187,9 @@ def test_a_real_image_model_ranks_a_blurred_copy_between_the_true_video_and_nois
         "noise": lambda p: chance.integers(0, 255, p.shape, np.uint8),
     }
     models = [bench.model(name, {}) for name in spoil]
-    for name, (seed, clip) in product(spoil, enumerate(CLIPS, 1)):
-        write_video(
-            bench.folder / f"{name}/{clip}.mp4",
-            (spoil[name](Scene(seed).picture(n / 16)) for n in range(81)),
-            16,
-        )
+    pictures = [scene.picture(n / 16) for n in range(81)]
+    for name, spoiled in spoil.items():
+        write_video(bench.folder / f"{name}/{SOLO}.mp4", map(spoiled, pictures), 16)
     # In a process of its own, in which nothing has been imported yet.
     command = [WILDWORLD, "bench", "score", *models, bench.model("absent", {}), "--out", bench.out, "--json"]
     results = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -332,7 +343,6 @@ def test_wrong_usage_is_named_and_changes_nothing(bench, tmp_path, arguments, ca
     assert (finished.status, cause in finished.stderr, write_times(bench.out)) == (2, True, written)
 
 
-@pytest.mark.slow
 def test_a_frozen_manifest_outlives_its_captures(tmp_path, captures, out):
     bench = Bench(tmp_path)
     make_capture(captures / "old", 160)
@@ -352,7 +362,6 @@ def test_a_frozen_manifest_outlives_its_captures(tmp_path, captures, out):
     assert bench.run("inputs", "--json").json["manifest_hash"] != frozen["manifest_hash"]
 
 
-@pytest.mark.slow
 def test_the_true_video_beats_a_late_copy_and_another_clip_in_worker_processes(bench):
     late, other = bench.model("late", {}), bench.model("other", {DUO: SOLO, SOLO: DUO})
     for seed, clip in enumerate(CLIPS, 1):

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from contextlib import closing
-from itertools import combinations, islice, pairwise
+from itertools import combinations, count, islice, pairwise
 
 import numpy as np
 import pytest
@@ -64,13 +64,26 @@ def sightings(logged, shown):
                 )
 
 
+def every_nth_step(monkeypatch, seed, ticks, n):
+    """The pictures between those are not drawn, since play does not depend on them."""
+    draw, calls, last = renderer.Renderer.draw, count(), []
+
+    def draw_now_and_then(*arguments):
+        if next(calls) % n == 0:
+            last[:] = draw(*arguments)
+        return last
+
+    with monkeypatch.context() as patch, closing(Arena(seed, size=(360, 640)).play()) as play:
+        patch.setattr(renderer.Renderer, "draw", draw_now_and_then)
+        return list(islice(play, 0, ticks, n))
+
+
 @pytest.mark.parametrize(("seeds", "ticks"), [([0], 90), pytest.param(range(8), 600, marks=pytest.mark.slow)])
 def test_every_logged_joint_is_where_its_ball_was_drawn(monkeypatch, seeds, ticks):
     monkeypatch.setattr(renderer, "_palette", lambda _: PAINT)
     found, stale = [], []
     for seed in seeds:
-        with closing(Arena(seed, size=(360, 640)).play()) as play:
-            steps = list(islice(play, 0, ticks, 5))
+        steps = every_nth_step(monkeypatch, seed, ticks, 5)
         for earlier, step in pairwise(steps):
             found += sightings(step, step)
             stale += sightings(earlier, step)
