@@ -12,12 +12,15 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     # .ci/run needs root on Debian.
-    container: python:3.11-bookworm
+    container:
+      image: python:3.11-bookworm
+      # The tests keep their files in memory where there is room.
+      options: --tmpfs /dev/shm:exec,size=4g
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:
-          # A test runs the first release from the history.
+          # The release check installs the last release from the history.
           fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
