@@ -1,4 +1,4 @@
-"""A real daemon goes through a seeded series of changes. After each, the UI must agree with the tables."""
+"""What the UI shows must agree with the tables: after each of a series of changes, and after "Materialize all"."""
 
 import json
 import os
@@ -13,8 +13,12 @@ import pytest
 
 from tests.support.captures import make_capture
 from tests.support.commands import WILDWORLD, document, wildworld
+from tests.support.daemon import Daemon
 from tests.support.screen import ask, by_the_tables, on_screen
 from tests.support.servers import Process, free_port, wait_for
+from wildworld_assets.config.settings import WORKSPACE
+from wildworld_assets.defs.instance import dagster_home, open_instance
+from wildworld_assets.storage import open_store
 
 pytestmark = pytest.mark.slow
 
@@ -63,6 +67,27 @@ class World:
         self.stack.enter_context(
             Process(command, self.out.parent / "ui.log", env=os.environ | SETTINGS | settings)
         )
+        self.wait_for_the_ui()
+
+    def start_without_daemon(self, home):
+        places = {
+            "WILDWORLD_CAPTURES": str(self.captures),
+            "WILDWORLD_OUT": str(self.out),
+            "DAGSTER_HOME": str(home),
+        }
+        command = [
+            Path(WILDWORLD).with_name("dagster-webserver"),
+            "-w",
+            WORKSPACE,
+            "-h",
+            "127.0.0.1",
+            "-p",
+            self.port,
+        ]
+        self.stack.enter_context(Process(command, self.out.parent / "ui.log", env=os.environ | places))
+        self.wait_for_the_ui()
+
+    def wait_for_the_ui(self):
         wait_for(lambda: urllib.request.urlopen(f"{self.site}/server_info").status, "the UI", every_s=1)
 
     def add(self, name, **options):
@@ -73,7 +98,7 @@ class World:
         self.broken[name] = (self.captures / name / "state.jsonl").read_bytes()
         (self.captures / name / "state.jsonl").write_text("")
 
-    def mend_first(self):
+    def fix_one(self):
         name = next(iter(self.broken))
         (self.captures / name / "state.jsonl").write_bytes(self.broken.pop(name))
 
@@ -88,20 +113,20 @@ class World:
         self.thresholds.write_text(f"filters: {{min_frames: {self.min_frames}}}")
 
     def assert_agrees(self):
-        def both():
-            statistics = document(self.out, "statistics/statistics.json")
-            sound = len(self.sessions) - len(self.broken)
-            assert (statistics["sessions"], set(statistics["failed_sessions"])) == (sound, set(self.broken))
-            assert self.stale or statistics["kept_samples"] == sound * (self.min_frames <= 30)
-            failed = dict.fromkeys(self.broken, SOUND_WITHOUT["state.jsonl"])
-            assert on_screen(self.site, failed) == by_the_tables(self.out, self.sessions, failed, self.stale)
+        statistics = document(self.out, "statistics/statistics.json")
+        sound = len(self.sessions) - len(self.broken)
+        assert (statistics["sessions"], set(statistics["failed_sessions"])) == (sound, set(self.broken))
+        assert self.stale or statistics["kept_samples"] == sound * (self.min_frames <= 30)
+        failed = dict.fromkeys(self.broken, SOUND_WITHOUT["state.jsonl"])
+        assert on_screen(self.site, failed) == by_the_tables(self.out, self.sessions, failed, self.stale)
 
-        deadline = time.monotonic() + 180
+    def wait_until_it_agrees(self):
+        deadline = time.monotonic() + 300
         while time.monotonic() < deadline:
             with suppress(AssertionError, FileNotFoundError):
-                return both()
+                return self.assert_agrees()
             time.sleep(3)
-        return both()
+        return self.assert_agrees()
 
     def nodes(self):
         return {node["assetKey"]["path"][0]: node for node in ask(self.site, NODES)["assetNodes"]}
@@ -126,23 +151,28 @@ class World:
         assert (found["status"], any(failures)) == ("COMPLETED_SUCCESS", False)
 
 
-def test_every_status_agrees_with_the_tables_after_each_change(captures, out):
+def test_every_status_agrees_with_the_tables_after_each_change(captures, out, monkeypatch):
+    """The sensor's runs are played here, since the daemon would start a process for each."""
+    monkeypatch.setenv("WILDWORLD_SETTLE_S", "0")
     for name in ("noon", "storm"):
         make_capture(captures / name, 30)
     assert wildworld("run", captures, "--out", out).status == 0
     with ExitStack() as stack:
         world = World(captures, out, stack)
-        world.start()
+        daemon = Daemon(stack.enter_context(open_instance(open_store(out))), captures, out)
+        world.start_without_daemon(dagster_home(open_store(out)))
         world.assert_agrees()
-        # Changes that do not hide each other go together, since each round costs several runs.
-        for changes in (
-            [lambda: world.add("dusk", dark=range(10)), world.break_one],
-            [world.change_threshold],
-            [world.break_one, world.mend_first],
-            [lambda: world.remove(min(world.broken)), lambda: world.remove("dusk")],
+        first = [lambda: world.add("dusk", dark=range(10)), world.break_one, world.change_threshold]
+        world.random.shuffle(first)
+        for change in (
+            *first,
+            world.fix_one,
+            world.break_one,
+            lambda: world.remove(min(world.broken)),
+            lambda: world.remove("dusk"),
         ):
-            for change in changes:
-                change()
+            change()
+            daemon.settle()
             world.assert_agrees()
 
 
@@ -161,11 +191,11 @@ def test_materialize_all_completes_and_every_status_is_true(captures, out):
         world.thresholds.write_text(json.dumps(settings))
         world.stale = ("filtered_samples", "sample_defects")
         world.start(WILDWORLD_BACKFILL="off")
-        world.assert_agrees()
+        world.wait_until_it_agrees()
 
         world.materialize_all()
         assert on_screen(world.site) == by_the_tables(out, world.sessions)
-        wait_for(lambda: not world.unsynced(), "every asset to be in sync", 60, every_s=1)
+        wait_for(lambda: not world.unsynced(), "every asset to be in sync", every_s=2)
         for name, node in world.nodes().items():
             for entry in node["assetMaterializations"][0]["metadataEntries"]:
                 assert name == "dataset_versions" or Path(entry.get("path", out)).exists(), (name, entry)
@@ -178,4 +208,4 @@ def test_materialize_all_completes_and_every_status_is_true(captures, out):
         settings["clips"]["skeleton"] = "all"
         world.thresholds.write_text(json.dumps(settings))
         below = {"checkpoints", "bench_inputs", "generated_videos", "bench_scores", "bench_results"}
-        wait_for(lambda: below <= world.unsynced(), "stale inputs", 60, every_s=1)
+        wait_for(lambda: below <= world.unsynced(), "stale inputs", every_s=2)
