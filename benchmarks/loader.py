@@ -80,7 +80,7 @@ def _compare(dataset, path, truth, threads):
     """They take turns, so that a busy machine slows all alike."""
     cv2.setNumThreads(threads)
     windows, others = (
-        dataset.windows(size=None, stride=1, depth=False, threads=threads),
+        dataset.windows(size=None, stride=1, depth=False, threads=threads, split=None),
         dict(_installed_readers(path)),
     )
     seconds, wrong = Counter(), Counter()
@@ -118,7 +118,7 @@ def readers():
 def second_epoch():
     with work_folder() as work:
         windows = _dataset(work, footage.session(30)).windows(
-            size=(256, 448), stride=60, depth=False, cache=work / "cache"
+            size=(256, 448), stride=60, depth=False, cache=work / "cache", split=None
         )
         order = np.random.default_rng(0).permutation(len(windows))
         first_s, second_s = (timed(lambda: sum(len(windows[n]["rgb"]) for n in order))[1] for _ in range(2))
@@ -128,7 +128,8 @@ def second_epoch():
 
 def table():
     """Every window of a hundred sessions of six minutes, in a process of its own."""
-    script = "import sys, wildworld_assets as w; assert len(w.open_dataset(sys.argv[1]).windows(stride=1).table) > 1e6"
+    script = "import sys, wildworld_assets as w; windows = w.open_dataset(sys.argv[1]).windows(stride=1, split=None)"
+    script += "; assert len(windows.table) > 1e6"
     with work_folder() as work:
         _dataset(work, footage.session(360, footage.SIZE_SMALL), 100)
         cost = cost_of(sys.executable, "-c", script, work / "out")

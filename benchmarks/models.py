@@ -30,7 +30,7 @@ SIZE = (180, 320)
 # The preset was tuned on arena sessions from seeds 100 to 105.
 GAMES = {
     "arena": ((range(10), 60), (range(200, 206), 30), {}),
-    "doom": ((range(10), 60), (range(10, 13), 60), {"on_defect": "trim", "min_luma": 8}),
+    "doom": ((range(10), 60), (range(10, 13), 60), {"min_luma": 8}),
 }
 ROWS = {**{method: (method, False) for method in METHODS}, "statectrl-ar": ("statectrl", True)}
 COLUMNS = {"psnr": 2, "ssim": 3, "perceptual_distance": 2, "ate_degrees": 0, "state_alignment": 1}

@@ -1,6 +1,6 @@
 """What `tick` and `frame` cost the game's thread at 720p, and how many frames each encoder drops.
 
-uv run python benchmarks/recorder.py [--seconds 15] [--encoder hevc_nvenc]
+python -m benchmarks.recorder [--seconds 15] [--encoder hevc_nvenc]
 """
 
 import argparse

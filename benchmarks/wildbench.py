@@ -51,7 +51,7 @@ def _clips(out, sessions=8):
         if out is None:
             played = "--seed", FIRST_SEED, "--sessions", sessions, "--seconds", 30
             assert wildworld("record", "arena", "--to", work / "captures", *played).status == 0
-            thresholds = {"filters": {"on_defect": "trim"}, "bench": {"test_share": 1, "clips": 2 * sessions}}
+            thresholds = {"bench": {"test_share": 1, "clips": 2 * sessions}}
             update(work / "captures", out := work / "out", thresholds)
         last_run = require_last_run(Output(open_store(out)))
         clips = update_inputs(open_project(last_run.captures, out, last_run.thresholds), CLIP_SIZE)
