@@ -86,7 +86,7 @@ def test_a_mosaic_recording_of_the_page_aligns_with_a_log_on_the_same_clock(brow
     (folder / "session.json").write_text(json.dumps({"format": 1, "fps": 30, "log": "state.jsonl", **panes}))
 
     # A screenshot takes far longer than a screen recorder's grab.
-    update(captures, out, {"alignment": {"max_lag_ms": 30_000, "max_lead_ms": 0}})
+    update(captures, out, {"alignment": {"max_lag_ms": 30_000, "max_lead_ms": 0, "match_reward_ms": 60_000}})
     assert table(out, "aligned_samples").select("tick", "frame").rows() == [(n, n) for n in range(12)]
 
 

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import av
+import cv2
 import numpy as np
 import pytest
 from av.video.reformatter import VideoReformatter
@@ -99,8 +100,10 @@ def test_a_folder_waits_for_its_state_file(captures):
     assert list_captures(open_store(captures))["0001"].is_waiting
 
 
-def as_shown(frame):
-    return np.rot90(Display.of(frame).colours(frame, VideoReformatter()), frame.rotation // 90)
+def as_shown(frame, pixel_aspect):
+    picture = Display.of(frame).colours(frame, VideoReformatter())
+    width = frame.width if pixel_aspect == 1 else 2 * round(frame.width * pixel_aspect / 2)
+    return np.rot90(cv2.resize(picture, (width, frame.height)), frame.rotation // 90)
 
 
 @needs_shared
@@ -108,7 +111,8 @@ def as_shown(frame):
 @pytest.mark.parametrize("path", REAL, ids=lambda path: path.name)
 def test_every_window_of_a_real_video_equals_a_sequential_decode(path, captures, out):
     with av.open(str(path)) as container:
-        pictures = np.array(list(map(as_shown, container.decode(video=0))))
+        pixel_aspect = container.streams.video[0].sample_aspect_ratio or 1
+        pictures = np.array([as_shown(frame, pixel_aspect) for frame in container.decode(video=0)])
     (captures / "real").mkdir(parents=True)
     shutil.copy(path, captures / "real/rgb.mp4")
     write_state_csv(captures / "real/state.csv", [released_row(0)] * len(pictures))
