@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from wildworld_assets.captions.summaries import Passage, summarise
 from wildworld_assets.captions.template import Row, action_in_words, movement_in_words
+from wildworld_assets.curation.encoded_videos import video_opener
 from wildworld_assets.curation.kept_frames import ACTION, States, conditions, kept_pairs, kept_pieces
 from wildworld_assets.curation.runs import SEGMENT_KEY, action_segments, in_whole_runs, whole_samples
 from wildworld_assets.curation.session import CuratedSession
@@ -301,9 +302,8 @@ def rgb_frames(session: CuratedSession, frames: list[int]) -> Iterator[NDArray[n
     """Decodes the session's RGB frames with these numbers, in that order."""
     rgb, rows = session.spec.rgb, session.read(QR_TIMESTAMPS, FrameAddress._fields)[frames].rows()
     addresses = list(map(FrameAddress._make, rows))
-    return Selection(
-        lambda: session.capture.open(rgb.file), rgb.file, addresses, rgb.crop, session.threads
-    ).rgb()
+    video = video_opener(session.project.out, session.capture, rgb.file, session.metadata(QR_TIMESTAMPS))
+    return Selection(video, rgb.file, addresses, rgb.crop, session.threads).rgb()
 
 
 def read_pictures(session: CuratedSession, shots: Sequence[Shot]) -> Generator[tuple[int, bytes]]:

@@ -1,5 +1,13 @@
 """The stages that list and scan the videos. They know no thresholds, so each capture is decoded once."""
 
+from typing import Any
+
+from wildworld_assets.curation.encoded_videos import (
+    DESCRIPTION_KEY,
+    drop_replaced_video,
+    encode_and_scan,
+    why_encode_again,
+)
 from wildworld_assets.curation.splits import (
     Identity,
     identities_by_pictures,
@@ -15,9 +23,10 @@ from wildworld_assets.engine.project import Project, Session, once_per_project
 from wildworld_assets.engine.receipts import Fingerprint
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.sources.base import FIRST_FRAME_KEY, source_of
-from wildworld_assets.sources.capture import Contents, is_untouched, read_content
+from wildworld_assets.sources.capture import Capture, Contents, content_of, is_untouched
+from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.finding import capture_at
-from wildworld_assets.sources.scan import stamps_by_time
+from wildworld_assets.sources.scan import StreamScan, stamps_by_time
 from wildworld_assets.tables.curation import FRAME_LUMA, QR_TIMESTAMPS, RAW_STREAMS
 
 
@@ -30,6 +39,11 @@ def _streams(session: Session) -> list[dict[str, object]]:
     ]
 
 
+def _description_to_keep(spec: SessionSpec) -> dict[str, Any] | None:
+    """If the output will hold all that the loader reads."""
+    return None if spec.rgb.is_video or spec.depth else spec.model_dump(mode="json")
+
+
 def _stream_inputs(session: Session) -> dict[str, object]:
     spec = session.spec
     touched_ns = [session.capture.listed_info(file).touched_ns for file in spec.files.values()]
@@ -37,6 +51,7 @@ def _stream_inputs(session: Session) -> dict[str, object]:
         "capture.files": [_streams(session), spec.typos],
         **({"capture.touched": touched_ns} if any(touched_ns) else {}),
         **({"spec.split": spec.declared_split} if spec.declared_split else {}),
+        **({"spec.described": described} if (described := _description_to_keep(spec)) else {}),
     }
 
 
@@ -55,8 +70,7 @@ def _contents(session: Session) -> Contents:
         if known and is_untouched(info, known):
             contents[file] = known
         elif info.touched_ns:
-            with capture.open(file) as opened:
-                contents[file] = read_content(opened, info, known, session.check_not_stopped)
+            contents[file] = content_of(capture.hash_of(file, session.check_not_stopped), info, known)
             if known is None and _was_replaced_unseen(session, file):
                 contents[file]["first_hash"] = ""
     return contents
@@ -68,6 +82,7 @@ def _list_streams(session: Session, write: Writes) -> None:
     where_any = {
         "contents": _contents(session),
         "declared_split": session.spec.declared_split,
+        DESCRIPTION_KEY: _description_to_keep(session.spec),
         MISREAD_KEY: why_misread(session.capture, session.receipt(QR_TIMESTAMPS)),
     }
     metadata |= {name: value for name, value in where_any.items() if value}
@@ -78,7 +93,10 @@ class _ScanStage(Stage):
     def why_stale(self, session: Session, fingerprint: Fingerprint) -> str | None:
         if reason := super().why_stale(session, fingerprint):
             return reason
-        return why_scan_again(session.required_receipt(QR_TIMESTAMPS), session.receipt(RAW_STREAMS))
+        scan = session.required_receipt(QR_TIMESTAMPS)
+        return why_scan_again(scan, session.receipt(RAW_STREAMS)) or why_encode_again(
+            session.project.out, scan.metadata
+        )
 
 
 def video_inputs(session: Session) -> dict[str, object]:
@@ -86,7 +104,7 @@ def video_inputs(session: Session) -> dict[str, object]:
     videos = session.spec.videos
     panes = {name: (stream.file, stream.crop, stream.start_ms) for name, stream in videos.items()}
     files = {stream.file: session.capture.info(stream.file).version for stream in videos.values()}
-    return {"spec.streams": [session.spec.fps, panes], **files}
+    return {"spec.streams": [session.spec.fps, panes, *session.spec.rgb.part_of_file], **files}
 
 
 def _restamped(session: Session, write: Writes) -> bool:
@@ -142,9 +160,15 @@ def _former_names(session: Session, pictures: str) -> list[str]:
 def _scan_videos(session: Session, write: Writes) -> None:
     if _restamped(session, write):
         return
+
+    def scan_of(capture: Capture) -> StreamScan:
+        settings = session.thresholds.released
+        return source_of(capture).scan(capture, settings, threads=session.threads, progress=session)
+
+    before = session.receipt(QR_TIMESTAMPS)
     with session.capture.kind.blamed():
-        scan = source_of(session.capture).scan(
-            session.capture, session.thresholds.released, threads=session.threads, progress=session
+        scan, encoded = (
+            (scan_of(session.capture), {}) if session.spec.rgb.is_video else encode_and_scan(session, scan_of)
         )
     frames = scan.frames
     first_stamp_us = next(iter(frames["stamp_us"].drop_nulls()), None)
@@ -160,10 +184,12 @@ def _scan_videos(session: Session, write: Writes) -> None:
         "traits": scan.stream_properties,
         "resized": list(map(list, scan.resized)),
         **({"depth_hash": scan.depth.content_hash, "depth_bits": scan.depth.code_bits} if scan.depth else {}),
+        **encoded,
     }
     if former_names := _former_names(session, pictures_id(scan.content_hash, first_stamp_us)):
         metadata["former_names"] = former_names
     write.table(QR_TIMESTAMPS, frames, metadata, scan.warnings)
+    drop_replaced_video(session.project.out, before.metadata if before else {}, metadata)
     luma = frames["luma"]
     write.table(
         FRAME_LUMA, frames, {"min_luma": luma.min(), "median_luma": luma.median(), "max_luma": luma.max()}

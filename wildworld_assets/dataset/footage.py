@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wildworld_assets.curation.encoded_videos import VIDEO_KEY, video_opener
 from wildworld_assets.curation.inputs import Inputs, read_inputs, session_inputs
 from wildworld_assets.curation.timeline import Timeline
 from wildworld_assets.dataset.camera import CameraTrack, Framing
@@ -126,7 +127,8 @@ class SessionFootage:
             self.times_us(ticks), self.capture.spec.fps, frames_stand=self.capture.spec.frames_stand
         )
 
-    def _is_as_scanned(self, stream_name: str, file: str) -> bool:
+    def _is_as_scanned(self, stream_name: str, stream: StreamSpec) -> bool:
+        file = stream.file
         capture, known = self.capture, self._contents.get(file)
         if (info := capture.fresh_info(file)) is None or info.size_bytes != self._measured_bytes.get(
             stream_name
@@ -140,19 +142,22 @@ class SessionFootage:
         return wanted_hash is None or has_pictures(
             capture.uri(file),
             info,
-            partial(capture.local_file, file),
+            partial(capture.whole_video, stream),
             wanted_hash=wanted_hash,
             changes_size=changes_size(self._picture, stream_name),
+            span=stream.span,
         )
 
     def _stream(self, name: str) -> StreamSpec:
         capture = self.capture
         if (stream := capture.spec.videos.get(name)) is None:
             raise UsageError(f"{capture.name} has no {name} stream.")
+        if name == "rgb" and VIDEO_KEY in self._picture:
+            return stream
         if isinstance(capture, FrozenCapture):
             # It checks the file against its version's record.
             capture.info(stream.file)
-        elif not self._is_as_scanned(name, stream.file):
+        elif not self._is_as_scanned(name, stream):
             raise CaptureError(
                 f"{capture.uri(stream.file)} has changed since it was scanned. Run `wildworld run`."
             )
@@ -165,7 +170,7 @@ class SessionFootage:
         addresses = list(map(FrameAddress, *(column.to_pylist() for column in rows.columns)))
         stream_properties = self._picture.get("traits", {}).get(stream_name, ())
         return Selection(
-            partial(self.capture.open, stream.file),
+            video_opener(self._out, self.capture, stream.file, self._picture),
             stream.file,
             addresses,
             stream.crop,

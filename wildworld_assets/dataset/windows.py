@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from wildworld_assets.config.limits import MAX_SIDE_PIXELS
+from wildworld_assets.curation.encoded_videos import capture_in_output
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.timeline import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
@@ -111,6 +112,8 @@ class Library:
         if isinstance(self.out, FrozenOutput):
             frozen = self.out.capture(session, self._captures)
             return _Shelved(SessionFootage(self.out, frozen), SessionCaptions(self.out, session))
+        if held := capture_in_output(self.out, self._captures, session):
+            return _Shelved(SessionFootage(self.out, held), SessionCaptions(self.out, session))
         capture = capture_at(self._captures, session)
         if capture.is_waiting:
             check_needs(self.out)

@@ -45,7 +45,10 @@ def _check_root(project: Project, last_root: str) -> None:
     """Captures may move, and be renamed as they do, so each is looked for by its video's size."""
     captures = list_captures(project.captures, allow_empty=True).values()
     sizes = {
-        file.size_bytes for capture in captures if not capture.is_waiting for file in capture.listing.values()
+        file.size_bytes
+        for capture in captures
+        if not capture.is_waiting
+        for file in (capture.listing | capture.folder_infos).values()
     }
     if lost := [session for session, _, size_bytes in _videos(project.out) if size_bytes not in sizes]:
         raise UsageError(
@@ -96,7 +99,9 @@ def _losses(project: Project) -> Iterator[tuple[str, str]]:
     for session, uri, _ in _videos(project.out):
         if (cause := _why_unusable(captures.get(session))) is None:
             usable.append(captures[session])
-        elif uri.startswith(f"{root}/") and project.captures.info(uri.removeprefix(f"{root}/")):
+        elif (key := uri.removeprefix(f"{root}/")) != uri and (
+            project.captures.info(key) or project.captures.files(key)
+        ):
             yield session, cause
     # Only reading a log shows a wrong column or unit. The smallest session that is affected stands for all.
     planning, _ = snapshot_of(project)

@@ -2,10 +2,10 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from itertools import product
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 import pyarrow as pa
@@ -19,7 +19,7 @@ from wildworld_assets.storage.documents import decode_document, encode_document
 from wildworld_assets.tables.catalog import EXPORTS, JUDGEMENTS, MEASUREMENTS
 from wildworld_assets.tables.schema import Table
 
-FAILURES, RETIRED = "failures", "retired"
+FAILURES, RETIRED, ENCODED_VIDEOS = "failures", "retired", "encoded_videos"
 OWN_FOLDERS = {table.name for table in (*MEASUREMENTS, *JUDGEMENTS)}
 MODEL_FOLDERS = CHECKPOINTS, GENERATED, LATENTS = "checkpoints", "generated", "latents"
 _GROUPS_PER_PIECE = 4
@@ -27,7 +27,16 @@ _MAX_OWN_DOCUMENT_BYTES = 2**30
 _INDEX_KEY = ".wildworld/receipts.json"
 
 
-OWN_FOLDERS |= {FAILURES, RETIRED, "statistics", "bench_manifest", "model_cache", "versions", ".wildworld"}
+OWN_FOLDERS |= {
+    FAILURES,
+    RETIRED,
+    ENCODED_VIDEOS,
+    "statistics",
+    "bench_manifest",
+    "model_cache",
+    "versions",
+    ".wildworld",
+}
 """What every run may write to."""
 
 
@@ -57,6 +66,16 @@ class Output:
     def parquet(self, table: Table, session: str) -> Iterator[pq.ParquetFile]:
         with self.store.open(table.key(session)) as file:
             yield pq.ParquetFile(file)
+
+    @contextmanager
+    def encoded_video(self, key: str) -> Iterator[BinaryIO]:
+        """The video that a scan made of a session's pictures."""
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(self.store.open(key))
+            except FileNotFoundError as error:
+                raise StorageError(f"{self.store.uri(key)} has gone. Run `wildworld run` again.") from error
+            yield file
 
     def read(self, table: Table, session: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """A session's table. A column may be one field of a list, such as `npcs.list.element.hp`."""

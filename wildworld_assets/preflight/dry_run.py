@@ -73,8 +73,8 @@ def indexed_frames(capture: Capture) -> pl.DataFrame:
     """The rows of `qr_timestamps` for a session with no clock, from the packets alone."""
     spec, indexes = capture.spec, {}
     for name, stream in spec.videos.items():
-        with capture.local_file(stream.file) as path:
-            indexes[name] = scan_packets(path, name=stream.file, fps=spec.fps)
+        with capture.whole_video(stream) as video:
+            indexes[name] = scan_packets(video, name=stream.file, fps=spec.fps, span=stream.span)
     times_us = {
         name: index.time_us + round(spec.videos[name].start_ms * 1000) for name, index in indexes.items()
     }
@@ -104,7 +104,7 @@ def _followed(session: CuratedSession, pairs: pl.DataFrame, frames: pl.DataFrame
     rows = known[sorted({int(start) + step for start in starts for step in range(0, span + 1, apart)})]
     addresses = list(map(FrameAddress._make, frames.select(FrameAddress._fields)[rows["frame"]].rows()))
     pictures = Selection(
-        lambda: session.capture.open(spec.rgb.file), spec.rgb.file, addresses, spec.rgb.crop, 2
+        lambda: session.capture.open_video(spec.rgb), spec.rgb.file, addresses, spec.rgb.crop, 2
     ).rgb()
     for place, both in enumerate(pairwise(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in pictures)):
         if rows["frame"][place + 1] - rows["frame"][place] <= apart and (

@@ -1,6 +1,8 @@
 """Whether a rig is right, judged from a few stretches of one capture."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from typing import Literal
 
 import numpy as np
@@ -25,6 +27,8 @@ from wildworld_assets.preflight.probe import LogProbe, probe_stretches
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.logs.reading import is_plain
+from wildworld_assets.sources.pictures import encode_pictures
+from wildworld_assets.storage.local import scratch_folder, scratch_home
 from wildworld_assets.tables.curation import ENGINE_STATES
 from wildworld_assets.video.scan import StreamHeader, read_header
 from wildworld_assets.wording import counted, duration, listed
@@ -127,8 +131,8 @@ def _findings(capture: Capture, thresholds: Thresholds) -> Iterator[Finding]:
     spec, headers = capture.spec, {}
     yield from (_from_message("settings", "warning", typo) for typo in spec.typos)
     for name, stream in spec.videos.items():
-        with capture.open(stream.file) as file:
-            headers[name] = read_header(file, name=stream.file)
+        with capture.open_video(stream) as file:
+            headers[name] = read_header(file, name=stream.file, span=stream.span)
     yield from _streams(spec, headers)
     rgb = headers["rgb"]
     if not (stretches := probe_stretches(capture, seconds=rgb.seconds, pixels=rgb.width * rgb.height)):
@@ -181,11 +185,25 @@ def _sampled_log(
     yield camera_finding(spec, list(followed_by_stamps(capture, stretches, shown)))
 
 
+@contextmanager
+def _with_a_video(capture: Capture) -> Iterator[Capture]:
+    """Pictures are encoded as in a run, but into a scratch folder."""
+    if capture.spec.rgb.is_video:
+        yield capture
+        return
+    with scratch_folder(scratch_home()) as folder:
+        filmed = copy(capture)
+        filmed.encoded = folder / "pictures.mp4"
+        encode_pictures(capture, filmed.encoded, lambda: None)
+        yield filmed
+
+
 def preflight(capture: Capture, thresholds: Thresholds) -> list[Finding]:
     """A fault that would fail the session ends the list."""
     findings: list[Finding] = []
     try:
-        findings.extend(_findings(capture, thresholds))
+        with _with_a_video(capture) as filmed:
+            findings.extend(_findings(filmed, thresholds))
     except CaptureError as error:
         findings.append(_from_message("capture", "error", str(error)))
     return findings

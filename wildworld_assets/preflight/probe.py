@@ -89,9 +89,11 @@ def _measure(
     )
     meter.start(None)
     times_us, beyond, sizes, greys = [], [], [], []
-    with capture.open(stream.file) as file:
+    with capture.open_video(stream) as file:
         start_s = span_s[0] - stream.start_ms / 1000
-        for time_us, luma in read_stretch(file, start_s, span_s[1], name=stream.file, fps=capture.spec.fps):
+        for time_us, luma in read_stretch(
+            file, start_s, span_s[1], name=stream.file, fps=capture.spec.fps, span=stream.span
+        ):
             meter.measure(luma)
             if stream is capture.spec.rgb and capture.spec.sync == "clock":
                 greys.append(

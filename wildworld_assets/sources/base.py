@@ -13,6 +13,7 @@ from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.inputs.collecting import InputLog
 from wildworld_assets.sources.logs.events import read_events
 from wildworld_assets.sources.logs.reading import is_plain, log_of_file, log_of_rows
+from wildworld_assets.sources.pictures import Pictures, described_pictures
 from wildworld_assets.sources.scan import FrameProgress, StreamScan, frame_times_us, scan_streams
 
 FIRST_FRAME_KEY = "spec.first_frame"
@@ -68,6 +69,10 @@ class Source(ABC):
         """Each tick as a line of state.jsonl would have it. None means that the log is in a form that we read."""
         return None
 
+    def pictures(self, capture: Capture) -> AbstractContextManager[Pictures]:
+        """Those of a recording whose `rgb` is a folder or a column."""
+        return described_pictures(capture)
+
     def shared_version(self, capture: Capture) -> str:
         """Of whatever `describe` reads outside the session's folder."""
         return ""
@@ -81,7 +86,7 @@ class Source(ABC):
         if is_plain(capture):
             return {**files}
         # A field of view needs the picture's size, and a log may take its times from the video.
-        video = [spec.fps, spec.rgb.crop, capture.info(spec.rgb.file).version]
+        video = [spec.fps, spec.rgb.crop, capture.info(spec.rgb.file).version, *spec.rgb.part_of_file]
         return {**files, "spec.log": [spec.log_settings, video]}
 
     def open_log(self, capture: Capture, settings: ReleasedSettings) -> AbstractContextManager[LogReading]:

@@ -5,14 +5,16 @@ is read once, and is not decoded again. A bucket needs none of this, since an ET
 """
 
 import posixpath
+import threading
 import unicodedata
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, TypedDict
+from typing import Any, BinaryIO, TypedDict
 
 import xxhash
 
@@ -21,19 +23,26 @@ from wildworld_assets.errors import (
     MissingFileError,
     StorageError,
 )
+from wildworld_assets.hashing import digest
 from wildworld_assets.plugins import SourceKind
 from wildworld_assets.sources.description import (
     CAPTURE_FORMAT,
     SESSION_FILE,
     SessionSpec,
+    StreamSpec,
     session_spec,
 )
+from wildworld_assets.sources.logs.arrays import is_array_file
 from wildworld_assets.storage import FileInfo, Listing, Store
+from wildworld_assets.video.container import VideoSource
 from wildworld_assets.wording import is_typo_of, listed
 
 _CHUNK_BYTES = 2**22
 RGB_FILE, STATE_FILE = "rgb.mp4", "state.csv"
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".webm", ".avi", ".m4v", ".flv", ".ts")
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".tga")
+_SHARED_HASHES: dict[tuple[str, str, int], str] = {}
+_SHARED_LOCK = threading.Lock()
 
 
 class Content(TypedDict):
@@ -60,17 +69,23 @@ def true_version(info: FileInfo, known: Content | None) -> str:
     return info.version
 
 
-def read_content(
-    file: BinaryIO, info: FileInfo, known: Content | None, check_in: Callable[[], None]
-) -> Content:
-    """`check_in` is called for each chunk, and may raise to stop the reading."""
-    hasher = xxhash.xxh3_128()
-    while chunk := file.read(_CHUNK_BYTES):
-        check_in()
-        hasher.update(chunk)
-    found = hasher.hexdigest()
+def content_of(found: str, info: FileInfo, known: Content | None) -> Content:
+    """Of a file that has just been read, and has the hash `found`."""
     first_hash = known["first_hash"] if known and known["version"] == info.version else found
     return Content(version=info.version, touched_ns=info.touched_ns, hash=found, first_hash=first_hash)
+
+
+def is_picture(file: str) -> bool:
+    """By its suffix. A hidden file, such as macOS leaves beside each, is none."""
+    return file.lower().endswith(_PICTURE_SUFFIXES) and not posixpath.basename(file).startswith(".")
+
+
+def picture_folders(files: Iterable[str]) -> dict[str, list[str]]:
+    """The pictures among `files`, by their folder. The top is `.`."""
+    folders = defaultdict(list)
+    for file in sorted(filter(is_picture, files)):
+        folders[posixpath.dirname(file) or "."].append(file)
+    return dict(folders)
 
 
 def is_video(file: str) -> bool:
@@ -91,6 +106,10 @@ class Capture:
     """The kinds of recording that it may be. The first that recognises it has it."""
     contents: Callable[[], Contents] = field(default=dict, kw_only=True, compare=False, repr=False)
     """What an output knows of these files."""
+    episode: Any = field(default=None, kw_only=True, compare=False, repr=False)
+    """For an episode of another tool's dataset, whose files other sessions share: what its source knows of it."""
+    encoded: Path | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """Its pictures as a video, while one that has none is scanned or inspected."""
 
     @cached_property
     def _kind(self) -> SourceKind | None:
@@ -122,7 +141,9 @@ class Capture:
         for name in (wanted, *([STATE_FILE] if self.has(RGB_FILE) else [])):
             if (with_typo_hint := self.with_typo_hint(name)) != name:
                 return with_typo_hint
-        has_a_foreign_video = not self.has(RGB_FILE) and any(map(is_video, self.listing))
+        has_a_foreign_video = not self.has(RGB_FILE) and any(
+            is_video(file) or is_picture(file) or is_array_file(file) for file in self.listing
+        )
         return f"{wanted} (`wildworld init` drafts a description)" if has_a_foreign_video else wanted
 
     def with_typo_hint(self, name: str) -> str:
@@ -131,7 +152,28 @@ class Capture:
 
     @property
     def size_bytes(self) -> int:
+        """Of its files, or of its share of them."""
+        if self.episode:
+            return max(1, int(self.episode.size_bytes))
         return max(1, sum(file.size_bytes for file in self.listing.values()))
+
+    @cached_property
+    def picture_folders(self) -> dict[str, list[str]]:
+        return picture_folders(self.listing)
+
+    @cached_property
+    def folder_infos(self) -> Listing:
+        """Each folder of pictures as if it were one file."""
+        folders = {}
+        for folder, files in self.picture_folders.items():
+            infos = [self.listing[file] for file in files]
+            folders[folder] = FileInfo(
+                sum(info.size_bytes for info in infos),
+                digest([[ascii(file), info.version] for file, info in zip(files, infos, strict=True)]),
+                max(info.modified_s for info in infos),
+                touched_ns=max(info.touched_ns for info in infos),
+            )
+        return folders
 
     @cached_property
     def spec(self) -> SessionSpec:
@@ -149,7 +191,8 @@ class Capture:
         spellings = (file, unicodedata.normalize("NFC", file), unicodedata.normalize("NFD", file))
         # A folder is listed only if its content is unknown, and then the file may well be in it.
         folders = (file[: end + 1] for end in range(-1, len(file)) if end < 0 or file[end] == "/")
-        return next((name for name in chain(spellings, folders) if name in self.listing), None)
+        found = next((name for name in chain(spellings, folders) if name in self.listing), None)
+        return file if found is None and file in self.picture_folders else found
 
     def has(self, file: str) -> bool:
         return self.listed_name(file) is not None
@@ -164,6 +207,8 @@ class Capture:
             raise MissingFileError(
                 f"{file} is missing. Copy it into the session's folder, or correct {SESSION_FILE}."
             )
+        if name not in self.listing:
+            return self.folder_infos[name]
         if fault := self.listing[name].fault:
             raise StorageError(fault)
         if self.listing[name].links_outside:
@@ -174,7 +219,8 @@ class Capture:
 
     def _key(self, file: str) -> str:
         self.listed_info(file)
-        return posixpath.join(self.name if self.folder is None else self.folder, str(self.listed_name(file)))
+        folder = self.name if self.folder is None else self.folder
+        return posixpath.join(folder, str(self.listed_name(file))).removesuffix("/.")
 
     def fresh_info(self, file: str) -> FileInfo | None:
         """As it is now, and not when it was listed."""
@@ -183,8 +229,46 @@ class Capture:
     def uri(self, file: str) -> str:
         return self.store.uri(self._key(file))
 
+    def _file_key(self, file: str) -> str:
+        if file not in self.listing and file in self.picture_folders:
+            raise CaptureError(
+                f'{file} is a folder. If it holds the pictures, write "rgb": {{"folder": ...}}.'
+            )
+        return self._key(file)
+
     def open(self, file: str) -> AbstractContextManager[BinaryIO]:
-        return self.store.open(self._key(file))
+        return self.store.open(self._file_key(file))
 
     def local_file(self, file: str) -> AbstractContextManager[Path]:
-        return self.store.local_file(self._key(file))
+        return self.store.local_file(self._file_key(file))
+
+    def open_video(self, stream: StreamSpec) -> AbstractContextManager[BinaryIO]:
+        """For reading parts of a stream."""
+        if self.encoded and stream.file == self.spec.rgb.file:
+            return self.encoded.open("rb")
+        return self.open(stream.file)
+
+    def whole_video(self, stream: StreamSpec) -> AbstractContextManager[VideoSource]:
+        """For reading all of a stream. A video that other sessions share is not fetched whole for each."""
+        if self.encoded and stream.file == self.spec.rgb.file:
+            return nullcontext(self.encoded)
+        return self.open(stream.file) if stream.span else self.local_file(stream.file)
+
+    def hash_of(self, file: str, check_in: Callable[[], None]) -> str:
+        """Reads a file, or a folder's pictures. `check_in` is called for each chunk, and may raise to stop."""
+        if not self.episode:
+            return self._read_hash(file, check_in)
+        info = self.listed_info(file)
+        with _SHARED_LOCK:
+            if (key := (self.uri(file), info.version, info.touched_ns)) not in _SHARED_HASHES:
+                _SHARED_HASHES[key] = self._read_hash(file, check_in)
+            return _SHARED_HASHES[key]
+
+    def _read_hash(self, file: str, check_in: Callable[[], None]) -> str:
+        hasher = xxhash.xxh3_128()
+        for part in self.picture_folders.get(file, [file]):
+            with self.open(part) as opened:
+                while chunk := opened.read(_CHUNK_BYTES):
+                    check_in()
+                    hasher.update(chunk)
+        return hasher.hexdigest()

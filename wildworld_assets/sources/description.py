@@ -186,17 +186,78 @@ class StreamSpec(_Part):
     crop: tuple[_Offset, _Offset, _Side, _Side] | None = None
     start_ms: Annotated[float, Field(ge=-1e12, le=1e12)] = 0.0
 
+    @property
+    def span(self) -> tuple[float, float] | None:
+        """The part of the file that is this session's, if it is shared."""
+        return None
+
+    @property
+    def is_video(self) -> bool:
+        """False for pictures in a folder or a column, which are encoded into the output."""
+        return True
+
 
 def _left_out_if_none() -> Any:
     """So that the fingerprints of sessions without this key stay as they are."""
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
+def _folder_inside(path: str) -> str:
+    return "." if posixpath.normpath(path.replace("\\", "/")) == "." else _inside_the_folder(path)
+
+
+_FolderName = Annotated[_Text, AfterValidator(_folder_inside)]
+
+
 class RgbSpec(StreamSpec):
+    file: _FolderName
+    """The video, the file that has `column`, or `folder`."""
+    folder: _FolderName | None = _left_out_if_none()
+    column: _Text | None = _left_out_if_none()
+    span_s: tuple[Annotated[float, Field(ge=0)], _Positive] | None = _left_out_if_none()
     first_frame_ms: Annotated[float, Field(ge=-1e15, le=1e15), BeforeValidator(_date_as_ms)] | None = (
         _left_out_if_none()
     )
     """With `sync: time`: when the first frame was shown, on the log's clock."""
+
+    @model_validator(mode="after")
+    def _names_one_thing(self) -> Self:
+        if self.folder and (self.column or self.file != self.folder):
+            raise ValueError("folder cannot go with file or column. Give one, and set a shared one to null")
+        if self.file == "." and not self.folder:
+            raise ValueError("'.' is not a file inside the session's folder")
+        if self.span_s and not (self.is_video and self.span_s[0] < self.span_s[1]):
+            raise ValueError("span_s is for a video, and is [start, end] in seconds")
+        return self
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        return self.span_s
+
+    @property
+    def is_video(self) -> bool:
+        return self.folder is None and self.column is None
+
+    @property
+    def part_of_file(self) -> list[Any]:
+        """For fingerprints. Empty for a whole video."""
+        return [part for part in (self.column, self.span_s) if part]
+
+
+def entry_of(description: Any, key: str) -> Any:
+    """A description's value for `key`, in any letter case, before it is validated."""
+    entries = description.items() if isinstance(description, dict) else ()
+    return next((value for name, value in entries if bare(str(name)) == key), None)
+
+
+def rgb_file_of(description: Any) -> Any:
+    """Where a description's pictures are: a video, a folder, or the file of a column, by default the log."""
+    rgb = entry_of(description, "rgb")
+    return (
+        entry_of(rgb, "file")
+        or entry_of(rgb, "folder")
+        or (entry_of(description, "log") if entry_of(rgb, "column") else None)
+    )
 
 
 class DepthSpec(StreamSpec):
@@ -251,6 +312,13 @@ class SessionSpec(_Part):
     angle_unit: Annotated[Literal["degrees", "radians"], ANY_CASE] = "degrees"
     euler_order: Annotated[str, Field(pattern="^([XYZ]{3}|[xyz]{3})$")] | None = None
     _typos: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_rgb_file(cls, given: Any) -> Any:
+        if (file := rgb_file_of(given)) is None or entry_of(entry_of(given, "rgb"), "file"):
+            return given
+        return {key: value | {"file": file} if bare(key) == "rgb" else value for key, value in given.items()}
 
     @model_validator(mode="after")
     def _can_be_synchronised(self) -> Self:

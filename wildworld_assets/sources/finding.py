@@ -14,7 +14,7 @@ from wildworld_assets.errors import (
     UsageError,
 )
 from wildworld_assets.plugins import SourceKind, plugins_of
-from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE, Capture, is_video
+from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE, Capture, is_video, picture_folders
 from wildworld_assets.sources.described import Described
 from wildworld_assets.sources.description import (
     SESSION_FILE,
@@ -26,6 +26,7 @@ from wildworld_assets.sources.released.source import Released
 from wildworld_assets.sources.shared_description import (
     PLACEHOLDER,
     named_files,
+    named_folder,
     share_description,
     shared_description,
 )
@@ -51,27 +52,27 @@ def _kinds_of(store: Store) -> list[SourceKind]:
 
 def _by_pattern(store: Store, files: Listing) -> dict[str, Capture]:
     """The sessions whose files captures.json names with `{session}`, counting from the root."""
-    patterns = named_files(shared_description(store))
-    forms = [
-        re.compile(
-            re.escape(p)
+    description = shared_description(store)
+    patterns, folder = named_files(description), named_folder(description)
+    folders = picture_folders(files) if folder else {}
+    names, claimed = set(), {SHARED_FILE}
+    # The longest first, since `{session}.mp4` also fits `take_depth.mp4`.
+    for pattern in sorted((p for p in patterns if PLACEHOLDER in p), key=lambda p: -len(p)):
+        form = re.compile(
+            re.escape(pattern)
             .replace(re.escape(PLACEHOLDER), "(?P<name>[^/.][^/]*)", 1)
             .replace(re.escape(PLACEHOLDER), "(?P=name)")
         )
-        for p in patterns
-        if PLACEHOLDER in p
-    ]
-    names, claimed = set(), {SHARED_FILE}
-    # The longest first, since `{session}.mp4` also fits `take_depth.mp4`.
-    for form in sorted(forms, key=lambda form: -len(form.pattern)):
-        found = {file: match["name"] for file in files.keys() - claimed if (match := form.fullmatch(file))}
+        free = (folders if pattern == folder else files).keys() - claimed
+        found = {file: match["name"] for file in free if (match := form.fullmatch(file))}
         names |= set(found.values())
         claimed |= found.keys()
-    own_files = {name: [pattern.replace(PLACEHOLDER, name) for pattern in patterns] for name in names}
-    return {
-        name: _capture(store, name, {f: files[f] for f in own if f in files}, "")
-        for name, own in own_files.items()
-    }
+
+    def listing(name: str) -> Listing:
+        named = (pattern.replace(PLACEHOLDER, name) for pattern in patterns)
+        return {file: files[file] for path in named for file in folders.get(path, [path]) if file in files}
+
+    return {name: _capture(store, name, listing(name), "") for name in names}
 
 
 def _by_stem(store: Store, folder: str, files: Listing) -> dict[str, Capture]:
@@ -88,7 +89,10 @@ def _by_stem(store: Store, folder: str, files: Listing) -> dict[str, Capture]:
 
 def _all_captures(store: Store) -> dict[str, Capture]:
     folders, top = store.folders(), store.top_files()
-    nested = any("/" in file for file in named_files(shared_description(store)))
+    description = shared_description(store)
+    nested = any("/" in file for file in named_files(description)) or PLACEHOLDER in (
+        named_folder(description) or ""
+    )
     files = top | {f"{name}/{f}": info for name, own in folders.items() if nested for f, info in own.items()}
     captures = _by_pattern(store, files)
     claimed = {file for capture in captures.values() for file in capture.listing}

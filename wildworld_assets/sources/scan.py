@@ -7,7 +7,6 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from pathlib import Path
 from typing import Any, Protocol
 
 import cv2
@@ -21,8 +20,9 @@ from wildworld_assets.errors import CaptureError
 from wildworld_assets.hashing import digest
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.description import SessionSpec, StreamSpec
+from wildworld_assets.sources.pictures import open_pictures
 from wildworld_assets.storage import FileInfo
-from wildworld_assets.video.container import FrameIndex, Resized
+from wildworld_assets.video.container import FrameIndex, Resized, Span, VideoSource
 from wildworld_assets.video.display import LumaPlane, Thumbnailer, check_crop
 from wildworld_assets.video.scan import content_hash, scan_frames, scan_packets
 from wildworld_assets.wording import counted, duration
@@ -272,10 +272,13 @@ def _scan_files(
     }
 
     def scan(file: str) -> FrameIndex:
-        with capture.local_file(file) as path:
+        stream = next(stream for stream in spec.videos.values() if stream.file == file)
+        with capture.whole_video(stream) as video:
             if file not in meters:
-                return scan_packets(path, name=file, fps=spec.fps)
-            return scan_frames(path, meters[file], name=file, fps=spec.fps, threads=threads)
+                return scan_packets(video, name=file, fps=spec.fps)
+            return scan_frames(
+                video, meters[file], name=file, fps=spec.fps, threads=threads, span=stream.span
+            )
 
     # The cheap files first, so that a fault in one is found before the long decode.
     files = list(dict.fromkeys(stream.file for stream in reversed(spec.videos.values())))
@@ -330,8 +333,11 @@ def stamps_by_time(spec: SessionSpec, times_us: NDArray[np.int64]) -> pl.Series:
 def frame_times_us(capture: Capture) -> NDArray[np.int64]:
     """From the video's packets, with no decoding."""
     rgb = capture.spec.rgb
-    with capture.local_file(rgb.file) as path:
-        return scan_packets(path, name=rgb.file, fps=capture.spec.fps).time_us
+    if not rgb.is_video:
+        with open_pictures(capture) as pictures:
+            return np.rint(np.arange(pictures.count) * 1e6 / capture.spec.fps).astype(np.int64)
+    with capture.whole_video(rgb) as video:
+        return scan_packets(video, name=rgb.file, fps=capture.spec.fps, span=rgb.span).time_us
 
 
 def scan_streams(
@@ -382,10 +388,11 @@ def stamp_of(info: FileInfo) -> str:
 def has_pictures(
     uri: str,
     info: FileInfo,
-    local_file: Callable[[], AbstractContextManager[Path]],
+    whole_video: Callable[[], AbstractContextManager[VideoSource]],
     *,
     wanted_hash: str,
     changes_size: bool,
+    span: Span | None,
 ) -> bool:
     """Reads the whole file, once on each machine: a DataLoader starts new workers for every epoch."""
     if (key := digest([uri, stamp_of(info), wanted_hash])) in _CONFIRMED:
@@ -396,8 +403,8 @@ def has_pictures(
             _CONFIRMED.add(key)
             return True
     try:
-        with local_file() as path:
-            if content_hash(path, name=uri, changes_size=changes_size) != wanted_hash:
+        with whole_video() as video:
+            if content_hash(video, name=uri, changes_size=changes_size, span=span) != wanted_hash:
                 return False
     except CaptureError:
         return False

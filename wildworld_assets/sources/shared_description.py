@@ -1,5 +1,6 @@
 """captures.json: what the sessions of a root share. `--describe` gives it from elsewhere."""
 
+import posixpath
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.errors import AccessDeniedError, CaptureError, UsageError
-from wildworld_assets.sources.description import SHARED_FILE, read_description
+from wildworld_assets.sources.description import SHARED_FILE, entry_of, read_description, rgb_file_of
 from wildworld_assets.storage import Store
 from wildworld_assets.wording import bare
 
@@ -79,22 +80,26 @@ def laid_over(shared: Description, own: Description) -> Description:
     return merged
 
 
-def _entry(description: Any, key: str) -> Any:
-    entries = description.items() if isinstance(description, dict) else ()
-    return next((value for name, value in entries if bare(name) == key), None)
+def _as_listed(path: str) -> str:
+    return posixpath.normpath(path.replace("\\", "/"))
 
 
 def named_files(description: Description) -> list[str]:
-    """The video's first. Empty if it names no video."""
-    files = [
-        *(_entry(_entry(description, stream), "file") for stream in _STREAMS),
-        *(_entry(description, k) for k in _FILES),
-    ]
-    if not isinstance(files[0], str):
+    """The pictures' first, which may be a folder. Empty if it names no pictures."""
+    if not isinstance(pictures := rgb_file_of(description), str):
         return []
-    return list(
-        dict.fromkeys(file.replace("\\", "/").removeprefix("./") for file in files if isinstance(file, str))
-    )
+    files = [
+        pictures,
+        *(entry_of(entry_of(description, stream), "file") for stream in _STREAMS),
+        *(entry_of(description, key) for key in _FILES),
+    ]
+    return list(dict.fromkeys(_as_listed(file) for file in files if isinstance(file, str)))
+
+
+def named_folder(description: Description) -> str | None:
+    """Its `rgb.folder`."""
+    folder = entry_of(entry_of(description, "rgb"), "folder")
+    return _as_listed(folder) if isinstance(folder, str) else None
 
 
 def for_session(description: Any, session: str) -> Any:
@@ -103,7 +108,7 @@ def for_session(description: Any, session: str) -> Any:
         return description
     return {
         key: value.replace(PLACEHOLDER, session)
-        if isinstance(value, str) and bare(key) in ("file", *_FILES)
+        if isinstance(value, str) and bare(key) in ("file", "folder", *_FILES)
         else for_session(value, session)
         if bare(key) in _STREAMS
         else value

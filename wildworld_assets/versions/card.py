@@ -105,7 +105,7 @@ open_dataset(OUT, version="{name}")
 | Captions by | {caption_sources} |
 
 Cite it by its name and hash. Captions are written by a model or from a template, and no person has checked them.
-The version holds no video: it needs the captures, whose files `version.json` lists.
+The version needs the captures' videos, which `version.json` lists. It holds only those that were encoded from pictures.
 
 ## Thresholds
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from wildworld_assets.curation.encoded_videos import VIDEO_KEY, why_encode_again
 from wildworld_assets.curation.kept_frames import kept_samples
 from wildworld_assets.curation.splits import splits_of
 from wildworld_assets.engine.output import Output
@@ -31,6 +32,7 @@ from wildworld_assets.versions.frozen import (
     open_version,
     settings_of,
     shared_key,
+    shared_video_key,
     version_names,
 )
 from wildworld_assets.video import scan as scanning
@@ -51,7 +53,7 @@ def _check_current(session: Session) -> None:
         if (receipt := session.receipt(table)) is None:
             raise _not_current(session.name, f"it has no {table.name}")
         now = session.project.graph.step_of[table.name].fingerprint(session)
-        if why := what_changed(receipt.fingerprint, now):
+        if why := what_changed(receipt.fingerprint, now) or why_encode_again(session.project.out, receipt.metadata):
             raise _not_current(session.name, why)
 
 
@@ -67,7 +69,11 @@ def _files(session: Session) -> dict[str, Json]:
     for stream, file in spec.files.items():
         info, name = capture.listed_info(file), capture.listed_name(file)
         known = files.setdefault(file, {"name": name, "bytes": info.size_bytes, "stamp": stamp_of(info)})
-        if stream in ("rgb", "depth") and "hash" not in known:
+        if stream == "rgb" and spec.rgb.span_s:
+            known["span_s"] = list(spec.rgb.span_s)
+        if stream == "rgb" and VIDEO_KEY in scan:
+            known[VIDEO_KEY] = scan[VIDEO_KEY]
+        elif stream in ("rgb", "depth") and "hash" not in known:
             known["hash"] = stored_hash(scan, stream) or _pictures_hash(capture, file)
             known["changes_size"] = changes_size(scan, stream)
     return files
@@ -142,6 +148,15 @@ def _keep_tables(project: Project, sessions: Json, listed: dict[str, Listing]) -
         )
 
 
+def _keep_videos(project: Project, sessions: Json) -> None:
+    """A later run replaces the video of pictures that have changed."""
+    store = project.out.store
+    for session in sessions.values():
+        for key in (known[VIDEO_KEY] for known in session["files"].values() if VIDEO_KEY in known):
+            if not store.info(shared_video_key(key)):
+                store.copy(key, shared_video_key(key))
+
+
 def _totals(project: Project) -> Json:
     samples = kept_samples(project.out, project.thresholds.bench)
     return {
@@ -191,6 +206,7 @@ def freeze(project: Project, name: str | None) -> Json:
         raise UsageError(str(ForeignFileError(out.store.uri(card_key))))
     about = {"name": name, "hash": content_hash, "frozen_at": datetime.now(UTC).isoformat(timespec="seconds")}
     manifest = about | {"captures": project.captures.uri(), "totals": _totals(project)} | content
+    _keep_videos(project, content["sessions"])
     _keep_tables(project, content["sessions"], listed)
     out.write_document(key, manifest, indent=False)
     out.store.write(card_key, version_card(manifest).encode())

@@ -3,11 +3,11 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib.metadata import version as package_version
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,7 +36,7 @@ from wildworld_assets.wording import did_you_mean, some_of
 
 Json = dict[str, Any]
 VERSIONS, MANIFEST_FILE = "versions", "version.json"
-SHARED_TABLES = f"{VERSIONS}/_tables"
+SHARED_TABLES, SHARED_VIDEOS = f"{VERSIONS}/_tables", f"{VERSIONS}/_videos"
 FROZEN_TABLES = (
     *MEASUREMENTS,
     *(tables.ALIGNED_SAMPLES, tables.FILTERED_SAMPLES),
@@ -57,6 +57,11 @@ def manifest_key(name: str) -> str:
 def shared_key(table_name: str, data_version: str) -> str:
     """By its content, so that versions share what they have in common."""
     return f"{SHARED_TABLES}/{table_name}/{data_version}.parquet"
+
+
+def shared_video_key(key: str) -> str:
+    """Of a video that was encoded into the output. Its name is a hash of its content."""
+    return f"{SHARED_VIDEOS}/{posixpath.basename(key)}"
 
 
 def version_names(out: Output) -> list[str]:
@@ -101,12 +106,15 @@ class FrozenCapture(Capture):
         return key
 
     def _has_its_pictures(self, key: str, found: FileInfo, known: Json) -> bool:
-        return found.size_bytes == known["bytes"] and has_pictures(
+        span = tuple(known["span_s"]) if "span_s" in known else None
+        # A shared video grows as episodes are added, and the span's own hash tells all.
+        return bool(span or found.size_bytes == known["bytes"]) and has_pictures(
             self.store.uri(key),
             found,
-            partial(self.store.local_file, key),
+            partial(self.store.open if span else self.store.local_file, key),
             wanted_hash=known["hash"],
             changes_size=known["changes_size"],
+            span=span,
         )
 
     def info(self, file: str) -> FileInfo:
@@ -160,6 +168,13 @@ class FrozenOutput(Output):
                 f"{self._live.store.uri(key)}, a table of version {self.name}, is missing or damaged. "
                 "Restore it from a copy."
             ) from error
+
+    def encoded_video(self, key: str) -> AbstractContextManager[BinaryIO]:  # type: ignore[override]
+        if not self._live.store.info(shared := shared_video_key(key)):
+            raise StorageError(
+                f"{self._live.store.uri(shared)}, a video of version {self.name}, is missing. Restore it from a copy."
+            )
+        return self._live.store.open(shared)
 
     def description(self, session: str) -> SessionSpec:
         described = self.manifest["descriptions"][self.manifest["sessions"][session]["description"]]

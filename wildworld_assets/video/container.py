@@ -27,6 +27,8 @@ _OPEN_OPTIONS = {
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 VideoSource = Path | BinaryIO
 """A file on disk, or a seekable reader of one."""
+Span = tuple[float, float]
+"""The part of a video that one session has: its first frame's time and its end, in seconds from the video's start."""
 _ROUNDING = 0.01
 _PACKETS_LOOKED_AT, _REORDERED_PACKETS = 256, 16
 # Matroska keeps whole milliseconds.

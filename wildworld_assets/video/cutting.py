@@ -188,6 +188,8 @@ class _Splice:
 def _spliceable(stream: VideoStream) -> Bitstream:
     if (codec := stream.codec_context.name) not in ("hevc", "h264"):
         raise UnsafeSpliceError(f"its codec is {codec}")
+    if (pixels := stream.codec_context.format) and pixels.is_rgb:
+        raise UnsafeSpliceError("it is coded in RGB, which few players read")
     if (bitstream := Bitstream.of(stream)) is None or bitstream.length_bytes != 4:
         raise UnsafeSpliceError("its packets are not framed as MP4 frames them")
     return bitstream

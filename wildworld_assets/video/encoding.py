@@ -1,4 +1,4 @@
-"""Writing video: lossy colour, bit-exact grey, and files that outlive a crash of their writer."""
+"""Writing video: lossy or bit-exact colour, bit-exact grey, and files that outlive a crash of their writer."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -57,6 +57,10 @@ class Encoding:
     def is_grey(self) -> bool:
         return self.pixel_format.startswith("gray")
 
+    @property
+    def is_yuv(self) -> bool:
+        return not self.is_grey and self.pixel_format != "rgb24"
+
     def with_options(self, options: Mapping[str, str]) -> Self:
         return replace(self, options={**self.options, **options})
 
@@ -83,6 +87,11 @@ def lossless_grey(size: Size, dtype: DTypeLike = np.uint8, *, encoder: str | Non
     if encoder not in able:
         raise UsageError(f"The encoder {encoder!r} would not keep {codes} exact. Use {' or '.join(able)}.")
     return Encoding(encoder, size, "gray" if codes == np.uint8 else "gray16le", _LOSSLESS_OPTIONS[encoder])
+
+
+def lossless_rgb(size: Size) -> Encoding:
+    """Colour that decodes to the very same bytes, at any size."""
+    return Encoding("libx264rgb", size, "rgb24", {"preset": "ultrafast", "qp": "0"})
 
 
 def check_encoding(encoding: Encoding) -> None:
@@ -136,7 +145,7 @@ class VideoWriter:
         # PyAV would resize in silence.
         if picture.shape[:2] != encoding.size:
             raise ValueError(f"{self.path.name} takes pictures of {encoding.size}, not {picture.shape[:2]}")
-        if encoding.is_grey:
+        if not encoding.is_yuv:
             return av.VideoFrame.from_ndarray(picture, format=encoding.pixel_format)
         return self._reformatter.reformat(
             av.VideoFrame.from_ndarray(picture, format="rgb24"),
@@ -210,8 +219,8 @@ def _start_encoder(context: av.VideoCodecContext, encoding: Encoding, rate: Frac
     context.framerate = rate
     context.time_base = 1 / rate
     context.gop_size = max(1, round(rate))
-    context.color_range = ColorRange.JPEG if encoding.is_grey else ColorRange.MPEG
-    if not encoding.is_grey:
+    context.color_range = ColorRange.MPEG if encoding.is_yuv else ColorRange.JPEG
+    if encoding.is_yuv:
         context.colorspace = context.color_primaries = context.color_trc = _BT709
     # PyAV's default, slices, makes x264 slower and its pictures worse.
     context.thread_type = "AUTO"

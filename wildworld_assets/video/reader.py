@@ -21,6 +21,7 @@ from wildworld_assets.video.scan import StreamPass
 
 # The decoder already holds the frames up to a keyframe this near, and a seek would throw them away.
 _NEAR_KEYFRAME_S = 0.2
+Opener = Callable[[], AbstractContextManager[BinaryIO]]
 
 
 class FrameAddress(NamedTuple):
@@ -152,7 +153,7 @@ def read_with_display(
 
 @dataclass(frozen=True)
 class Selection:
-    open: Callable[[], AbstractContextManager[BinaryIO]]
+    open: Opener
     name: str
     """What messages call the file."""
     addresses: Sequence[FrameAddress]

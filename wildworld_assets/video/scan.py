@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby, islice
-from pathlib import Path
+from itertools import groupby, islice, takewhile
 from typing import Any, Protocol
 
 import av
@@ -20,6 +19,7 @@ from wildworld_assets.errors import CaptureError
 from wildworld_assets.video.container import (
     FrameIndex,
     Resized,
+    Span,
     VideoSource,
     check_size,
     frame_times,
@@ -73,10 +73,15 @@ class StreamPass:
         try:
             for packet in self.container.demux(self.stream):
                 if packet.size:
-                    self.hash.update(packet)
+                    if self.holds(packet.pts):
+                        self.hash.update(packet)
                     yield packet
         except av.FFmpegError:
             self.cut_short = True
+
+    def holds(self, pts: int | None) -> bool:
+        """Whether the frame of this time is one of the pass's own."""
+        return True
 
     def frames(self, on_damage: Callable[[], None] = lambda: None) -> Iterator[av.VideoFrame]:
         tainted = False
@@ -172,6 +177,40 @@ class StreamPass:
         )
 
 
+class _SpanPass(StreamPass):
+    """Of the frames of a span. It also decodes those from the keyframe before it, which it does not hold."""
+
+    def __init__(self, container: InputContainer, stream: VideoStream, span: Span, name: str) -> None:
+        super().__init__(container, stream)
+        if not stream.time_base or not stream.guessed_rate:
+            raise CaptureError(f"{name} has no times by which to find an episode in it. Encode it again.")
+        # Half a frame early, so that rounding decides nothing.
+        origin = (stream.start_time or 0) - 0.5 / stream.guessed_rate / stream.time_base
+        self._first_pts, self._end_pts = (origin + time_s / stream.time_base for time_s in span)
+        self._seconds = span[1] - span[0]
+        if span[0]:
+            with suppress(av.FFmpegError):
+                container.seek(round(self._first_pts), stream=stream)
+
+    def holds(self, pts: int | None) -> bool:
+        return pts is not None and self._first_pts <= pts < self._end_pts
+
+    def packets(self) -> Iterator[Any]:
+        # No frame is shown before it is decoded.
+        return takewhile(lambda packet: packet.dts is None or packet.dts < self._end_pts, super().packets())
+
+    def frames(self, on_damage: Callable[[], None] = lambda: None) -> Iterator[av.VideoFrame]:
+        return (frame for frame in super().frames(on_damage) if self.holds(frame.pts))
+
+    @property
+    def claimed_seconds(self) -> float:
+        return self._seconds
+
+
+def _start_pass(container: InputContainer, stream: VideoStream, span: Span | None, name: str) -> StreamPass:
+    return _SpanPass(container, stream, span, name) if span else StreamPass(container, stream)
+
+
 def _resized_runs(sizes: Sequence[tuple[int, int]], display: Display) -> list[Resized]:
     runs, first = [], 0
     for (width, height), frames in groupby(sizes):
@@ -241,7 +280,13 @@ def _in_bursts(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
 
 
 def scan_frames(
-    path: Path, meter: FrameMeter | None, *, name: str, fps: float, threads: int = 1
+    path: VideoSource,
+    meter: FrameMeter | None,
+    *,
+    name: str,
+    fps: float,
+    threads: int = 1,
+    span: Span | None = None,
 ) -> FrameIndex:
     """Decode every frame once, handing each to `meter`."""
 
@@ -254,7 +299,7 @@ def scan_frames(
     try:
         # Frame threads wait on each other's references, so it takes six a core to leave no core idle.
         with open_video(path, name=name, threads=1 if threads == 1 else min(16, 6 * threads)) as opened:
-            stream_pass = StreamPass(*opened)
+            stream_pass = _start_pass(*opened, span, name)
             if meter:
                 meter.start(round(claimed * fps) if (claimed := stream_pass.claimed_seconds) else None)
             for frame in _in_bursts(stream_pass.frames(on_damage)):
@@ -268,7 +313,7 @@ def scan_frames(
                     meter.measure(shown_luma(frame, display))
             return stream_pass.index(pts, keyframe, intact, name=name, fps=fps, sizes=sizes)
     except _DamagedError:
-        return scan_frames(path, meter, name=name, fps=fps, threads=1)
+        return scan_frames(path, meter, name=name, fps=fps, threads=1, span=span)
 
 
 def _tell_the_order(pts: list[int | None], *, has_b_frames: bool) -> bool:
@@ -280,30 +325,38 @@ def _tell_the_order(pts: list[int | None], *, has_b_frames: bool) -> bool:
     return bool(moves.any() and moves.max() <= _FARTHEST_MOVE_FRAMES) if has_b_frames else not moves.any()
 
 
-def scan_packets(path: Path, *, name: str, fps: float) -> FrameIndex:
+def scan_packets(path: VideoSource, *, name: str, fps: float, span: Span | None = None) -> FrameIndex:
     """The same index from one frame and the packets' times. Only a stream whose times cannot be trusted is decoded."""
     first_frame = None
     # FFmpeg hands out a stream's rotation tag only with its frames.
     with open_video(path, name=name) as (container, stream), suppress(av.FFmpegError):
         first_frame = next(container.decode(stream), None)
     with open_video(path, name=name) as (container, stream):
-        stream_pass = StreamPass(container, stream)
+        stream_pass = _start_pass(container, stream, span, name)
         packets = [(p.pts, p.is_keyframe, p.is_discard or p.is_corrupt) for p in stream_pass.packets()]
         has_b_frames = bool(stream.codec_context.has_b_frames)
         if first_frame and _tell_the_order([pts for pts, _, _ in packets], has_b_frames=has_b_frames):
             stream_pass.display(first_frame, name)
             # A decoder shows nothing from before the first keyframe.
             start = next((pts for pts, is_key, _ in packets if is_key), -np.inf)
-            shown = sorted((pts, is_key) for pts, is_key, hidden in packets if pts >= start and not hidden)
+            shown = sorted(
+                (pts, is_key)
+                for pts, is_key, hidden in packets
+                if pts >= start and stream_pass.holds(pts) and not hidden
+            )
             times, keys = [pts for pts, _ in shown], [is_key for _, is_key in shown]
             return stream_pass.index(times, keys, [True] * len(shown), name=name, fps=fps)
-    return scan_frames(path, None, name=name, fps=fps)
+    return scan_frames(path, None, name=name, fps=fps, span=span)
 
 
-def content_hash(path: Path, *, name: str, changes_size: bool = False) -> str:
+def content_hash(
+    path: VideoSource, *, name: str, changes_size: bool = False, span: Span | None = None
+) -> str:
     """As a scan gave it. Only decoding tells of a change of size, which is part of the hash."""
     index = (
-        scan_frames(path, None, name=name, fps=1) if changes_size else scan_packets(path, name=name, fps=1)
+        scan_frames(path, None, name=name, fps=1, span=span)
+        if changes_size
+        else scan_packets(path, name=name, fps=1, span=span)
     )
     return index.content_hash
 
@@ -325,10 +378,10 @@ class StreamHeader:
     starts_late: bool = False
 
 
-def read_header(source: VideoSource, *, name: str) -> StreamHeader:
+def read_header(source: VideoSource, *, name: str, span: Span | None = None) -> StreamHeader:
     """What the file claims, and what its first frame shows. `name` is what messages call it."""
     with open_video(source, name=name) as (container, stream):
-        stream_pass = StreamPass(container, stream)
+        stream_pass = _start_pass(container, stream, span, name)
         if (first := next(stream_pass.frames(), None)) is None:
             raise CaptureError(f"{name} holds no frame that can be decoded. Copy or record it again.")
         is_tagged = first.color_range != ColorRange.UNSPECIFIED or not first.format.name.startswith("yuv")
@@ -347,15 +400,15 @@ def read_header(source: VideoSource, *, name: str) -> StreamHeader:
 
 
 def read_stretch(
-    source: VideoSource, start_s: float, seconds: float, *, name: str, fps: float
+    source: VideoSource, start_s: float, seconds: float, *, name: str, fps: float, span: Span | None = None
 ) -> Iterator[tuple[int, LumaPlane]]:
     """Each frame of the stretch, with its time from the stream's first frame in microseconds.
 
     The times are the file's own. `rising_times` corrects those that repeat or are out of order.
     """
     with open_video(source, name=name, threads=2) as (container, stream):
-        stream_pass = StreamPass(container, stream)
-        origin_s = float((stream.start_time or 0) * (stream.time_base or 0))
+        stream_pass = _start_pass(container, stream, span, name)
+        origin_s = float((stream.start_time or 0) * (stream.time_base or 0)) + (span[0] if span else 0)
         if start_s > 0 and stream.time_base:
             with suppress(av.FFmpegError):
                 container.seek(round((origin_s + start_s) / stream.time_base), stream=stream)

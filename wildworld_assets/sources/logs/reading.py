@@ -16,6 +16,7 @@ from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.logs.csv_cells import Sheet, read_sheet
 from wildworld_assets.sources.logs.engine_log import MAX_TICKS, EngineLog
 from wildworld_assets.sources.logs.fields import FieldMap, columns_named, states_as_ours
+from wildworld_assets.sources.pictures import open_pictures
 from wildworld_assets.video.scan import read_header
 from wildworld_assets.wording import counted
 
@@ -84,11 +85,17 @@ def is_plain(capture: Capture) -> bool:
 
 
 def picture_size(capture: Capture) -> tuple[int, int]:
-    """The RGB picture's height and width, from the video's header."""
+    """The RGB picture's height and width, from the video's header or the first picture."""
     rgb = capture.spec.rgb
+    if rgb.crop:
+        return rgb.crop[3], rgb.crop[2]
+    if not rgb.is_video:
+        with open_pictures(capture) as pictures:
+            height, width, _ = next(iter(pictures)).shape
+        return height, width
     with capture.open(rgb.file) as file:
         header = read_header(file, name=rgb.file)
-    return (rgb.crop[3], rgb.crop[2]) if rgb.crop else (header.height, header.width)
+    return header.height, header.width
 
 
 class DescribedLog(EngineLog):
