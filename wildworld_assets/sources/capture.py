@@ -25,6 +25,7 @@ from wildworld_assets.errors import (
 )
 from wildworld_assets.hashing import digest
 from wildworld_assets.plugins import SourceKind
+from wildworld_assets.sources.arrays import is_array_file
 from wildworld_assets.sources.description import (
     CAPTURE_FORMAT,
     SESSION_FILE,
@@ -32,7 +33,6 @@ from wildworld_assets.sources.description import (
     StreamSpec,
     session_spec,
 )
-from wildworld_assets.sources.logs.arrays import is_array_file
 from wildworld_assets.storage import FileInfo, Listing, Store
 from wildworld_assets.video.container import VideoSource
 from wildworld_assets.wording import is_typo_of, listed

@@ -27,8 +27,8 @@ from wildworld_assets.config.limits import (
     mebibytes,
 )
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.sources.arrays import Array, is_array_file, named_array, open_arrays
 from wildworld_assets.sources.capture import Capture
-from wildworld_assets.sources.logs.arrays import Array, is_array_file, named_array, open_arrays
 from wildworld_assets.video.encoding import VideoWriter, lossless_rgb
 from wildworld_assets.wording import did_you_mean, some_of
 

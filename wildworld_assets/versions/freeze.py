@@ -53,7 +53,9 @@ def _check_current(session: Session) -> None:
         if (receipt := session.receipt(table)) is None:
             raise _not_current(session.name, f"it has no {table.name}")
         now = session.project.graph.step_of[table.name].fingerprint(session)
-        if why := what_changed(receipt.fingerprint, now) or why_encode_again(session.project.out, receipt.metadata):
+        if why := what_changed(receipt.fingerprint, now) or why_encode_again(
+            session.project.out, receipt.metadata
+        ):
             raise _not_current(session.name, why)
 
 
