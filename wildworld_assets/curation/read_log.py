@@ -1,22 +1,25 @@
 """The stage that reads a capture's log and the player's inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from wildworld_assets.engine.project import Session
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.sources.base import source_of
+from wildworld_assets.sources.base import LogReading, source_of
 from wildworld_assets.sources.description import SessionSpec
+from wildworld_assets.sources.inputs.actions import ActionSpace
 from wildworld_assets.sources.inputs.collecting import InputLog, StoredInputs, input_pieces
 from wildworld_assets.sources.inputs.withholding import TypedExtras
 from wildworld_assets.sources.logs.state_columns import most_joints
+from wildworld_assets.sources.logs.step_log import StepLog
 from wildworld_assets.sources.values import unit_mismatch
-from wildworld_assets.tables.curation import ENGINE_STATES, PLAYER_INPUTS, RAW_STREAMS
+from wildworld_assets.tables.curation import ENGINE_STATES, PLAYER_INPUTS, RAW_STREAMS, STEP_COLUMNS
 from wildworld_assets.wording import counted, duration, listed, meant_by
 
 WITHHELD_KEY = "withheld_input_s"
@@ -85,26 +88,65 @@ def _stored_inputs(inputs: InputLog, first_us: int, end_us: int) -> StoredInputs
     return inputs.stored(first_us, end_us)
 
 
-def _write_inputs(session: Session, write: Writes, inputs: StoredInputs | None) -> dict[str, Any]:
-    """Gives metadata for `engine_states`, so that whatever depends on the log follows its inputs too."""
-    if inputs is None:
-        write.table(PLAYER_INPUTS, PLAYER_INPUTS.empty())
-        return {}
+def _with_actions(others: pl.DataFrame | None, actions: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The pieces of both, in order of time."""
+    rest = PLAYER_INPUTS.from_rows([]) if others is None else others
+    for piece in actions:
+        if piece.height:
+            count = rest["start_us"].search_sorted(piece["start_us"][-1])
+            both = pl.concat([*input_pieces(rest[:count]), piece], how="diagonal")
+            yield both.sort("start_us", maintain_order=True)
+            rest = rest[count:]
+    yield from input_pieces(rest)
+
+
+def _input_names(
+    session: Session, inputs: StoredInputs | None, space: ActionSpace | None
+) -> dict[str, list[str]]:
     names = {
-        fact: sorted(inputs.rows.filter(kind=kind)["name"].unique())
+        fact: sorted(inputs.rows.filter(kind=kind)["name"].unique()) if inputs else []
         for fact, kind in (("keys", "key"), ("axes", "axis"))
     }
+    if space:
+        fact = "axes" if space.kind == "axes" else "keys"
+        if both := sorted({*names[fact]} & {*space.input_names}):
+            raise CaptureError(
+                f"{both[0]} is both an action in {session.spec.log} and one of the player's {fact}, so it would count "
+                "twice. Give it another name in action_names."
+            )
+        names[fact] = sorted({*names[fact], *space.input_names})
+    return names
+
+
+def _write_inputs(
+    session: Session, write: Writes, inputs: StoredInputs | None, log: LogReading
+) -> dict[str, Any]:
+    """Gives metadata for `engine_states`, so that whatever depends on the log follows its inputs too."""
+    actions = log.steps.actions if isinstance(log, StepLog) else None
+    if inputs is None and actions is None:
+        write.table(PLAYER_INPUTS, PLAYER_INPUTS.empty())
+        return {}
+    names = _input_names(session, inputs, actions.space if actions else None)
     with write.pieces(PLAYER_INPUTS) as writer:
-        for piece in input_pieces(inputs.rows):
+        of_actions = log.action_inputs() if isinstance(log, StepLog) else ()
+        for piece in _with_actions(inputs.rows if inputs else None, of_actions):
             writer.append(piece)
         writer.metadata = names
     metadata: dict[str, Any] = {
         **names,
         "inputs_version": session.required_receipt(PLAYER_INPUTS).data_version,
     }
-    if inputs.withheld:
+    if inputs and inputs.withheld:
         metadata[WITHHELD_KEY] = sum(end_us - start_us for start_us, end_us in inputs.withheld) / 1e6
     return metadata
+
+
+def _with_step_columns(states: pa.Table) -> pa.Table:
+    for name in STEP_COLUMNS.keys() - states.column_names:
+        states = states.append_column(
+            name, pa.nulls(len(states), ENGINE_STATES.arrow_schema.field(name).type)
+        )
+    return states
 
 
 def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) -> None:
@@ -118,7 +160,7 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
             session.check_not_stopped()
             tally.add(batch)
             found.note(batch)
-            writer.append(typed.removed_from(batch) if typed else batch)
+            writer.append(_with_step_columns(typed.removed_from(batch) if typed else batch))
         times_us = tally.times_us
         _check_times_advance(session.spec, times_us)
         events = source_of(capture).events(capture)
@@ -130,13 +172,13 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
         if typed is None and found.are_there:
             raise _HasTypedExtrasError(found)
 
-        writer.metadata = log.metadata | tally.largest_skeletons | _write_inputs(session, write, inputs)
+        writer.metadata = log.metadata | tally.largest_skeletons | _write_inputs(session, write, inputs, log)
         writer.warnings += tally.warnings(session.spec.log)
         if events and log.inputs.has_doings:
             writer.warnings.append(
                 f"{log.inputs.file} has inputs too, but only those of {events.file} are used."
             )
-        if inputs:
+        if "inputs_version" in writer.metadata:
             writer.metadata["has_action_ids"] = tally.has_action_ids
         if withheld_s := writer.metadata.get(WITHHELD_KEY):
             writer.warnings.append(

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.sources.values import UNKNOWN_WORDS
-from wildworld_assets.tables.curation import ENGINE_STATES, ENTITY
+from wildworld_assets.tables.curation import ENGINE_STATES, ENTITY, STEP_COLUMNS
 
 UNKNOWN_ID = -1
 
 _KINDS = ("npcs", "monsters")
 WITHOUT_EXTRAS = (
-    *(name for name in ENGINE_STATES.own_columns if name not in (*_KINDS, "extra")),
+    *(name for name in ENGINE_STATES.own_columns if name not in (*_KINDS, "extra", *STEP_COLUMNS)),
     *(
         f"{kind}.list.element.{part.name}"
         for kind in _KINDS

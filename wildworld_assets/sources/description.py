@@ -31,7 +31,10 @@ NAMED_CURVES = {
 }
 SESSION_FILE, SHARED_FILE = "session.json", "captures.json"
 CAPTURE_FORMAT = 1
+STEP_FIELDS = ("action", "reward", "done", "episode", "caption")
+"""The names in `fields` that make each row a step of an agent."""
 _MOST_TYPOS_TRIED = 50
+_MOST_ACTION_NAMES = 512
 Category = Literal["movement", "fast_displacement", "attack"]
 Axes = Literal["opengl", "opencv", "unity", "unreal", "ned"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -285,8 +288,26 @@ class Names(_Part):
         return names.get(str(id_))
 
     def of_action(self, weapon_id: int | None, bank_id: int | None, motion_id: int | None) -> ActionName:
-        for_any_weapon = self.action.get(f"{bank_id}/{motion_id}", ActionName())
+        for_any_bank = self.action.get(str(motion_id), ActionName())
+        for_any_weapon = self.action.get(f"{bank_id}/{motion_id}", for_any_bank)
         return self.action.get(f"{weapon_id}/{bank_id}/{motion_id}", for_any_weapon)
+
+
+def _in_order_of_id(names: Any) -> Any:
+    is_by_id = isinstance(names, dict) and set(map(str, names)) == set(map(str, range(len(names))))
+    return [names[id_] for id_ in sorted(names, key=int)] if is_by_id else names
+
+
+def _distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    plain = [name.strip().lower() for name in names]
+    if not 0 < len(names) <= _MOST_ACTION_NAMES or "" in plain:
+        raise ValueError(f"it must list 1 to {_MOST_ACTION_NAMES} names, none of them empty")
+    if twice := next((name for name in plain if plain.count(name) > 1), None):
+        raise ValueError(f"it has {twice[:40]!r} twice")
+    return tuple(name.strip() for name in names)
+
+
+_ActionNames = Annotated[tuple[_Text, ...], BeforeValidator(_in_order_of_id), AfterValidator(_distinct_names)]
 
 
 class SessionSpec(_Part):
@@ -311,6 +332,11 @@ class SessionSpec(_Part):
     axes: Annotated[Axes, ANY_CASE] = "opengl"
     angle_unit: Annotated[Literal["degrees", "radians"], ANY_CASE] = "degrees"
     euler_order: Annotated[str, Field(pattern="^([XYZ]{3}|[xyz]{3})$")] | None = None
+    action_names: _ActionNames | None = _left_out_if_none()
+    action_timing: Annotated[Literal["after_frame", "before_frame"], ANY_CASE] = Field(
+        default="after_frame", exclude_if=lambda timing: timing == "after_frame"
+    )
+    """Whether row k is what was done after seeing frame k, or what led to it."""
     _typos: tuple[str, ...] = ()
 
     @model_validator(mode="before")
@@ -319,6 +345,19 @@ class SessionSpec(_Part):
         if (file := rgb_file_of(given)) is None or entry_of(entry_of(given, "rgb"), "file"):
             return given
         return {key: value | {"file": file} if bare(key) == "rgb" else value for key, value in given.items()}
+
+    @model_validator(mode="after")
+    def _names_columns_of_steps(self) -> Self:
+        for field, given in self.step_fields.items():
+            takes_a_list = field in ("action", "done")
+            titles = given if takes_a_list and isinstance(given, list) else [given]
+            if not titles or not all(isinstance(title, str) for title in titles):
+                raise ValueError(
+                    f"fields.{field} must name a column{', or list several' if takes_a_list else ''}"
+                )
+        if self.action_names and "action" not in self.step_fields:
+            raise ValueError("action_names is given, but fields.action names no column")
+        return self
 
     @model_validator(mode="after")
     def _can_be_synchronised(self) -> Self:
@@ -345,9 +384,23 @@ class SessionSpec(_Part):
         return self.frame_rate == "variable" or self.log is None
 
     @property
+    def step_fields(self) -> dict[str, Any]:
+        """The entries of `fields` that are among STEP_FIELDS."""
+        return {
+            bare(name): v for name, v in self.fields.items() if bare(name) in STEP_FIELDS and v is not None
+        }
+
+    def step_columns(self, field: str) -> list[str]:
+        """The log's columns that hold one of STEP_FIELDS."""
+        given = self.step_fields.get(field, [])
+        return given if isinstance(given, list) else [given]
+
+    @property
     def log_settings(self) -> dict[str, Any]:
         """The keys that say how to read the log, where they are not the defaults."""
         keys = {"sync", "fields", "time_unit", "axes", "angle_unit", "euler_order"}
+        if self.step_fields:
+            keys |= {"action_names", "action_timing", "names"}
         return self.model_dump(include=keys, exclude_defaults=True)
 
     @property

@@ -20,6 +20,17 @@ ACTION_COLUMNS = {
     "motion_id": (pl.Int64, "The player's motion."),
 }
 
+STEP_COLUMNS = {
+    "action": (pl.List(pl.Float64), "What was done after this tick's picture: its id, or its vector."),
+    "action_name": (pl.String, "The name of an action that is an id or a name."),
+    "reward": (pl.Float64, "What followed that action."),
+    "done": (pl.Boolean, "Whether that action ended its episode."),
+    "episode_end": (pl.Boolean, "True at an episode's last tick: that of `done`, or the picture after it."),
+    "episode": (pl.String, "The episode's id in the log."),
+    "caption": (pl.String, "The log's own words for what is done, such as a task."),
+}
+"""Null unless the description's `fields` name them."""
+
 EXTRA = pl.List(pl.Struct({"name": pl.String, "value": pl.List(pl.Float64), "text": pl.String}))
 ENTITY = pl.Struct(
     {
@@ -102,6 +113,7 @@ ENGINE_STATES = Table(
         "npcs": (pl.List(ENTITY), "The characters."),
         "monsters": (pl.List(ENTITY), "The monsters."),
         "extra": (EXTRA, "Undeclared fields by dotted name: numbers in `value`, anything else in `text`."),
+        **STEP_COLUMNS,
     },
 )
 

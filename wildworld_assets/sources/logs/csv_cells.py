@@ -241,6 +241,18 @@ class Sheet:
             numbers = self._floats(cells)
         return numbers if numbers.null_count() == cells.null_count() else None
 
+    def column(self, title: str) -> pl.Series:
+        """Numbers if all its known cells are, lists if they are all tuples, and otherwise text."""
+        if (numbers := self.plain_numbers(title)) is not None:
+            return numbers.alias(title)
+        cells = self._column(title)
+        if cells.str.contains(r"^\[|^\(.*,").all():
+            lists = pl.concat(number_lists(cells[at : at + 2**16]) for at in range(0, self.rows, 2**16))
+            if lists.null_count() == cells.null_count():
+                is_whole = not cells.str.contains(r"[.eEnN]").any()
+                return lists.cast(pl.List(pl.Int64 if is_whole else pl.Float64), strict=False).alias(title)
+        return self.texts(title).alias(title)
+
     def ids(self, title: str) -> pl.Series:
         whole = (cells := self._column(title)).cast(pl.Int64, strict=False)
         if whole.null_count() == cells.null_count():
@@ -251,7 +263,7 @@ class Sheet:
 
     def vectors(self, title: str, size: int) -> NDArray[np.float64]:
         """`(rows, size)`, with NaN for unknown."""
-        tuples = _tuples(cells := self._column(title))
+        tuples = number_lists(cells := self._column(title))
         is_tuple = (tuples.list.len() == size).fill_null(False)
         self._refuse(title, ~is_tuple & cells.is_not_null(), f"a tuple of {size} numbers")
         vectors = np.full((self.rows, size), np.nan)
@@ -267,7 +279,7 @@ class Sheet:
             self._refuse(title, others.str.contains(r"^-?\d[\d., ]*$"), "a plain number")
             # A spreadsheet may write -1.5 as (1.5), which must not pass for a tuple that holds 1.5.
             is_tuple = others.str.contains(r"^[(\[]") & ~others.str.contains(r"^\([\d. ]+\)$")
-            tuples = _tuples(pl.select(pl.when(is_tuple).then(others)).to_series())
+            tuples = number_lists(pl.select(pl.when(is_tuple).then(others)).to_series())
             values = values.zip_with(values.is_not_null(), tuples)
         texts = pl.select(pl.when(values.is_null()).then(as_texts(others))).to_series()
         return pl.DataFrame({"value": values, "text": texts})
@@ -311,7 +323,7 @@ def _finite(numbers: pl.Series) -> pl.Series:
     return pl.select(pl.when(numbers.is_finite()).then(numbers)).to_series()
 
 
-def _tuples(cells: pl.Series) -> pl.Series:
+def number_lists(cells: pl.Series) -> pl.Series:
     """Lists of numbers; null for a cell that is none.
 
     NumPy 2 prints a number as `np.float32(1.5)`, and an array with spaces between its numbers.

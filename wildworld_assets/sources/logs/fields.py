@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.geometry import Floats
-from wildworld_assets.sources.description import Axes, SessionSpec, TimeUnit, date_ms
+from wildworld_assets.sources.description import STEP_FIELDS, Axes, SessionSpec, TimeUnit, date_ms
 from wildworld_assets.sources.values import as_number
 from wildworld_assets.wording import bare, did_you_mean, some_of
 
@@ -156,6 +156,18 @@ def _target(name: str) -> tuple[tuple[str | int, ...], int] | None:
     return (tuple(own.split(".")), _OF_TICK[own]) if own in _OF_TICK else None
 
 
+def is_our_name(title: str) -> bool:
+    """Whether a column is read as a state or an input even if `fields` does not name it."""
+    return _target(title) is not None or title.partition(".")[0] in ("camera", "npc", "monster", "input")
+
+
+def missing_column(spec: SessionSpec, column: str, titles: Sequence[str]) -> CaptureError:
+    return CaptureError(
+        f"fields names the column {column}, which {spec.log} lacks{did_you_mean(column, titles)}. "
+        f"It has {some_of(titles, 20)}. Correct fields."
+    )
+
+
 def columns_named(spec: SessionSpec) -> Iterator[str]:
     """The log's columns that the description's `fields` read."""
     for given in spec.fields.values():
@@ -179,6 +191,11 @@ def _find(holder: Any, path: str) -> tuple[Any, Any] | None:
     return _find(holder[place], rest) if rest and (place := _place(holder, step)) is not _ABSENT else None
 
 
+def value_at(row: Any, path: str, default: Any = None) -> Any:
+    """A row's value for a column or a dotted path."""
+    return default if (found := _find(row, path)) is None else found[0][found[1]]
+
+
 def _put(line: Row, path: tuple[str | int, ...], value: Any) -> None:
     holder: Any = line
     for step, following in pairwise(path):
@@ -199,8 +216,10 @@ class FieldMap:
         self._unseen, self._columns = set(columns_named(spec)), dict[str, None]()
         self._is_timed: bool | None = None
         for name, given in spec.fields.items():
+            if bare(name) in STEP_FIELDS:
+                continue
             if (target := _target(name)) is None:
-                known = [*_OF_TICK, *(f"npc.list.1.{field}" for field in _OF_ENTITY)]
+                known = [*_OF_TICK, *STEP_FIELDS, *(f"npc.list.1.{field}" for field in _OF_ENTITY)]
                 raise CaptureError(
                     f"fields has {name}, which is no name of ours{did_you_mean(name, known)}. Correct it, "
                     "or leave it out to keep its column as an extra."
@@ -213,17 +232,15 @@ class FieldMap:
     def check(self) -> None:
         """Once every row has been seen."""
         if self._unseen and self._columns:
-            column = min(self._unseen)
-            raise CaptureError(
-                f"fields names the column {column}, which {self._spec.log} lacks{did_you_mean(column, self._columns)}. "
-                f"It has {some_of(list(self._columns), 20)}. Correct fields."
-            )
+            raise missing_column(self._spec, min(self._unseen), list(self._columns))
 
     def __call__(self, row: Row, tick: int) -> Row:
         if self._unseen and len(self._columns) < 1000:
             self._columns |= dict.fromkeys(row)
         used: list[tuple[Any, Any]] = []
         values = {name: self._read(row, given, name, used) for name, given in self._spec.fields.items()}
+        # Steps are read by the column. Here they only leave the row, so as not to be extras too.
+        values = {name: value for name, value in values.items() if _bare(name) not in STEP_FIELDS}
         for holder, place in used:
             if isinstance(holder, dict):
                 holder.pop(place, None)

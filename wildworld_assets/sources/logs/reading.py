@@ -1,8 +1,10 @@
 """Reading a log as its description says: JSON lines, CSV or Parquet."""
 
+import json
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, BinaryIO
 
 import orjson
@@ -10,19 +12,33 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wildworld_assets.config.limits import MAX_SHEET_CELLS, LimitError
+from wildworld_assets.config.limits import MAX_SHEET_BYTES, MAX_SHEET_CELLS, LimitError, mebibytes
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.sources.capture import Capture
+from wildworld_assets.sources.description import SessionSpec
+from wildworld_assets.sources.json_text import parse_json
 from wildworld_assets.sources.logs.csv_cells import Sheet, read_sheet
-from wildworld_assets.sources.logs.engine_log import MAX_TICKS, EngineLog
-from wildworld_assets.sources.logs.fields import FieldMap, columns_named, states_as_ours
+from wildworld_assets.sources.logs.engine_log import MAX_TICKS, EngineLog, text_lines
+from wildworld_assets.sources.logs.fields import (
+    FieldMap,
+    columns_named,
+    missing_column,
+    states_as_ours,
+    value_at,
+)
+from wildworld_assets.sources.logs.step_log import StepLog
+from wildworld_assets.sources.logs.steps import ColumnOf
+from wildworld_assets.sources.logs.table_log import TableLog, find_column, flat_columns, table_log
 from wildworld_assets.sources.pictures import open_pictures
+from wildworld_assets.sources.scan import frame_times_us
+from wildworld_assets.sources.values import as_text
 from wildworld_assets.video.scan import read_header
 from wildworld_assets.wording import counted
 
 Row = dict[str, Any]
 SHEET_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".tsv"), (".parquet", ".pq")
 _ROWS_AT_ONCE = 4096
+_MOST_TITLES = 1000
 _AS_A_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
@@ -53,21 +69,41 @@ def _sheet_rows(file: BinaryIO, name: str, wanted: Collection[str]) -> Iterator[
         yield from (dict(zip(sheet.titles, row, strict=True)) for row in zip(*values, strict=True))
 
 
-def _parquet_rows(file: BinaryIO, name: str) -> Iterator[Row]:
+def _parquet_pieces(file: BinaryIO, name: str, skipped: Collection[str] = ()) -> Iterator[pl.DataFrame]:
     try:
         parquet = pq.ParquetFile(file)
         if parquet.metadata.num_rows > MAX_TICKS:
             raise LimitError(name, f"{MAX_TICKS:,} ticks")
         if parquet.metadata.num_rows * parquet.metadata.num_columns > MAX_SHEET_CELLS:
             raise LimitError(name, f"{MAX_SHEET_CELLS:,} cells")
-        for batch in parquet.iter_batches(_ROWS_AT_ONCE, use_threads=False):
-            rows = pl.DataFrame(batch).with_columns(
+        titles = [title for title in parquet.schema_arrow.names if title not in skipped] if skipped else None
+        for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=titles, use_threads=False):
+            yield pl.DataFrame(batch).with_columns(
                 pl.selectors.decimal().cast(pl.Float64),
                 pl.selectors.duration().dt.total_microseconds() / 1000,
             )
-            yield from rows.iter_rows(named=True)
     except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
         raise CaptureError(f"{name} is not a whole Parquet file: {error}. Copy or write it again.") from error
+
+
+def _parquet_rows(file: BinaryIO, name: str) -> Iterator[Row]:
+    for piece in _parquet_pieces(file, name):
+        yield from piece.iter_rows(named=True)
+
+
+def read_table(
+    file: BinaryIO, name: str, wanted: Collection[str] = (), skipped: Collection[str] = ()
+) -> pl.DataFrame:
+    """All of a CSV or Parquet log but the columns `skipped`. `wanted` are titles by which to know a header."""
+    if not name.lower().endswith(PARQUET_SUFFIXES):
+        sheet = read_sheet(file, name, wanted)
+        return pl.DataFrame([sheet.column(title) for title in sheet.titles if title not in skipped])
+    pieces, size_bytes = [], 0.0
+    for piece in _parquet_pieces(file, name, skipped):
+        pieces.append(piece)
+        if (size_bytes := size_bytes + piece.estimated_size()) > MAX_SHEET_BYTES:
+            raise LimitError(f"{name}, unpacked,", mebibytes(MAX_SHEET_BYTES))
+    return pl.concat(pieces) if pieces else pl.DataFrame()
 
 
 def table_rows(file: BinaryIO, name: str, wanted: Collection[str] = ()) -> Iterator[Row]:
@@ -123,9 +159,50 @@ class DescribedLog(EngineLog):
         self._fields.check()
 
 
+def _as_series(values: list[Any]) -> pl.Series:
+    """Values of mixed kinds become text, in which a bad one is then found by its row."""
+    try:
+        return pl.Series(pa.array(values))
+    except (pa.ArrowException, OverflowError, UnicodeError, pl.exceptions.PolarsError):
+        texts = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
+        return pl.Series([as_text(text) for text in texts], dtype=pl.String)
+
+
+def _columns_of_lines(file: BinaryIO, spec: SessionSpec) -> ColumnOf:
+    """The steps in a log of JSON lines. A torn line gives nothing."""
+    values = {title: list[Any]() for field in spec.step_fields for title in spec.step_columns(field)}
+    absent, unseen, titles = object(), set(values), dict[str, None]()
+    for count, (number, line) in enumerate(text_lines(file)):
+        if count == MAX_TICKS:
+            raise LimitError(str(spec.log), f"{MAX_TICKS:,} ticks")
+        try:
+            row = parse_json(str(as_text(line)), f"line {number} of {spec.log}")
+        except ValueError:
+            row = None
+        if unseen and isinstance(row, dict) and len(titles) < _MOST_TITLES:
+            titles |= dict.fromkeys(row)
+        for title, column in values.items():
+            if (value := value_at(row, title, absent)) is not absent:
+                unseen.discard(title)
+            column.append(None if value is absent else value)
+    if unseen and titles:
+        raise missing_column(spec, min(unseen), list(titles))
+    return {title: _as_series(column) for title, column in values.items()}.__getitem__
+
+
+def _frame_count(capture: Capture) -> int:
+    return len(frame_times_us(capture))
+
+
+def _log_of_lines(file: BinaryIO, capture: Capture, *, is_own_file: bool) -> DescribedLog | StepLog:
+    log, spec = DescribedLog(file, capture, is_own_file=is_own_file), capture.spec
+    if not spec.step_fields:
+        return log
+    return StepLog(log, _columns_of_lines(file, spec), spec, partial(_frame_count, capture))
+
+
 @contextmanager
-def log_of_rows(rows: Iterable[dict[str, Any] | None], capture: Capture) -> Iterator[DescribedLog]:
-    """None is a tick of which nothing is known."""
+def _as_lines(rows: Iterable[Row | None], capture: Capture) -> Iterator[BinaryIO]:
     with tempfile.TemporaryFile() as lines:
         for count, row in enumerate(rows):
             if count == MAX_TICKS:
@@ -133,15 +210,49 @@ def log_of_rows(rows: Iterable[dict[str, Any] | None], capture: Capture) -> Iter
             if not isinstance(row, dict | None):
                 raise capture.kind.fault(f"gave a {type(row).__name__} for a tick, but must give a dict.")
             lines.write(orjson.dumps(row, str, _AS_A_LINE))
-        yield DescribedLog(lines, capture, is_own_file=False)
+        yield lines
 
 
 @contextmanager
-def log_of_file(capture: Capture, name: str) -> Iterator[DescribedLog]:
+def log_of_rows(rows: Iterable[Row | None], capture: Capture) -> Iterator[DescribedLog | StepLog]:
+    """None is a tick of which nothing is known."""
+    with _as_lines(rows, capture) as lines:
+        yield _log_of_lines(lines, capture, is_own_file=False)
+
+
+@contextmanager
+def log_of_table(
+    table: pl.DataFrame, capture: Capture, *, frames: int | None = None
+) -> Iterator[DescribedLog | TableLog | StepLog]:
+    """A row for each tick, read as the capture's description says. `frames` saves counting those of the video."""
+    spec, columns = capture.spec, flat_columns(table)
+    if table.height > MAX_TICKS:
+        raise LimitError(str(spec.log), f"{MAX_TICKS:,} ticks")
+    if table.is_empty():
+        raise CaptureError(f"{spec.log} has no rows. Check that the logger ran.")
+
+    def column_of(path: str) -> pl.Series:
+        if (column := find_column(columns, path)) is None:
+            raise missing_column(spec, path, list(columns))
+        return column
+
+    with ExitStack() as stack:
+        log: DescribedLog | TableLog | None = table_log(columns, spec)
+        if log is None:
+            lines = stack.enter_context(_as_lines(table.iter_rows(named=True), capture))
+            log = DescribedLog(lines, capture, is_own_file=False)
+        count_frames = partial(_frame_count, capture) if frames is None else lambda: frames
+        yield StepLog(log, column_of, spec, count_frames) if spec.step_fields else log
+
+
+@contextmanager
+def log_of_file(capture: Capture, name: str) -> Iterator[DescribedLog | TableLog | StepLog]:
     """Opens the capture's log `name`, in whichever form it is."""
-    with capture.open(name) as file:
+    wanted = list(columns_named(capture.spec))
+    with capture.open(name) as file, ExitStack() as stack:
         if not is_table(name):
-            yield DescribedLog(file, capture)
-            return
-        with log_of_rows(table_rows(file, name, list(columns_named(capture.spec))), capture) as log:
-            yield log
+            yield _log_of_lines(file, capture, is_own_file=True)
+        elif capture.spec.step_fields:
+            yield stack.enter_context(log_of_table(read_table(file, name, wanted), capture))
+        else:
+            yield stack.enter_context(log_of_rows(table_rows(file, name, wanted), capture))

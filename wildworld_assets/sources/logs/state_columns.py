@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from wildworld_assets.config.limits import LimitError
 from wildworld_assets.sources.values import (
@@ -195,6 +197,17 @@ def state_columns(ticks: Sequence[Tick], file: str) -> pa.Table:
             "monsters": _entity_column(monsters, file),
             "extra": _tick_extras(states),
         }
+    )
+
+
+def blank_states(
+    ticks: NDArray[np.int64], times_us: NDArray[np.int64], extras: pa.Array | None = None
+) -> pa.Table:
+    """Rows of `engine_states` of which nothing else is known."""
+    rows = state_columns([Tick(0, 0, {})], "").take(np.zeros(len(ticks), np.intp))
+    given = {"tick": pa.array(ticks), "tick_us": pa.array(times_us), "extra": extras}
+    return pa.table(
+        {name: rows[name] if given.get(name) is None else given[name] for name in rows.column_names}
     )
 
 
