@@ -138,11 +138,11 @@ def _print_next_steps(game: DemoGame, folder: Path, captures: Path, thresholds_f
     keep_more = f"lower min_frames in {thresholds_file}, then {command('demo', '--out', folder)}"
     benchmark = command("bench", "score", "--out", folder)
     steps = {
-        "Watch a capture": str(captures / session_name(game, max(game.splits)) / "rgb.mp4"),
         **({"Keep more": keep_more} if game is DemoGame.DOOM else {"Benchmark": benchmark}),
         "See the graph": command("ui", "--out", folder, "--thresholds", thresholds_file),
         "Record more": command("record", game, "--to", captures, "--seed", "100"),
+        "Watch the samples": command("view", "--out", folder),
     }
     stdout.print("\n What to try next", style="bold")
     for label, step in steps.items():
-        stdout.print(Text.assemble(f"   {label:<17}", plain(step, "cyan")), soft_wrap=True)
+        stdout.print(Text.assemble(f"   {label:<19}", plain(step, "cyan")), soft_wrap=True)

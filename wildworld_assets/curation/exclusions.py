@@ -61,7 +61,7 @@ class _File(BaseModel):
     exclude: list[Exclusion] = []
 
 
-def _file_name(out: Store) -> str | None:
+def exclusions_key(out: Store) -> str | None:
     """Whichever way it is spelt, and with the `.txt` that Notepad adds."""
     found = [name for name in out.names() if re.fullmatch(r"exclusions\.ya?ml(\.txt)?", name, re.IGNORECASE)]
     if len(found) > 1:
@@ -77,26 +77,33 @@ def _file_name(out: Store) -> str | None:
     return None
 
 
-def read_exclusions(out: Store) -> list[Exclusion]:
-    """As they were typed."""
-    if (key := _file_name(out)) is None:
-        return []
-    source = out.uri(key)
+def parse_exclusions(content: bytes, source: str) -> list[Exclusion]:
+    """As they were typed. `source` names the file in an error."""
     try:
-        with out.open(key) as file:
-            document = parse_yaml(read_setting_file(file, source), source) or {}
+        document = parse_yaml(content, source) or {}
         if isinstance(document, list):
             document = {"exclude": document}
         return _File.model_validate({**document, "exclude": document.get("exclude") or []}).exclude
-    except FileNotFoundError:
-        return []
     except ValidationError as error:
         raise UsageError(f"{source}: {sentence(invalid_keys(error))}") from error
     except (AttributeError, TypeError) as error:
         raise UsageError(f"{source} must hold `exclude:` and a list of entries under it.") from error
 
 
-class _Names:
+def exclusions_content(out: Store, key: str) -> bytes:
+    """Empty if there is no such file."""
+    with suppress(FileNotFoundError), out.open(key) as file:
+        return read_setting_file(file, out.uri(key))
+    return b""
+
+
+def read_exclusions(out: Store) -> list[Exclusion]:
+    """As they were typed."""
+    key = exclusions_key(out)
+    return parse_exclusions(exclusions_content(out, key), out.uri(key)) if key else []
+
+
+class SessionNames:
     def __init__(self, sessions: Collection[str]) -> None:
         self.sessions = sessions
         self._by_lower_case = defaultdict(list)
@@ -138,7 +145,8 @@ def _of_sample(out: Output, entry: Exclusion, session: str, first_tick: int) -> 
     return entry.model_copy(update={"session": session, "sample_id": entry.session, **ticks})
 
 
-def _resolved(out: Output, entry: Exclusion, names: _Names) -> Exclusion:
+def resolve_exclusion(out: Output, entry: Exclusion, names: SessionNames) -> Exclusion:
+    """With its session's true name, and a sample's ticks. Raises UsageError if it names nothing."""
     if session := names.find(entry.session):
         return entry.model_copy(update={"session": session})
     sample = re.fullmatch(r"(.+)-(\d{7,18})", entry.session.strip())
@@ -151,7 +159,7 @@ def _resolved(out: Output, entry: Exclusion, names: _Names) -> Exclusion:
     )
 
 
-def _heirs(out: Output, departed: Collection[str]) -> Iterator[tuple[str, str]]:
+def heirs_of(out: Output, departed: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each of these sessions, with each other name that its capture has."""
     if departed:
         by_pictures = identities_by_pictures(OutputSnapshot(out.store))
@@ -168,12 +176,12 @@ def exclusions_of(project: Project) -> dict[str, list[Exclusion]]:
     if not (entries := read_exclusions(out.store)):
         return {}
     present = list_captures(captures, allow_empty=True).keys()
-    names = _Names({*present, *out.sessions(QR_TIMESTAMPS)})
+    names = SessionNames({*present, *out.sessions(QR_TIMESTAMPS)})
     by_session = defaultdict(list)
     for entry in entries:
-        resolved = _resolved(out, entry, names)
+        resolved = resolve_exclusion(out, entry, names)
         by_session[resolved.session].append(resolved)
     departed = {session: list(own) for session, own in by_session.items() if session not in present}
-    for session, heir in _heirs(out, departed):
+    for session, heir in heirs_of(out, departed):
         by_session[heir] += departed[session]
     return dict(by_session)

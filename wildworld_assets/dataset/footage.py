@@ -165,8 +165,12 @@ class SessionFootage:
 
     def selection(self, stream_name: str, ticks: Ticks) -> Selection:
         """The frames of `rgb` or `depth`, not yet decoded."""
+        return self.frame_selection(stream_name, self.frames(ticks))
+
+    def frame_selection(self, stream_name: str, frames: NDArray[np.int64]) -> Selection:
+        """The same by the numbers of RGB frames, which need not have a tick."""
         stream = self._stream(stream_name)
-        rows = self._addresses.select(_ADDRESS_COLUMNS[stream_name]).take(self.frames(ticks))
+        rows = self._addresses.select(_ADDRESS_COLUMNS[stream_name]).take(frames)
         addresses = list(map(FrameAddress, *(column.to_pylist() for column in rows.columns)))
         stream_properties = self._picture.get("traits", {}).get(stream_name, ())
         return Selection(

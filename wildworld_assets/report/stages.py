@@ -11,7 +11,9 @@ from wildworld_assets.dataset.frame_contents import sample_contents
 from wildworld_assets.engine.dataset_stage import DatasetStage, Json, data_versions
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
-from wildworld_assets.report.page import publish_sessions, remove_old_pages, render_report, session_row
+from wildworld_assets.curation.splits import copies_among, copy_warning, splits_of
+from wildworld_assets.report.page import remove_old_pages, render_report, session_row
+from wildworld_assets.report.sample_index import SAMPLE_INDEX_KEY, update_index
 from wildworld_assets.report.statistics import dataset_statistics, merge_summaries
 from wildworld_assets.report.summary import distributions, input_tallies, summarise_session
 from wildworld_assets.sources.values import UNKNOWN_WORDS
@@ -112,11 +114,13 @@ SUMMARISE = Stage(
     needs=KEPT_FRAME_TABLES,
     inputs=described,
     compute=_summarise,
-    code_version=4,
+    code_version=5,
     group="summarise",
 )
 
 REPORT_KEY = "statistics/report.html"
+DETAILS_KEY = "statistics/report.json"
+"""What the report and the browser show beyond the statistics."""
 
 
 def _failures(project: Project) -> dict[str, str]:
@@ -124,28 +128,42 @@ def _failures(project: Project) -> dict[str, str]:
     return {session: failure.message for session, failure in failures.items() if failure}
 
 
+def _session_rows(project: Project) -> list[Json]:
+    names, splits = data_versions(project, SESSION_SUMMARIES), splits_of(project)
+    rows = [row for name in names if (row := session_row(project.out, name, splits.of(name)))]
+    copies = copies_among(project.out, names)
+    for row in rows:
+        if row["name"] in copies:
+            row["warnings"].append(copy_warning(copies[row["name"]]))
+    return rows
+
+
 def _statistics(project: Project) -> Json:
     sessions = list(data_versions(project, SESSION_SUMMARIES))
     merged = merge_summaries(project.out.read(SESSION_SUMMARIES, session) for session in sessions)
     statistics = dataset_statistics(merged, sessions=len(sessions)) | {"failed_sessions": _failures(project)}
-    charts = distributions(merged, project.thresholds.filters)
-    rows = publish_sessions(project, sessions)
-    project.out.store.write(REPORT_KEY, render_report(statistics, charts, rows, project.thresholds).encode())
-    remove_old_pages(project, rows)
+    out, rows = project.out, _session_rows(project)
+    update_index(
+        out, {row["name"]: row["rows_version"] for row in rows}, {row["name"]: row["split"] for row in rows}
+    )
+    details = {"distributions": distributions(merged, project.thresholds.filters), "sessions": rows}
+    out.write_document(DETAILS_KEY, details, indent=False)
+    out.store.write(REPORT_KEY, render_report(statistics, details).encode())
+    remove_old_pages(out.store)
     return statistics
 
 
 STATISTICS = DatasetStage(
     name="statistics",
     key="statistics/statistics.json",
-    other_keys=(REPORT_KEY,),
+    other_keys=(REPORT_KEY, DETAILS_KEY, SAMPLE_INDEX_KEY),
     inputs=lambda project: {
         "sessions.summaries": data_versions(project, SESSION_SUMMARIES),
         "sessions.failed": _failures(project),
-        "sessions.rows": [session_row(project, name) for name in data_versions(project, SESSION_SUMMARIES)],
+        "sessions.rows": _session_rows(project),
         "thresholds.used": project.thresholds.model_dump(include={"alignment", "filters"}),
     },
     sections=("checks",),
     compute=_statistics,
-    code_version=4,
+    code_version=5,
 )

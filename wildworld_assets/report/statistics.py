@@ -191,7 +191,7 @@ def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
         },
         "rarest": {
             kind: _entries(rows.drop_nulls("key").tail(_RAREST).reverse(), kept_frames)
-            for kind, rows in (("actions", actions), ("monsters", totals.of("monster")))
+            for kind, rows in (("actions", actions), ("monsters", totals.of("any_monster")))
         },
         "monster_actions": {"unique_pairs": monster_actions.height, **_variety(monster_actions)},
     }

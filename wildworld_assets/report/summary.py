@@ -96,11 +96,21 @@ def _tallies(
         yield measure, None if set(values) == {None} else key, name_of(*values), count
 
 
+def why_unusable(*, has_depth: bool) -> pl.Expr:
+    """Of a row of `qr_timestamps`: why no tick can be matched with that frame. Null if one can."""
+    return (
+        pl.when(~pl.col("intact"))
+        .then(pl.lit("damaged_video"))
+        .when(pl.col("stamp_us").is_null())
+        .then(pl.lit("unreadable_code"))
+        .when(pl.col("depth_frame").is_null() & has_depth)
+        .then(pl.lit("no_depth"))
+    )
+
+
 def _funnel(frames: pl.DataFrame, samples: pl.DataFrame, *, ticks: int, has_depth: bool) -> Iterator[Tally]:
-    damaged = ~frames["intact"]
-    unreadable = frames["stamp_us"].is_null() & ~damaged
-    no_depth = frames["depth_frame"].is_null() & has_depth & ~unreadable & ~damaged
-    lost = {"damaged_video": damaged.sum(), "unreadable_code": unreadable.sum(), "no_depth": no_depth.sum()}
+    reasons = frames.select(why_unusable(has_depth=has_depth)).to_series()
+    lost = {reason: (reasons == reason).sum() for reason in ("damaged_video", "unreadable_code", "no_depth")}
     aligned = int(samples["frames"].sum())
     lost["unmatched"] = frames.height - aligned - sum(lost.values())
     rejected = samples.filter(~pl.col("kept"))
@@ -124,6 +134,8 @@ def _content(kept: KeptFrames, names: Names) -> Iterator[Tally]:
         yield from _tallies(measure, frames.select(column), lambda id_, kind=kind: names.of(kind, id_))
     secondary = monsters.filter(~pl.col("nearest")).unique(["tick", "type_id"]).select("type_id")
     yield from _tallies("secondary_monster", secondary, lambda id_: names.of("monster", id_))
+    present = monsters.unique(["tick", "type_id"]).select("type_id")
+    yield from _tallies("any_monster", present, lambda id_: names.of("monster", id_))
     yield from _tallies("mode", frames.select("mode"))
     commonest_mode = frames.group_by("sample_id").agg(pl.col("mode").mode().sort(nulls_last=True).first())
     yield from _tallies("mode_samples", commonest_mode.select("mode"))

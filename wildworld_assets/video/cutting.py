@@ -1,6 +1,6 @@
 """Writing chosen frames as a video of their own. Whole groups of pictures are copied where that is safe."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -196,7 +196,13 @@ def _spliceable(stream: VideoStream) -> Bitstream:
 
 
 def splice(
-    selection: Selection, target: Path, *, rate: Fraction, lossless: bool, advance: Callable[[int], None]
+    selection: Selection,
+    target: Path,
+    *,
+    rate: Fraction,
+    lossless: bool,
+    advance: Callable[[int], None],
+    container_options: Mapping[str, str] | None = None,
 ) -> int:
     """Writes the selection at a constant rate, and gives the number of frames that were copied."""
     addresses = selection.addresses
@@ -211,7 +217,7 @@ def splice(
         if first_pts is None or last_pts is None:
             raise UnsafeSpliceError("its frames have no usable times")
         try:
-            with av.open(f"file:{target}", "w") as output:
+            with av.open(f"file:{target}", "w", container_options=dict(container_options or {})) as output:
                 joint = _Splice(selection, stream, output, rate=rate, lossless=lossless, advance=advance)
                 for group in _gops(container, stream, first_pts, last_pts):
                     joint.take(group)

@@ -106,13 +106,13 @@ def check_encoding(encoding: Encoding) -> None:
 class VideoWriter:
     """Writes pictures at a constant rate, with a keyframe every second. The suffix picks the container."""
 
-    def __init__(self, path: Path, encoding: Encoding, *, fps: float | Fraction, crash_safe: bool = False):
+    def __init__(self, path: Path, encoding: Encoding, *, fps: float | Fraction, crash_safe: bool = False, container_options: Mapping[str, str] | None = None):
         self.path = path
         self.frames = 0
         self._encoding = encoding
         self._reformatter = VideoReformatter()
         rate = Fraction(fps).limit_denominator(1001)
-        options = _CRASH_SAFE_OPTIONS[path.suffix] if crash_safe else {}
+        options = _CRASH_SAFE_OPTIONS[path.suffix] if crash_safe else container_options or {}
         self._container = av.open(_file_url(path), "w", container_options=dict(options))
         with _encoder_errors(encoding):
             self._stream = cast(av.VideoStream, self._container.add_stream(encoding.encoder, rate))

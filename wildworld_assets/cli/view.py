@@ -1,0 +1,49 @@
+"""`wildworld view`."""
+
+import signal
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from wildworld_assets.cli.options import Out, Plugins
+from wildworld_assets.cli.terminal import plain, stderr
+from wildworld_assets.viewer import DEFAULT_PORT, HOST
+
+app = typer.Typer()
+
+
+@app.command()
+def view(
+    out: Out,
+    dataset: Annotated[
+        str | None, typer.Option("--dataset", metavar="NAME", help="A frozen version, which is read-only.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = DEFAULT_PORT,
+    cache_mb: Annotated[int, typer.Option(min=1, metavar="N", help="Disk space for cut videos.")] = 1000,
+    plugin: Plugins = None,
+) -> None:
+    """Find, watch and exclude samples in a web browser. It listens on 127.0.0.1."""
+    from wildworld_assets.engine.output import Output
+    from wildworld_assets.storage import open_store
+    from wildworld_assets.versions.frozen import open_version
+    from wildworld_assets.versions.typed_keys import typed_keys_in
+    from wildworld_assets.viewer.server import listen, open_app, web_server
+    from wildworld_assets.viewer.snapshot import Snapshots
+    from wildworld_assets.wording import counted
+
+    output = Output(open_store(out))
+    if dataset and (typed := typed_keys_in(output, open_version(output, dataset))):
+        stderr.print(plain(typed.message), soft_wrap=True)
+    with stderr.status("Reading the samples"):
+        snapshots = Snapshots(output, dataset)
+    # uvicorn raises its signal again once it has stopped, and the cache must still be deleted.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        listen(port) as listener,
+        open_app(snapshots, cache_bytes=cache_mb * 1e6) as web_app,
+    ):
+        samples, address = snapshots.latest().samples.height, f"http://{HOST}:{listener.getsockname()[1]}"
+        stderr.print(f"Open {address} to browse {counted(samples, 'sample')}. Press Ctrl-C to stop.", soft_wrap=True)
+        web_server(web_app).run([listener])

@@ -1,0 +1,130 @@
+"""The dataset as the last run left it, and noticing when another run has finished."""
+
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from threading import Lock
+from typing import Any
+
+import polars as pl
+
+from wildworld_assets.curation.splits import Splits
+from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.dataset.windows import Library
+from wildworld_assets.engine.output import Output, OutputSnapshot
+from wildworld_assets.engine.remembered import require_last_run
+from wildworld_assets.errors import WildWorldError
+from wildworld_assets.hashing import digest
+from wildworld_assets.report.page import session_row
+from wildworld_assets.report.sample_index import rows_version, sample_index, stored_index
+from wildworld_assets.report.stages import DETAILS_KEY, STATISTICS
+from wildworld_assets.storage import open_store
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.tables.schema import Table
+from wildworld_assets.versions.frozen import open_version
+from wildworld_assets.wording import did_you_mean
+
+Json = dict[str, Any]
+_SESSIONS_REMEMBERED = 16
+_SUGGEST_AMONG = 500
+_FRAME_COLUMNS = ["frame", "stamp_us", "keyframe", "intact", "depth_frame"]
+
+
+class NotFoundError(WildWorldError):
+    """The dataset has no such sample, session or frame."""
+
+
+class Snapshot:
+    """Reads only. `revision` tells it from the snapshots before and after it."""
+
+    def __init__(self, live: Output, version: str | None, revision: str) -> None:
+        self.live, self.version, self.revision = live, version, revision
+        self.out: Output = live
+        index = stored_index(live)
+        if version is None:
+            last_run = require_last_run(live)
+            captures, self.thresholds = last_run.captures, last_run.thresholds
+            self.samples = self._index_of_tables() if index is None else index
+        else:
+            self.out = frozen = open_version(live, version)
+            captures, self.thresholds = frozen.captures, frozen.thresholds
+            sessions = frozen.manifest["sessions"]
+            versions = {name: rows_version(session["tables"]) for name, session in sessions.items()}
+            splits = {name: session["split"] for name, session in sessions.items()}
+            self.samples = sample_index(frozen, versions, splits, index)
+        self.splits: dict[str, str] = dict(self.samples.select("session", "split").unique().iter_rows())
+        self._library = Library(self.out, open_store(captures))
+        self.frames = lru_cache(_SESSIONS_REMEMBERED)(self._read_frames)
+
+    def _index_of_tables(self) -> pl.DataFrame:
+        """For an output of an earlier release, or one whose first run is under way."""
+        out = OutputSnapshot(self.live.store)
+        names, splits = out.sessions(FILTERED_SAMPLES), Splits(out, self.thresholds.bench)
+        return sample_index(out, dict.fromkeys(names, ""), {name: splits.of(name) for name in names}, None)
+
+    @cached_property
+    def details(self) -> Json | None:
+        """What the report shows beyond the statistics. A frozen version has neither."""
+        return None if self.version else self.out.read_document(DETAILS_KEY)
+
+    @cached_property
+    def sessions(self) -> dict[str, Json]:
+        """Each `session_row`, by name."""
+        if self.details:
+            return {row["name"]: row for row in self.details["sessions"]}
+        rows = (session_row(self.out, name, split) for name, split in sorted(self.splits.items()))
+        return {row["name"]: row for row in rows if row}
+
+    def check_session(self, name: str) -> None:
+        """Only a name that the index has ever becomes part of a path."""
+        if name not in self.splits:
+            hint = did_you_mean(name, self.splits) if len(self.splits) <= _SUGGEST_AMONG else ""
+            raise NotFoundError(f"the dataset has no session {name}{hint}.")
+
+    def sample(self, sample_id: str) -> Json:
+        if (found := self.samples.filter(sample_id=sample_id)).is_empty():
+            raise NotFoundError(
+                f"the dataset has no sample {sample_id}. A run may have cut its session in other places."
+            )
+        return found.row(0, named=True)
+
+    def footage(self, session: str) -> SessionFootage:
+        self.check_session(session)
+        return self._library.footage(session)
+
+    def read_if_made(self, table: Table, session: str, columns: list[str]) -> pl.DataFrame:
+        with suppress(FileNotFoundError):
+            return self.out.read(table, session, columns)
+        return table.empty().select(columns)
+
+    def _read_frames(self, session: str) -> pl.DataFrame:
+        """A row per RGB frame, with the `tick` and `offset_us` of those that are matched."""
+        self.check_session(session)
+        aligned = self.out.read(ALIGNED_SAMPLES, session, ["frame", "tick", "offset_us"])
+        frames = self.out.read(QR_TIMESTAMPS, session, _FRAME_COLUMNS)
+        return frames.join(aligned, on="frame", how="left", maintain_order="left")
+
+    def frames_between(self, session: str, first_tick: int, last_tick: int) -> pl.DataFrame:
+        """The matched frames of these ticks, as the loader takes them."""
+        frames = self.frames(session).filter(pl.col("tick").is_between(first_tick, last_tick))
+        if frames.is_empty():
+            raise NotFoundError(f"{session} has no frame for ticks {first_tick:,} to {last_tick:,}.")
+        return frames
+
+
+class Snapshots:
+    """Gives the latest snapshot. A run writes its statistics after its tables, so one file tells of them all."""
+
+    def __init__(self, out: Output, version: str | None) -> None:
+        self._out, self._version, self._lock = out, version, Lock()
+        self._latest = Snapshot(out, version, self._revision())
+
+    def _revision(self) -> str:
+        statistics = None if self._version else self._out.store.info(STATISTICS.key)
+        return digest([self._out.store.uri(), self._version, statistics and statistics.version])
+
+    def latest(self) -> Snapshot:
+        if self._revision() != self._latest.revision:
+            with self._lock:
+                if (revision := self._revision()) != self._latest.revision:
+                    self._latest = Snapshot(self._out, self._version, revision)
+        return self._latest
