@@ -19,7 +19,9 @@ def view(
     dataset: Annotated[
         str | None, typer.Option("--dataset", metavar="NAME", help="A frozen version, which is read-only.")
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = DEFAULT_PORT,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")
+    ] = DEFAULT_PORT,
     cache_mb: Annotated[int, typer.Option(min=1, metavar="N", help="Disk space for cut videos.")] = 1000,
     plugin: Plugins = None,
 ) -> None:
@@ -45,5 +47,7 @@ def view(
         open_app(snapshots, cache_bytes=cache_mb * 1e6) as web_app,
     ):
         samples, address = snapshots.latest().samples.height, f"http://{HOST}:{listener.getsockname()[1]}"
-        stderr.print(f"Open {address} to browse {counted(samples, 'sample')}. Press Ctrl-C to stop.", soft_wrap=True)
+        stderr.print(
+            f"Open {address} to browse {counted(samples, 'sample')}. Press Ctrl-C to stop.", soft_wrap=True
+        )
         web_server(web_app).run([listener])

@@ -121,19 +121,27 @@ def _without_entry(text: str, index: int) -> str:
     edges = [start, *(edge for span in found.scalars if start <= span[0] < end for edge in span), end]
     between_scalars = (text[first:stop] for first, stop in zip(edges[::2], edges[1::2], strict=True))
     comments = [comment for gap in between_scalars for comment in re.findall(r"#[^\r\n]*", gap)]
-    return text[:start] + "".join(f"{indent}{comment}{_line_break(text)}" for comment in comments) + text[end:]
+    return (
+        text[:start] + "".join(f"{indent}{comment}{_line_break(text)}" for comment in comments) + text[end:]
+    )
 
 
 def _edited(content: bytes, edit: Edit, source: str) -> bytes:
     entries = parse_exclusions(content, source)
-    mark, encoding = next((pair for pair in _ENCODINGS.items() if content.startswith(pair[0])), (b"", "utf-8"))
+    mark, encoding = next(
+        (pair for pair in _ENCODINGS.items() if content.startswith(pair[0])), (b"", "utf-8")
+    )
     text = content.removeprefix(mark).decode(encoding) or _NEW_FILE
     text, wanted = edit(text if text.endswith("\n") else text + _line_break(text), entries)
     if wanted == entries:
         return content
     if len(edited := mark + text.encode(encoding)) > MAX_DOCUMENT_BYTES:
-        raise UsageError(f"{source} would be over the limit of {mebibytes(MAX_DOCUMENT_BYTES)}. Merge entries.")
-    refusal = UsageError(f"{source} is laid out in a way that cannot be edited safely. Make this change by hand.")
+        raise UsageError(
+            f"{source} would be over the limit of {mebibytes(MAX_DOCUMENT_BYTES)}. Merge entries."
+        )
+    refusal = UsageError(
+        f"{source} is laid out in a way that cannot be edited safely. Make this change by hand."
+    )
     try:
         if parse_exclusions(edited, source) != wanted:
             raise refusal

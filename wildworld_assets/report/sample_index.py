@@ -29,7 +29,9 @@ _CONTENTS = ["sample_id", "game", "stage", "mode", "monster_ids", "monsters", "w
 
 def rows_version(data_versions: Mapping[str, str]) -> str:
     """Changes when a session's rows do. `data_versions` are those of its tables, by name."""
-    return digest([[data_versions.get(table.name) for table in INDEXED_TABLES], SCHEMA.names(), _CODE_VERSION])
+    return digest(
+        [[data_versions.get(table.name) for table in INDEXED_TABLES], SCHEMA.names(), _CODE_VERSION]
+    )
 
 
 def _read(out: Output, table: Table, sessions: Sequence[str], columns: Sequence[str]) -> pl.DataFrame:

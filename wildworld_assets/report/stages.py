@@ -6,12 +6,12 @@ import polars as pl
 from wildworld_assets.curation.inputs import edges_of, session_held_keys
 from wildworld_assets.curation.read_log import WITHHELD_KEY
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, CuratedSession
+from wildworld_assets.curation.splits import copies_among, copy_warning, splits_of
 from wildworld_assets.curation.stages import sync_inputs
 from wildworld_assets.dataset.frame_contents import sample_contents
 from wildworld_assets.engine.dataset_stage import DatasetStage, Json, data_versions
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
-from wildworld_assets.curation.splits import copies_among, copy_warning, splits_of
 from wildworld_assets.report.page import remove_old_pages, render_report, session_row
 from wildworld_assets.report.sample_index import SAMPLE_INDEX_KEY, update_index
 from wildworld_assets.report.statistics import dataset_statistics, merge_summaries

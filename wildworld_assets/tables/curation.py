@@ -92,7 +92,10 @@ FRAME_LUMA = Table(
             pl.Float64,
             "Mean absolute change of the picture at 96×54, on that scale; null at frame 0.",
         ),
-        "thumbnail": (pl.Binary, "A small JPEG at every 15th frame, which the browser shows if the video is not at hand."),
+        "thumbnail": (
+            pl.Binary,
+            "A small JPEG at every 15th frame, which the browser shows if the video is not at hand.",
+        ),
     },
 )
 

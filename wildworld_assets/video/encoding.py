@@ -106,7 +106,15 @@ def check_encoding(encoding: Encoding) -> None:
 class VideoWriter:
     """Writes pictures at a constant rate, with a keyframe every second. The suffix picks the container."""
 
-    def __init__(self, path: Path, encoding: Encoding, *, fps: float | Fraction, crash_safe: bool = False, container_options: Mapping[str, str] | None = None):
+    def __init__(
+        self,
+        path: Path,
+        encoding: Encoding,
+        *,
+        fps: float | Fraction,
+        crash_safe: bool = False,
+        container_options: Mapping[str, str] | None = None,
+    ):
         self.path = path
         self.frames = 0
         self._encoding = encoding

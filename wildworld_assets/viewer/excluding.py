@@ -97,7 +97,9 @@ def _to_restore(snapshot: Snapshot, by_session: dict[str, list[Exclusion]]) -> l
     departed = [session for session in by_session if session not in snapshot.splits]
     for session, heir in heirs_of(snapshot.out, departed):
         by_session[heir] += by_session[session]
-    excluded = snapshot.samples.drop_nulls("note").select("sample_id", "session", "first_tick", "last_tick", "note")
+    excluded = snapshot.samples.drop_nulls("note").select(
+        "sample_id", "session", "first_tick", "last_tick", "note"
+    )
     return [
         sample
         for sample in excluded.iter_rows(named=True)
@@ -114,7 +116,9 @@ def _listed(snapshot: Snapshot, content: bytes, source: str) -> Json:
     names = SessionNames(snapshot.splits)
     if any(entry.session not in snapshot.splits for entry in typed):
         names = SessionNames({*snapshot.splits, *snapshot.out.sessions(QR_TIMESTAMPS)})
-    not_excluded = snapshot.samples.filter(pl.col("note").is_null()).select("session", "first_tick", "last_tick")
+    not_excluded = snapshot.samples.filter(pl.col("note").is_null()).select(
+        "session", "first_tick", "last_tick"
+    )
     entries, by_session = [], defaultdict(list)
     for as_typed in typed:
         entry, problem = as_typed, None

@@ -66,7 +66,9 @@ def _has_word(word: str) -> pl.Expr:
     pattern = start + pl.escape_regex(word) + end
     in_id = pl.col("sample_id").str.normalize().str.to_lowercase()
     return pl.col("words").str.contains(pattern) | (
-        in_id.str.contains(pattern) if len(word) < _SHORTEST_PREFIX else in_id.str.contains(word, literal=True)
+        in_id.str.contains(pattern)
+        if len(word) < _SHORTEST_PREFIX
+        else in_id.str.contains(word, literal=True)
     )
 
 

@@ -117,7 +117,9 @@ def telling_row(snapshot: Snapshot, sample: Json, frames: pl.DataFrame, tick: in
     if not sample["kept"]:
         columns = ["sample_id", "reason", "first_tick", "last_tick"]
         defects = snapshot.read_if_made(SAMPLE_DEFECTS, sample["session"], columns)
-        for defect in defects.filter(sample_id=sample["sample_id"], reason=sample["reasons"][0]).head(1).rows():
+        for defect in (
+            defects.filter(sample_id=sample["sample_id"], reason=sample["reasons"][0]).head(1).rows()
+        ):
             first, last = defect[2:]
     within = frames.with_row_index().filter(pl.col("tick").is_between(first, last))
     # A keyframe is decoded without any other.
@@ -127,5 +129,7 @@ def telling_row(snapshot: Snapshot, sample: Json, frames: pl.DataFrame, tick: in
 
 def stored_thumbnail(snapshot: Snapshot, session: str, frames: pl.DataFrame) -> bytes | None:
     """The small picture that the scan kept of one of these frames, for when the video is not at hand."""
-    thumbnails = snapshot.out.read(FRAME_LUMA, session, ["thumbnail"])["thumbnail"][frames["frame"]].drop_nulls()
+    thumbnails = snapshot.out.read(FRAME_LUMA, session, ["thumbnail"])["thumbnail"][
+        frames["frame"]
+    ].drop_nulls()
     return bytes(thumbnails[len(thumbnails) // 2]) if len(thumbnails) else None

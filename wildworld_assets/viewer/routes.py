@@ -129,7 +129,9 @@ class Routes:
     def sample_video(self, request: Request, snapshot: Snapshot) -> Response:
         sample, frames = _sample_frames(request, snapshot)
         footage = snapshot.footage(sample["session"])
-        write = partial(media.write_video, footage, frames, fps=footage.timeline(frames["tick"].to_numpy()).fps)
+        write = partial(
+            media.write_video, footage, frames, fps=footage.timeline(frames["tick"].to_numpy()).fps
+        )
         return _CachedVideo(self._cache, (snapshot.revision, sample["sample_id"]), write)
 
     def sample_picture(self, request: Request, snapshot: Snapshot) -> Response:
@@ -186,7 +188,9 @@ class Routes:
 
     def statistics(self, request: Request, snapshot: Snapshot) -> Response:
         if snapshot.version:
-            raise NotFoundError(f"version {snapshot.version} keeps no statistics. Its card, README.md, sums it up.")
+            raise NotFoundError(
+                f"version {snapshot.version} keeps no statistics. Its card, README.md, sums it up."
+            )
         if not (snapshot.details and (statistics := snapshot.out.read_document(STATISTICS.key))):
             raise NotFoundError("the statistics are not made yet. Run `wildworld run` once.")
         return HTMLResponse(render_report(statistics, snapshot.details, in_browser=True))

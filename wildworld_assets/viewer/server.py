@@ -152,7 +152,9 @@ def listen(port: int) -> socket.socket:
     try:
         return socket.create_server((HOST, port))
     except OSError as error:
-        raise UsageError(f"cannot listen on port {port}: {error.strerror}. Choose another with --port.") from error
+        raise UsageError(
+            f"cannot listen on port {port}: {error.strerror}. Choose another with --port."
+        ) from error
 
 
 def web_server(app: Starlette) -> uvicorn.Server:

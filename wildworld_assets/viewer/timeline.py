@@ -29,16 +29,25 @@ _SAMPLE_COLUMNS = ["sample_id", *_TICKS, "frames", "kept", "reasons", "note", "c
 def _runs(values: pl.Series) -> list[tuple[Any, ...]]:
     """The first row, the last row and the value of each run that is not null."""
     runs = values.rle().struct.unnest().with_columns(end=pl.col("len").cum_sum())
-    return runs.drop_nulls("value").select(pl.col("end") - pl.col("len"), pl.col("end").alias("last") - 1, "value").rows()
+    return (
+        runs.drop_nulls("value")
+        .select(pl.col("end") - pl.col("len"), pl.col("end").alias("last") - 1, "value")
+        .rows()
+    )
 
 
 def _with_rows(spans: pl.DataFrame, frames: pl.DataFrame) -> pl.DataFrame:
     """Those spans of ticks that reach into `frames`, with their `first_row` and `last_row`."""
     rows = frames["tick"].is_not_null().arg_true().to_numpy()
     ticks = frames["tick"].drop_nulls().to_numpy()
-    first, stop = ticks.searchsorted(spans["first_tick"]), ticks.searchsorted(spans["last_tick"], side="right")
+    first, stop = (
+        ticks.searchsorted(spans["first_tick"]),
+        ticks.searchsorted(spans["last_tick"], side="right"),
+    )
     reaches = first < stop
-    return spans.filter(reaches).with_columns(first_row=rows[first[reaches]], last_row=rows[stop[reaches] - 1])
+    return spans.filter(reaches).with_columns(
+        first_row=rows[first[reaches]], last_row=rows[stop[reaches] - 1]
+    )
 
 
 def _parts(keyframes: NDArray[np.bool_], fps: float) -> list[tuple[int, int]]:
@@ -60,7 +69,9 @@ def _actions(snapshot: Snapshot, footage: SessionFootage, frames: pl.DataFrame) 
     session, names = footage.capture.name, footage.capture.spec.names
     ids = snapshot.out.read(ENGINE_STATES, session, ["tick", *ACTION])
     known = ids.select(ACTION).drop_nulls("motion_id").unique()
-    known = known.with_columns(logged=pl.Series([action_in_words(names, *row) for row in known.rows()], dtype=pl.String))
+    known = known.with_columns(
+        logged=pl.Series([action_in_words(names, *row) for row in known.rows()], dtype=pl.String)
+    )
     rows = frames.select("tick")
     for more in (ids, snapshot.read_if_made(FRAME_CONTENTS, session, ["tick", "action"])):
         rows = rows.join(more, on="tick", how="left", maintain_order="left")
