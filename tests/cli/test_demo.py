@@ -24,7 +24,7 @@ def test_the_first_command(tmp_path):
         ).stdout
 
     out = tmp_path / "out"
-    assert "What to try next" in run_demo()
+    assert run_demo().splitlines()[-1].endswith("wildworld view --out out")
     assert reading.file_names(tmp_path) == {"out"}
     samples = table(out, "filtered_samples")
     assert samples["kept"].any()

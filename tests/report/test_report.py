@@ -1,4 +1,4 @@
-"""The review page in Chromium."""
+"""report.html in Chromium."""
 
 import pytest
 from playwright.sync_api import expect
@@ -11,7 +11,7 @@ MARKUP = "</script><img src=x onerror=alert(1)>"
 
 
 @pytest.mark.browser
-def test_a_session_opens_from_disk_and_users_text_stays_text(captures, out):
+def test_it_opens_from_disk_and_users_text_stays_text(captures, out):
     make_capture(
         captures / "<b>night #1", 200, dark=range(100, 130), names=NAMES | {"monster": {"21": MARKUP}}
     )
@@ -26,28 +26,9 @@ def test_a_session_opens_from_disk_and_users_text_stays_text(captures, out):
         page.goto((out / "statistics/report.html").as_uri())
         expect(page.get_by_text("rgb.mp4 will not open")).to_be_visible()
         expect(page.get_by_text("max_extreme_frames: 15")).to_be_visible()
-        page.get_by_role("searchbox").fill("night")
-        expect(page.locator("#sessions tbody tr")).to_have_count(1)
-        page.get_by_role("button", name="<b>night #1").click()
-        expect(page.locator(".timeline b")).to_have_count(3)
-        expect(page.locator("article.kept")).to_contain_text(MARKUP)
-        rejected = page.locator("article.rejected").first
-        expect(rejected.locator(".defect")).to_have_text(
-            [
-                "luma at ticks 100 to 129: 30 frames with luma outside 20 to 235, limit 15",
-                "duration at ticks 100 to 129: 30 frames, at least 81 needed",
-            ]
-        )
-        expect(page.locator(".bar", has_text="luma").first).to_contain_text("30 frames, 1.0 s")
-        brightness = """async (image) => {
-            await image.decode();
-            const canvas = new OffscreenCanvas(128, 72).getContext("2d");
-            canvas.drawImage(image, 0, 0);
-            return canvas.getImageData(64, 40, 1, 1).data[0];
-        }"""
-        assert (
-            rejected.locator("img").evaluate(brightness) < 20 < page.locator(".kept img").evaluate(brightness)
-        )
+        expect(page.locator(".bar", has_text="too dark or bright")).to_contain_text("30 frames, 1.0 s")
+        expect(page.locator(".bar", has_text=MARKUP).first).to_be_visible()
+        assert page.locator("a:not([href^='#'])").count() == 0
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         keep_picture(page, "report-narrow", full_page=True)

@@ -68,6 +68,26 @@ def test_actions_are_counted_once_across_sessions(statistics):
     assert statistics["monster_actions"] == {"unique_pairs": 1, "banks": 1, "motion_ids": 1}
 
 
+def test_a_monster_that_is_never_the_nearest_is_not_rare(captures, tmp_path):
+    states = [state(step) for step in range(100)]
+    for step, tick in enumerate(states):
+        (near,) = monsters = tick["monster"]["list"]
+        monsters.append(near | {"type_id": 22, "pos": [0, 0, -50 if step else -1]})
+        if step < 10:
+            monsters.append(near | {"type_id": 23, "pos": [0, 0, -2]})
+    make_capture(captures / "s", states=states)
+    update(captures, tmp_path / "out")
+    rarest = document(tmp_path / "out", "statistics/statistics.json")["rarest"]["monsters"]
+    assert {entry["id"]: entry["frames"] for entry in rarest} == {"23": 10, "22": 100, "21": 100}
+    assert rarest[0]["id"] == "23"
+
+
+def test_matched_and_kept_are_both_shares_of_the_recorded_frames(out):
+    rows = {row["name"]: row for row in document(out, "statistics/report.json")["sessions"]}
+    assert (rows["night"]["matched_share"], rows["night"]["kept_share"]) == (95 / 97, 0)
+    assert (rows["walk"]["matched_share"], rows["walk"]["kept_share"]) == (1, 1)
+
+
 def test_names_stay_text_in_the_report(out):
     report = (out / "statistics/report.html").read_text()
     assert "script" in report

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import pytest
 
+from tests.support.browser import keep_picture
 from tests.support.captures import make_capture, write_video
 from tests.support.commands import WILDWORLD, document, update, wildworld, write_times
 from tests.support.memo import memoized
@@ -424,3 +425,31 @@ def test_the_page_plays_both_videos_and_puts_the_worst_clip_first(bench, report_
         page.wait_for_function(follows, arg=best.element_handle())
         assert best.locator("polyline").count() == 2
         assert page.locator("polyline.curve").count() == 4
+
+        page.evaluate("scrollTo(0, 0)")
+        page.wait_for_function("card => !card.isShown", arg=best.element_handle())
+        best.scroll_into_view_if_needed()
+        page.wait_for_function("card => card.isShown", arg=best.element_handle())
+        assert best.locator("video").evaluate_all("all => all.map(v => v.paused && v.controls)") == [True] * 2
+        true_row = page.locator("details").last
+        assert true_row.locator("video").count() == true_row.locator("article").count() == 2
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert best.locator("video").first.bounding_box()["width"] > 340
+        table = page.locator(".sideways").first
+        table.evaluate("table => table.scrollLeft = table.scrollWidth")
+        assert table.get_by_text("half", exact=True).bounding_box()["x"] >= 0
+        keep_picture(page, "bench-narrow", full_page=True)
+
+
+def test_results_say_when_an_exclusion_has_put_them_out_of_date(bench):
+    def said():
+        texts = [(bench.out / "bench_results" / name).read_text() for name in ("report.html", "table.md")]
+        return [("out of date" in text, "are this dataset" in text) for text in texts]
+
+    bench.score()
+    for exclusions, is_stale in [("exclude: [{session: solo, note: the HUD}]", True), ("", False)]:
+        (bench.out / "exclusions.yaml").write_text(exclusions)
+        assert wildworld("run", "--out", bench.out).status == 0
+        assert said() == [(is_stale, not is_stale)] * 2

@@ -27,6 +27,7 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.pipeline import CHECK_STAGES, STAGES, STEP_OF, lineage
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.tables.schema import Table
+from wildworld_assets.viewer import viewer_address
 
 SESSIONS = dg.DynamicPartitionsDefinition(name="sessions")
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
@@ -233,6 +234,7 @@ class Reporter:
             **_row_count(session, table),
             "computed": computed,
             "uri": dg.MetadataValue.path(session.project.out.store.uri(table.key(session.name))),
+            "wildworld view": dg.MetadataValue.url(viewer_address("sessions", session.name)),
         }
         if receipt.warnings:
             metadata["warnings"] = dg.MetadataValue.text(" ".join(receipt.warnings))

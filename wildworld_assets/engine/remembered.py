@@ -18,7 +18,7 @@ from wildworld_assets.storage import Store
 from wildworld_assets.wording import did_you_mean
 
 _DESCRIPTION_KEY = "described.json"
-_LAST_RUN_KEY = "last_run.json"
+LAST_RUN_KEY = "last_run.json"
 _PLUGINS_KEY = "plugins.json"
 _LOCK = threading.Lock()
 
@@ -32,10 +32,10 @@ class LastRun:
 
 def read_last_run(out: Output) -> LastRun | None:
     """None if nothing has been run into `out`."""
-    if (document := out.read_document(_LAST_RUN_KEY)) is None:
+    if (document := out.read_document(LAST_RUN_KEY)) is None:
         return None
     return LastRun(
-        document["captures"], resolve_thresholds(document["thresholds"], source=out.store.uri(_LAST_RUN_KEY))
+        document["captures"], resolve_thresholds(document["thresholds"], source=out.store.uri(LAST_RUN_KEY))
     )
 
 
@@ -51,7 +51,7 @@ def record_last_run(out: Output, run: LastRun) -> None:
     """Stores it, unless it is what `out` has already."""
     if read_last_run(out) != run:
         out.write_document(
-            _LAST_RUN_KEY, {"captures": run.captures, "thresholds": run.thresholds.model_dump(mode="json")}
+            LAST_RUN_KEY, {"captures": run.captures, "thresholds": run.thresholds.model_dump(mode="json")}
         )
 
 

@@ -73,7 +73,8 @@ def session_row(out: Output, name: str, split: str) -> Row | None:
         (hours, key.removeprefix(_LOST)) for key, hours in filtered.items() if key.startswith(_LOST)
     )
     verdicts = receipts[CAPTURE_CHECKS].metadata["verdicts"] if CAPTURE_CHECKS in receipts else []
-    findings = [v["message"] for v in verdicts if v["passed"] and v["check"] in _ALWAYS_SHOWN]
+    shown = (v for v in verdicts if v["passed"] and v["check"] in _ALWAYS_SHOWN)
+    findings = [v["message"].removeprefix(f"{v['check']}: ") for v in shown]
     if lag_frames := receipts[ALIGNED_SAMPLES].metadata.get("lag_frames"):
         way = "late" if lag_frames > 0 else "early"
         findings.append(f"Its pictures came {counted(abs(lag_frames), 'frame')} {way}, which is corrected.")

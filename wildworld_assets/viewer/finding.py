@@ -133,7 +133,7 @@ def choices(snapshot: Snapshot) -> Json:
         return found.sort("count", column, descending=[True, False]).head(_MOST_CHOICES).rows()
 
     return {
-        "reasons": [[reason, reason_label(reason), count] for reason, count in counts("reasons")],
+        "reasons": [[reason, count, reason_label(reason)] for reason, count in counts("reasons")],
         "actions": counts("actions"),
         "keys": counts("keys"),
         "sessions": sorted(snapshot.splits),

@@ -196,7 +196,7 @@ def write_preview(project: Project, sample_id: str, target: Path, *, start_s: fl
         raise UsageError(f"--to is {target}, but must be an .mp4 or .mkv file in a folder that exists.")
     samples = out.read(FILTERED_SAMPLES, session) if session in out.sessions(FILTERED_SAMPLES) else None
     if samples is None or sample_id not in samples["sample_id"]:
-        raise UsageError(f"there is no sample {sample_id}. The report lists each session's samples.")
+        raise UsageError(f"there is no sample {sample_id}. `wildworld view` lists them.")
     sample = samples.filter(sample_id=sample_id).row(0, named=True)
     footage = SessionFootage(out, capture_at(project.captures, session), threads=project.jobs)
     ticks = footage.ticks_between(sample["first_tick"], sample["last_tick"])

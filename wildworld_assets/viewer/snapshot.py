@@ -11,12 +11,13 @@ from wildworld_assets.curation.splits import Splits
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.windows import Library
 from wildworld_assets.engine.output import Output, OutputSnapshot
-from wildworld_assets.engine.remembered import require_last_run
-from wildworld_assets.errors import WildWorldError
+from wildworld_assets.engine.remembered import LAST_RUN_KEY, require_last_run
+from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.hashing import digest
 from wildworld_assets.report.page import session_row
 from wildworld_assets.report.sample_index import rows_version, sample_index, stored_index
 from wildworld_assets.report.stages import DETAILS_KEY, STATISTICS
+from wildworld_assets.sources.finding import capture_at
 from wildworld_assets.storage import open_store
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, FILTERED_SAMPLES, QR_TIMESTAMPS
 from wildworld_assets.tables.schema import Table
@@ -52,7 +53,8 @@ class Snapshot:
             splits = {name: session["split"] for name, session in sessions.items()}
             self.samples = sample_index(frozen, versions, splits, index)
         self.splits: dict[str, str] = dict(self.samples.select("session", "split").unique().iter_rows())
-        self._library = Library(self.out, open_store(captures))
+        self._captures = open_store(captures)
+        self._library = Library(self.out, self._captures)
         self.frames = lru_cache(_SESSIONS_REMEMBERED)(self._read_frames)
 
     def _index_of_tables(self) -> pl.DataFrame:
@@ -74,6 +76,11 @@ class Snapshot:
         rows = (session_row(self.out, name, split) for name, split in sorted(self.splits.items()))
         return {row["name"]: row for row in rows if row}
 
+    @cached_property
+    def copies(self) -> pl.DataFrame:
+        names = [f"{side}{name}" for side in ("", "of_") for name in ("session", "first_tick", "last_tick")]
+        return pl.DataFrame(schema={name: pl.String if "session" in name else pl.Int64 for name in names})
+
     def check_session(self, name: str) -> None:
         """Only a name that the index has ever becomes part of a path."""
         if name not in self.splits:
@@ -89,7 +96,15 @@ class Snapshot:
 
     def footage(self, session: str) -> SessionFootage:
         self.check_session(session)
-        return self._library.footage(session)
+        try:
+            return self._library.footage(session)
+        except UsageError as error:
+            if not capture_at(self._captures, session).is_waiting:
+                raise
+            raise NotFoundError(
+                f"{self._captures.uri(session)} holds no capture. Put it back or, if the captures have moved, "
+                "give their new place to `wildworld run`."
+            ) from error
 
     def read_if_made(self, table: Table, session: str, columns: list[str]) -> pl.DataFrame:
         with suppress(FileNotFoundError):
@@ -112,15 +127,18 @@ class Snapshot:
 
 
 class Snapshots:
-    """Gives the latest snapshot. A run writes its statistics after its tables, so one file tells of them all."""
+    """Gives the latest snapshot. A run writes its statistics after its tables, so one file tells of them all.
+
+    The record of the last run tells of captures that have moved.
+    """
 
     def __init__(self, out: Output, version: str | None) -> None:
         self._out, self._version, self._lock = out, version, Lock()
         self._latest = Snapshot(out, version, self._revision())
 
     def _revision(self) -> str:
-        statistics = None if self._version else self._out.store.info(STATISTICS.key)
-        return digest([self._out.store.uri(), self._version, statistics and statistics.version])
+        files = [] if self._version else map(self._out.store.info, (STATISTICS.key, LAST_RUN_KEY))
+        return digest([self._out.store.uri(), self._version, [file and file.version for file in files]])
 
     def latest(self) -> Snapshot:
         if self._revision() != self._latest.revision:

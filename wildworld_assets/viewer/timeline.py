@@ -118,6 +118,21 @@ def _lost(footage: SessionFootage, frames: pl.DataFrame) -> list[tuple[Any, ...]
     return [(first, last, reason_label(reason)) for first, last, reason in runs]
 
 
+def _copies(snapshot: Snapshot, session: str, frames: pl.DataFrame) -> list[Json]:
+    """Stretches that are copies of other footage, and those that have copies."""
+    own = ["session", *_TICKS]
+    original = [f"of_{name}" for name in own]
+    sides = [
+        snapshot.copies.filter(pl.col(here[0]) == session).select(
+            *(pl.col(column).alias(name) for column, name in zip(here, own, strict=True)),
+            other=pl.struct(**dict(zip(own, there, strict=True))),
+            is_copy=here is own,
+        )
+        for here, there in ((own, original), (original, own))
+    ]
+    return _with_rows(pl.concat(sides), frames).to_dicts()
+
+
 def timeline(snapshot: Snapshot, session: str, ticks: tuple[int, int] | None = None) -> Json:
     """Of the matched frames between these ticks or, with none, of every frame that was recorded."""
     footage = snapshot.footage(session)
@@ -138,12 +153,14 @@ def timeline(snapshot: Snapshot, session: str, ticks: tuple[int, int] | None = N
         "size": footage.source_size,
         "has_depth": spec.depth is not None,
         "has_skeletons": bool(log and log.metadata.get("max_joints", 1)),
+        "matched_only": ticks is not None,
         "video_fps": video_fps,
         "fps": footage.timeline(frames["tick"].to_numpy()).fps if ticks else video_fps,
         "parts": _parts(frames["keyframe"].fill_null(False).to_numpy(), spec.fps),
         "frames": frames["frame"].to_list(),
         "ticks": frames["tick"].to_list(),
         "samples": samples.to_dicts(),
+        "copies": _copies(snapshot, session, frames),
         "lost": _lost(footage, frames),
         "defects": _with_rows(defects, frames).to_dicts(),
         "segments": _with_rows(segments, frames).to_dicts(),

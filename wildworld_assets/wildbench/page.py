@@ -8,6 +8,7 @@ from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import UsageError
 from wildworld_assets.report.page import page_templates
 from wildworld_assets.storage.documents import encode_document
+from wildworld_assets.wildbench.clip_folder import MANIFEST_KEY
 from wildworld_assets.wildbench.inputs import Json, write_if_changed
 from wildworld_assets.wildbench.measurer import RESULTS
 from wildworld_assets.wildbench.metrics.catalog import FIDELITY, METRICS, TRUE_VIDEO, MetricColumn
@@ -27,6 +28,19 @@ from wildworld_assets.wildbench.tables import (
 _PLOT_SIDE, _PLOT_MARGIN = 100, 8
 _CHART_SIZE = 200, 110
 _HUE_STEP_DEGREES = 137
+
+_ABBREVIATIONS = {
+    "MS": "Motion smoothness",
+    "DD": "Dynamic degree",
+    "AQ": "Aesthetic quality",
+    "IQ": "Image quality",
+    "ATE": "Absolute trajectory error",
+    "RPE": "Relative pose error",
+    "ATE°": "Absolute rotation error, in degrees",
+    "RPE°": "Relative rotation error, in degrees",
+    "PSNR": "Peak signal-to-noise ratio",
+    "SSIM": "Structural similarity",
+}
 
 _TEMPLATES = page_templates("wildworld_assets.wildbench")
 
@@ -63,21 +77,26 @@ def _chart(metric: MetricColumn, results: Json) -> Json | None:
             {"name": name, "points": points, "hue": list(rows).index(name) * _HUE_STEP_DEGREES % 360}
         )
     return {
-        "title": metric.heading + marks_of(metric, results),
+        "title": _in_words(metric) + marks_of(metric, results),
         "low": metric.text(low),
         "high": metric.text(high),
         "lines": lines,
     }
 
 
+def _in_words(metric: MetricColumn) -> str:
+    return _ABBREVIATIONS.get(metric.heading, metric.heading)
+
+
 def _card(score: Json, clip: Json, true: Json) -> Json:
     values = [(metric, score["values"].get(metric.name)) for metric in METRICS.values()]
+    compared = [true] if score is true else [true, score]
     return {
         "clip_id": score["clip_id"],
         "half": clip["half"].replace("_", "-"),
-        "figures": [(metric.heading, metric.text(value)) for metric, value in values if value is not None],
+        "figures": [(_in_words(metric), metric.text(value)) for metric, value in values if value is not None],
         "problems": score["problems"],
-        "videos": [shown["preview"] and quote(shown["preview"]) for shown in (true, score)],
+        "videos": [shown["preview"] and quote(shown["preview"]) for shown in compared],
         "plot": _plot(score["paths"]),
         "segments": list(zip(clip["segments"], score["verdicts"] or (), strict=False)),
     }
@@ -86,12 +105,20 @@ def _card(score: Json, clip: Json, true: Json) -> Json:
 def render_page(results: Json, scores: Json) -> str:
     """The text of the benchmark's report.html, from results.json and scores.json."""
     cards = {}
-    for name, row in scores["rows"].items():
+    # The true video is last, since it has nothing to be compared with.
+    for name, row in sorted(scores["rows"].items(), key=lambda item: item[0] == TRUE_VIDEO):
         clips = zip(row["clips"], scores["clips"], scores["rows"][TRUE_VIDEO]["clips"], strict=True)
         cards[name] = [_card(*clip) for clip in sorted(clips, key=lambda clip: _worst_first(clip[0]))]
     template = _TEMPLATES.get_template("report.html.jinja")
     charts = [chart for metric in FIDELITY if (chart := _chart(metric, results))]
-    return template.render(sheets=score_tables(results), notes=notes(results), charts=charts, cards=cards)
+    return template.render(
+        sheets=score_tables(results),
+        notes=notes(results),
+        is_out_of_date=results.get("out_of_date"),
+        abbreviations=_ABBREVIATIONS,
+        charts=charts,
+        cards=cards,
+    )
 
 
 RESULTS_KEY, PAGE_KEY = f"{RESULTS}/results.json", f"{RESULTS}/report.html"
@@ -107,11 +134,25 @@ def _is_filled_in(out: Output) -> bool:
     return not all(line.endswith(b",") for line in lines)
 
 
+def _is_out_of_date(out: Output, scored_on: Json) -> bool:
+    """A frozen manifest is not meant to follow the dataset."""
+    current = out.read_document(MANIFEST_KEY)
+    return bool(current and not scored_on["name"] and scored_on["hash"] != current["hash"])
+
+
+def mark_results(out: Output) -> None:
+    """Makes the results, if there are any, say whether their clips are still the dataset's."""
+    results = out.read_document(RESULTS_KEY)
+    has_changed = results and results.get("out_of_date", False) != _is_out_of_date(out, results["manifest"])
+    if has_changed and out.store.info(SCORES_KEY):
+        update_results(out)
+
+
 def update_results(out: Output) -> Json:
     """Writes OUT/bench_results from the latest scores, and gives results.json."""
     if (scores := out.read_document(SCORES_KEY)) is None:
         raise UsageError("nothing has been scored yet. Run `wildworld bench score`.")
-    results = summarise(scores)
+    results = summarise(scores) | {"out_of_date": _is_out_of_date(out, scores["manifest"])}
     texts = {
         f"{RESULTS}/table.md": markdown(results),
         f"{RESULTS}/table.tex": latex(results),

@@ -221,9 +221,14 @@ def notes(results: Json, *, brief: bool = False) -> list[str]:
         "Intervals are 95%, from a bootstrap over clips. "
         f"Read each figure beside {TRUE_VIDEO} and {FROZEN_FRAME}."
     )
+    whose = (
+        "They are out of date: the dataset's clips have changed since. Run `wildworld bench score` again."
+        if results.get("out_of_date")
+        else "They are this dataset's clips, not the paper's."
+    )
     return [
         f"Manifest {manifest['hash']}{frozen_as}: {counted(manifest['clips'], 'clip')} at {height}×{width}, "
-        f"with {results['alignment'].replace('_', '-')} alignment. They are this dataset's clips, not the paper's.",
+        f"with {results['alignment'].replace('_', '-')} alignment. {whose}",
         *([] if brief else [intervals]),
         *_caution_notes(results),
         *_backend_notes(all_rows(results), brief),

@@ -44,6 +44,7 @@ from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FIL
 from wildworld_assets.tables.training import FRAME_CONTENTS, SEGMENT_CAPTIONS
 from wildworld_assets.versions.frozen import VERSIONS, open_version, version_names
 from wildworld_assets.versions.typed_keys import remove_typed_keys
+from wildworld_assets.viewer import viewer_address
 from wildworld_assets.wildbench.manifest import MANIFEST
 from wildworld_assets.wording import duration
 
@@ -80,9 +81,8 @@ def dataset_samples(
         }
         versions = [data_versions(project, table) for table in _SAMPLE_TABLES]
     content = {name: [split, *(found.get(name) for found in versions)] for name, split in splits.items()}
-    return dg.MaterializeResult(
-        metadata={"dagster/row_count": len(content)}, data_version=dg.DataVersion(digest(content))
-    )
+    metadata = {"dagster/row_count": len(content), "wildworld view": dg.MetadataValue.url(viewer_address())}
+    return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(digest(content)))
 
 
 def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
@@ -131,6 +131,7 @@ def statistics(
         "dagster/row_count": document["sessions"],
         "charts": dg.MetadataValue.md(markdown_charts(document)),
         "report": dg.MetadataValue.path(project.out.store.uri(REPORT_KEY)),
+        "wildworld view": dg.MetadataValue.url(viewer_address("statistics")),
         **{name: document[name] for name in metrics},
         **{f"hours_lost_to_{loss['reason']}": loss["hours"] for loss in document["loss"]},
         "failed_sessions": len(document["failed_sessions"]),
@@ -148,6 +149,11 @@ def bench_manifest(
     with plain_failures(command), heartbeat(context.instance, context.run.run_id):
         project = locations.open(config, command)
         document = _update(MANIFEST, project)
+        if "bench_results" in project.out.store.names():
+            # Imported here, since it loads the metrics.
+            from wildworld_assets.wildbench.page import mark_results
+
+            mark_results(project.out)
         repeats = repeat_warnings(snapshot_of(project)[0])
     for warning in repeats:
         context.log.warning(warning)

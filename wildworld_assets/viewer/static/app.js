@@ -109,10 +109,9 @@ async function poll() {
   const offline = document.getElementById("offline");
   try {
     if (!document.hidden || !dataset.state) await catchUp();
-    offline.hidden = true;
+    offline.replaceChildren();
   } catch (error) {
-    if (offline.textContent !== error.message) offline.textContent = error.message;
-    offline.hidden = false;
+    if (!offline.textContent.endsWith(error.message)) offline.replaceChildren(problem(error.message));
   }
   setTimeout(poll, POLL_MS);
 }

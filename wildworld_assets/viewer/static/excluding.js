@@ -1,6 +1,6 @@
 // Excluding and undoing it, what is pending, and the run that applies it.
 import {
-  address, badge, button, catchUp, counted, dataset, field, fill, link, make, problem, request, sentence, sessionPath,
+  address, badge, button, catchUp, counted, dataset, field, fill, link, make, problem, request, sessionPath,
   soft, ticksInWords,
 } from "./page.js";
 
@@ -19,7 +19,7 @@ async function change(outcome, path, method, body) {
     await catchUp();
     return true;
   } catch (error) {
-    fill(outcome, problem(sentence(error.message)));
+    fill(outcome, problem(error.message));
     return false;
   }
 }

@@ -2,7 +2,7 @@
 import { isPendingIn } from "./excluding.js";
 import {
   address, badge, counted, currentQuery, dataset, field, fill, json, link, make, number, pager, problem, queryForm,
-  samplePath, select, sentence, soft, verdict,
+  samplePath, select, soft, verdict,
 } from "./page.js";
 
 const PAGE = 48;
@@ -127,7 +127,7 @@ export async function galleryView(signal) {
       markPending();
     } catch (error) {
       if (mine.signal.aborted) return;
-      fill(status, problem(sentence(error.message)), chips, clear);
+      fill(status, problem(error.message), chips, clear);
       [cards, pages].forEach((node) => fill(node));
     }
     cards.ariaBusy = "false";

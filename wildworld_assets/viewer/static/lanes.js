@@ -102,14 +102,18 @@ function lanesOf(timeline, shown) {
     const rows = rowsOf(timeline, entry);
     return rows ? [[...rows, entry.note, PENDING]] : [];
   });
+  // A piece is mostly too short because of another defect, which is drawn over it.
+  const defects = timeline.defects.toSorted((a, b) => (b.reason === "duration") - (a.reason === "duration"));
+  const verdicts = [
+    ...spans(timeline.samples, verdict, (sample) => (sample.kept ? KEPT : LOST)),
+    ...timeline.lost.map((span) => [...span, UNMATCHED]),
+  ];
   const caption = (segment) => segment.caption ?? "no caption";
   const captions = spanLane("Caption", spans(timeline.segments, caption, (segment) => colourOf(caption(segment))));
   return [
-    !shown.sample_id && spanLane("Verdict", [
-      ...spans(timeline.samples, verdict, (sample) => (sample.kept ? KEPT : LOST)),
-      ...timeline.lost.map((span) => [...span, UNMATCHED]),
-    ]),
-    spanLane("Defects", spans(timeline.defects, (defect) => reasonLabel(defect.reason), () => LOST)),
+    // A frame with no tick is lost even in the middle of a kept sample.
+    !shown.sample_id && { ...spanLane("Verdict", verdicts), at: (row) => covering(verdicts, row).at(-1)?.[2] },
+    spanLane("Defects", spans(defects, (defect) => reasonLabel(defect.reason), () => LOST)),
     spanLane("To exclude", pending),
     spanLane("Copies", spans(timeline.copies, (copy) => `${copy.is_copy ? "copy of" : "copied in"} ${copy.other.session}`, () => UNMATCHED)),
     spanLane("Action", timeline.actions.map((span) => [...span, colourOf(span[2])]), "unknown"),
@@ -121,7 +125,7 @@ function lanesOf(timeline, shown) {
     curveLane("Picture change", { "": timeline.motion }),
     curveLane("Luma", { "": timeline.luma }, { limits: timeline.limits.luma, range: [0, 255] }),
     timeline.offset_ms.some(Boolean) &&
-      curveLane("Picture less tick", { "": timeline.offset_ms }, { limits: timeline.limits.offset_ms, unit: " ms" }),
+      curveLane("Time offset", { "": timeline.offset_ms }, { limits: timeline.limits.offset_ms, unit: " ms" }),
     captions && { ...captions, isLong: true },
   ].filter(Boolean);
 }

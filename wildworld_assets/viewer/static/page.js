@@ -2,8 +2,7 @@
 // Text from a capture, a model or a note enters the page through `make`, never as markup.
 
 export function make(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  return fill(node, ...children);
+  return Object.assign(fill(document.createElement(tag), children), properties);
 }
 
 export function fill(node, ...children) {
@@ -18,7 +17,7 @@ export const field = (label, control) => make("label", { className: "field" }, m
 export const soft = (...children) => make("p", { className: "soft" }, children);
 export const badge = (kind, text) => make("span", { className: `badge ${kind}` }, text);
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
-export const problem = (text) => make("p", { className: "notice problem", role: "alert" }, text);
+export const problem = (text) => make("p", { className: "notice problem", role: "alert" }, make("strong", {}, "Error: "), text);
 
 export function select(options, properties) {
   return make("select", properties, options.map(([value, label]) => make("option", { value }, label)));
@@ -50,7 +49,7 @@ export async function request(path, options = {}) {
   try {
     response = await fetch(`/api${path}`, options);
   } catch (error) {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer. Start `wildworld view` again.");
+    throw error.name === "AbortError" ? error : new Error("the server does not answer. Start `wildworld view` again.");
   }
   if (response.ok) return response;
   const text = await response.text();

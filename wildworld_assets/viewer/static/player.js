@@ -1,7 +1,7 @@
 // Plays the frames of a timeline, which come in parts of a few seconds. A row is a frame's place among them.
 // Until a part has come, the frame is fetched as a still. `row` is where the user has asked to be, and `shown`, which
 // the labels follow, is the row whose picture is on the screen.
-import { address, fill, make, problem, request, sentence, sessionPath } from "./page.js";
+import { address, fill, make, problem, request, sessionPath } from "./page.js";
 
 const AHEAD_S = 6;
 const BEHIND_S = 30;
@@ -229,6 +229,6 @@ export class Player extends EventTarget {
   }
 
   #fail(why) {
-    if (!this.#signal.aborted && !this.#notice.hasChildNodes()) fill(this.#notice, problem(sentence(why)));
+    if (!this.#signal.aborted && !this.#notice.hasChildNodes()) fill(this.#notice, problem(why));
   }
 }

@@ -1,7 +1,7 @@
 // The table of sessions.
 import {
   address, counted, currentQuery, field, fill, json, link, make, number, pager, problem, queryForm, reasonLabel, select,
-  sentence, sessionPath,
+  sessionPath,
 } from "./page.js";
 
 const PAGE = 100;
@@ -39,7 +39,7 @@ export async function sessionsView(signal) {
     const found = await json(address("/sessions", { ...query, limit: PAGE }), { signal }).catch((error) => error);
     if (query !== latest) return;
     const hasFailed = found instanceof Error;
-    fill(status, hasFailed ? problem(sentence(found.message)) : make("strong", {}, counted(found.total, "session")));
+    fill(status, hasFailed ? problem(found.message) : make("strong", {}, counted(found.total, "session")));
     fill(results, !hasFailed && [
       make("table", { className: "sessions" },
         make("thead", {}, make("tr", {}, COLUMNS.map(([, label]) => make("th", {}, label)))),

@@ -174,7 +174,7 @@ async function watch(signal, shown) {
   const screens = make("div", { className: "screens" }, make("figure", {}, player.node));
   const copy = "copy" in query ? timeline.copies[query.copy] : sampleId && timeline.copies.find((found) => found.is_copy);
   if (copy) {
-    companion(copy, timeline, player, signal).catch((error) => problem(sentence(error.message))).then((node) => screens.append(node));
+    companion(copy, timeline, player, signal).catch((error) => problem(error.message)).then((node) => screens.append(node));
   }
 
   const jump = (row, label) => make("a", {
@@ -198,7 +198,7 @@ async function watch(signal, shown) {
         shown.note && make("p", {}, `Excluded: ${shown.note}`),
         shown.caption && make("p", {}, shown.caption),
         !sampleId && [
-          timeline.warnings.map((warning) => make("p", { className: "notice" }, warning)), timeline.findings.map((finding) => soft(finding))],
+          timeline.warnings.map((warning) => make("p", { className: "notice" }, warning)), timeline.findings.map((finding) => soft(sentence(finding)))],
         listing("Defects", timeline.defects.map((defect) =>
           [at(defect), ": ", make("strong", {}, reasonLabel(defect.reason)), soft(defect.message)]), { open: Boolean(sampleId) }),
         listing("Copies", timeline.copies.map((found, index) => [
