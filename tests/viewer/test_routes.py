@@ -48,7 +48,9 @@ def test_finding(site, query, expected):
     assert site.found(**query) == expected
 
 
-@pytest.mark.parametrize("condition", ["mouse_travel > 0", "'tiptoe' = ANY(actions)", "caption LIKE '%thrust%'"])
+@pytest.mark.parametrize(
+    "condition", ["mouse_travel > 0", "'tiptoe' = ANY(actions)", "caption LIKE '%thrust%'"]
+)
 def test_a_condition_means_what_it_does_in_the_loader(site, made, condition):
     chosen = open_dataset(made / "out").where(condition).samples["sample_id"].sort().to_list()
     assert 0 < len(chosen) < 4

@@ -125,7 +125,7 @@ def _copies(snapshot: Snapshot, session: str, frames: pl.DataFrame) -> list[Json
     sides = [
         snapshot.copies.filter(pl.col(here[0]) == session).select(
             *(pl.col(column).alias(name) for column, name in zip(here, own, strict=True)),
-            other=pl.struct(**dict(zip(own, there, strict=True))),
+            other=pl.struct(there).struct.rename_fields(own),
             is_copy=here is own,
         )
         for here, there in ((own, original), (original, own))

@@ -81,7 +81,10 @@ def dataset_samples(
         }
         versions = [data_versions(project, table) for table in _SAMPLE_TABLES]
     content = {name: [split, *(found.get(name) for found in versions)] for name, split in splits.items()}
-    metadata = {"dagster/row_count": len(content), "wildworld view": dg.MetadataValue.url(viewer_address())}
+    metadata: dict[str, Any] = {
+        "dagster/row_count": len(content),
+        "wildworld view": dg.MetadataValue.url(viewer_address()),
+    }
     return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(digest(content)))
 
 
