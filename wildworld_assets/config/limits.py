@@ -18,6 +18,7 @@ MAX_SKELETON_BYTES = 4096 * MIB
 MAX_ARRAY_BYTES = 1024 * MIB
 """Of a log's arrays together, as their headers declare them. Pictures are read a few at a time, and do not count."""
 MAX_PICTURES = 2_000_001
+MAX_EPISODES = 200_000
 MAX_DATASET_INDEX_BYTES = 256 * MIB
 """Of a file in which another tool's dataset lists its episodes or features."""
 

@@ -48,10 +48,26 @@ class Array:
     def size_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def blocks(self) -> Iterator[NDArray[Any]]:
-        """Its rows, some at a time."""
+    @property
+    def holds_encoded_pictures(self) -> bool:
+        """By its first row, which is read only if its rows are bytes."""
+        if self.dtype.hasobject:
+            # How h5py marks rows of any length.
+            is_bytes = (self.dtype.metadata or {}).get("vlen") in (bytes, np.uint8)
+        else:
+            is_bytes = self.dtype.kind in "SV" or (self.dtype == np.uint8 and len(self.shape) == 2)
+        if self.fault or not is_bytes or not (self.shape and self.shape[0]):
+            return False
+        return is_encoded_picture(bytes(next(self.blocks())[0]))
+
+    def check(self) -> None:
+        """Raises CaptureError if it cannot be read."""
         if self.fault:
             raise CaptureError(f"{self.where} {self.fault}")
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        """Its rows, some at a time."""
+        self.check()
         if self.row_cells * self.dtype.itemsize > MAX_ARRAY_BYTES:
             raise LimitError(f"a row of {self.where}", mebibytes(MAX_ARRAY_BYTES))
         with _damage_errors(self.file):
@@ -61,7 +77,14 @@ class Array:
         if self.size_bytes > MAX_ARRAY_BYTES:
             raise LimitError(self.where, mebibytes(MAX_ARRAY_BYTES))
         blocks = list(self.blocks())
+        if len(blocks) == 1:
+            return blocks[0]
         return np.concatenate(blocks) if blocks else np.empty(self.shape, self.dtype)
+
+
+def is_encoded_picture(content: bytes) -> bool:
+    """By the mark with which PNG, JPEG and WebP start."""
+    return content.startswith((b"\x89PNG", b"\xff\xd8\xff")) or content[8:12] == b"WEBP"
 
 
 def is_array_file(file: str) -> bool:

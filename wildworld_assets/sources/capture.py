@@ -108,6 +108,8 @@ class Capture:
     """What an output knows of these files."""
     episode: Any = field(default=None, kw_only=True, compare=False, repr=False)
     """For an episode of another tool's dataset, whose files other sessions share: what its source knows of it."""
+    layout: dict[str, Any] | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """For a session that was found by the names of its files: the description that names them."""
     encoded: Path | None = field(default=None, kw_only=True, compare=False, repr=False)
     """Its pictures as a video, while one that has none is scanned or inspected."""
 

@@ -13,35 +13,53 @@ from wildworld_assets.sources.description import (
     session_spec,
 )
 from wildworld_assets.sources.shared_description import (
+    Description,
     for_session,
+    has_layouts,
     laid_over,
+    layouts_of,
     named_files,
-    shared_description,
+    top_keys,
 )
 
 
-def _shared_files(capture: Capture) -> list[str]:
-    return named_files(for_session(shared_description(capture.store), capture.name))
+def _layout(capture: Capture) -> Description:
+    """What captures.json says of it. Of several layouts, a folder has the first whose files it holds."""
+    if capture.layout is not None:
+        return capture.layout
+    if capture.folder is not None and has_layouts(capture.store):
+        return {}
+    started = None
+    for layout in layouts_of(capture.store):
+        if layout.is_for(capture.name):
+            description = for_session(layout.description, capture.name)
+            is_there = list(map(capture.has, named_files(description)))
+            if all(is_there) or (any(is_there) and layout.sessions is not None):
+                return description
+            started = started or (description if any(is_there) else None)
+    return started or for_session(top_keys(capture.store), capture.name)
 
 
 @source(version=1, name="described")
 class Described(Source):
     def recognises(self, capture: Capture) -> bool:
         return capture.has(SESSION_FILE) or (
-            bool(files := _shared_files(capture)) and all(map(capture.has, files))
+            bool(files := named_files(_layout(capture))) and all(map(capture.has, files))
         )
 
     def missing_files(self, capture: Capture) -> list[str]:
-        return [file for file in _shared_files(capture) if not capture.has(file)]
+        return [file for file in named_files(_layout(capture)) if not capture.has(file)]
 
     def shared_version(self, capture: Capture) -> str:
-        return digest(shared_description(capture.store))
+        return digest(_layout(capture))
 
     def describe(self, capture: Capture) -> SessionSpec:
-        document, source = shared_description(capture.store), SHARED_FILE
+        document, source = _layout(capture), SHARED_FILE
         if capture.has(SESSION_FILE):
             with capture.open(SESSION_FILE) as file:
                 own = read_description(file.read(MAX_DOCUMENT_BYTES + 1), SESSION_FILE)
+            # One that names its own pictures is of no layout.
+            document = top_keys(capture.store) if named_files(own) else document
             source = f"{SESSION_FILE} with {SHARED_FILE}" if document else SESSION_FILE
             document = laid_over(document, own) if isinstance(own, dict) else own
         return session_spec(for_session(document, capture.name), source)

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from copy import copy
+from functools import cache, partial
 from typing import cast
 from weakref import WeakKeyDictionary
 
@@ -20,11 +21,16 @@ from wildworld_assets.sources.description import (
     SESSION_FILE,
     SHARED_FILE,
 )
+from wildworld_assets.sources.episodes.listing import dataset_folders, episode_captures
 from wildworld_assets.sources.owamcap import OwaMcap
 from wildworld_assets.sources.owl_control import OwlControl
 from wildworld_assets.sources.released.source import Released
 from wildworld_assets.sources.shared_description import (
     PLACEHOLDER,
+    Layout,
+    for_session,
+    has_layouts,
+    layouts_of,
     named_files,
     named_folder,
     share_description,
@@ -50,20 +56,22 @@ def _kinds_of(store: Store) -> list[SourceKind]:
     return _KINDS[store]
 
 
-def _by_pattern(store: Store, files: Listing) -> dict[str, Capture]:
-    """The sessions whose files captures.json names with `{session}`, counting from the root."""
-    description = shared_description(store)
-    patterns, folder = named_files(description), named_folder(description)
+def file_pattern(pattern: str) -> re.Pattern[str]:
+    """What a file name with `{session}` matches. The group `name` is the session's part."""
+    return re.compile(
+        re.escape(pattern)
+        .replace(re.escape(PLACEHOLDER), "(?P<name>[^/.][^/]*)", 1)
+        .replace(re.escape(PLACEHOLDER), "(?P=name)")
+    )
+
+
+def _matches(files: Listing, patterns: tuple[str, ...], folder: str | None) -> dict[str, Listing]:
+    """The files that these patterns name, counting from the root, by what `{session}` stands for."""
     folders = picture_folders(files) if folder else {}
     names, claimed = set(), {SHARED_FILE}
     # The longest first, since `{session}.mp4` also fits `take_depth.mp4`.
     for pattern in sorted((p for p in patterns if PLACEHOLDER in p), key=lambda p: -len(p)):
-        form = re.compile(
-            re.escape(pattern)
-            .replace(re.escape(PLACEHOLDER), "(?P<name>[^/.][^/]*)", 1)
-            .replace(re.escape(PLACEHOLDER), "(?P=name)")
-        )
-        free = (folders if pattern == folder else files).keys() - claimed
+        form, free = file_pattern(pattern), (folders if pattern == folder else files).keys() - claimed
         found = {file: match["name"] for file in free if (match := form.fullmatch(file))}
         names |= set(found.values())
         claimed |= found.keys()
@@ -72,7 +80,34 @@ def _by_pattern(store: Store, files: Listing) -> dict[str, Capture]:
         named = (pattern.replace(PLACEHOLDER, name) for pattern in patterns)
         return {file: files[file] for path in named for file in folders.get(path, [path]) if file in files}
 
-    return {name: _capture(store, name, listing(name), "") for name in names}
+    return {name: listing(name) for name in sorted(names)}
+
+
+def _by_pattern(store: Store, files: Listing) -> dict[str, Capture]:
+    """The sessions whose files captures.json names with `{session}`. A recording has the first layout that fits."""
+    matches, ranked = cache(partial(_matches, files)), []
+    for layout in layouts_of(store):
+        patterns = tuple(named_files(layout.description))
+        for stem, listing in matches(patterns, named_folder(layout.description)).items():
+            if layout.is_for(name := layout.name.replace(PLACEHOLDER, stem)):
+                capture = _capture(store, name, listing, "")
+                capture.layout = for_session(layout.description, stem)
+                is_whole = all(map(capture.has, named_files(capture.layout)))
+                ranked.append((not is_whole and layout.sessions is None, layout, capture))
+    captures, owners = dict[str, Capture](), dict[str, Layout]()
+    for is_partial, layout, capture in sorted(ranked, key=lambda entry: entry[0]):
+        pictures = named_files(capture.layout or {})[0]
+        own = capture.listing if is_partial else capture.picture_folders.get(pictures, [pictures])
+        if any(owners.get(file, layout) is not layout for file in own):
+            continue
+        if capture.name in captures and not is_partial:
+            raise UsageError(
+                f"{store.uri()} has two recordings that are the session {capture.name}, and one is {pictures}. "
+                f'Give its entry of layouts a name, such as "name": "b-{PLACEHOLDER}".'
+            )
+        captures.setdefault(capture.name, capture)
+        owners |= dict.fromkeys(capture.listing, layout)
+    return captures
 
 
 def _by_stem(store: Store, folder: str, files: Listing) -> dict[str, Capture]:
@@ -87,24 +122,44 @@ def _by_stem(store: Store, folder: str, files: Listing) -> dict[str, Capture]:
     return {c.name: c for c in found if any(is_video(file) or file.endswith(".mcap") for file in c.listing)}
 
 
+def _episodes(store: Store, folders: dict[str, Listing], claimed: set[str]) -> dict[str, Capture]:
+    """Those of every dataset that no description has taken, whose files are added to `claimed`."""
+    captures: dict[str, Capture] = {}
+    for dataset, kind in dataset_folders(store, folders):
+        files = [posixpath.join(str(dataset.folder), file) for file in dataset.listing]
+        if claimed.isdisjoint(files):
+            episodes = episode_captures(dataset, kind)
+            if twice := episodes.keys() & captures.keys():
+                raise UsageError(f"two datasets in {store.uri()} give the session {min(twice)}. Rename one.")
+            captures |= episodes
+            claimed.update(files)
+    return captures
+
+
 def _all_captures(store: Store) -> dict[str, Capture]:
     folders, top = store.folders(), store.top_files()
-    description = shared_description(store)
-    nested = any("/" in file for file in named_files(description)) or PLACEHOLDER in (
-        named_folder(description) or ""
+    nested = any(
+        any("/" in file for file in named_files(layout.description))
+        or PLACEHOLDER in (named_folder(layout.description) or "")
+        for layout in layouts_of(store)
     )
     files = top | {f"{name}/{f}": info for name, own in folders.items() if nested for f, info in own.items()}
     captures = _by_pattern(store, files)
     claimed = {file for capture in captures.values() for file in capture.listing}
+    captures = _episodes(store, folders, claimed) | captures
     taken = {file.partition("/")[0] for file in claimed}
-    captures = (
-        _by_stem(store, "", {file: info for file, info in top.items() if file not in claimed}) | captures
-    )
-    for name, listing in folders.items():
+    loose = _by_stem(store, "", {file: info for file, info in top.items() if file not in claimed})
+    # A dataset may well come with a video that shows it off.
+    is_a_dataset = any(capture.episode and not capture.folder for capture in captures.values())
+    captures = {name: c for name, c in loose.items() if not (is_a_dataset and c.is_waiting)} | captures
+    for name, listing in folders.items() if not is_a_dataset else ():
         own = _capture(store, name, listing)
-        several = _by_stem(store, name, listing) if own.is_waiting and name not in taken else {}
+        free = {file: info for file, info in listing.items() if f"{name}/{file}" not in claimed}
+        several = _by_stem(store, name, free) if own.is_waiting else {}
         if any(not capture.is_waiting for capture in several.values()):
             for stem, capture in several.items():
+                if not has_layouts(store):
+                    capture.layout = for_session(shared_description(store), stem)
                 capture.name = f"{name}-{stem}" if stem in captures or stem in folders else stem
                 captures[capture.name] = capture
         elif name not in taken and (name not in captures or not own.is_waiting):
@@ -154,7 +209,7 @@ def list_captures(store: Store, *, allow_empty: bool = False) -> dict[str, Captu
 
 
 def _looks_like_a_session(capture: Capture) -> bool:
-    if capture.folder == "" and capture.is_waiting:
+    if (capture.folder == "" or capture.episode) and capture.is_waiting:
         # A session's own folder, given in place of the root, has loose videos too.
         return any(kind.reader.missing_files(capture) for kind in capture.kinds)
     started = any("/" not in file and (is_video(file) or file.endswith(".jsonl")) for file in capture.listing)

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,7 +27,7 @@ from wildworld_assets.config.limits import (
     mebibytes,
 )
 from wildworld_assets.errors import CaptureError
-from wildworld_assets.sources.arrays import Array, is_array_file, named_array, open_arrays
+from wildworld_assets.sources.arrays import Array, is_array_file, is_encoded_picture, named_array, open_arrays
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.video.encoding import VideoWriter, lossless_rgb
 from wildworld_assets.wording import did_you_mean, some_of
@@ -36,6 +36,7 @@ Picture = NDArray[np.uint8]
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "TGA")
 _ROWS_AT_ONCE = 16
+_SMALLEST_GUESSED_SIDE = 16
 # Of a code. Dividing by 255 in float16 and multiplying again comes this near.
 _ROUNDING = 0.13
 
@@ -110,6 +111,15 @@ def is_picture_shape(shape: Sequence[int]) -> bool:
     )
 
 
+def looks_like_pictures(shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
+    """For guessing, from one row: a small grid, or one of floats with no channels, is more likely a state."""
+    return (
+        is_picture_shape(shape)
+        and sorted(shape)[-2] >= _SMALLEST_GUESSED_SIDE
+        and (dtype == np.uint8 or (len(shape) == 3 and dtype.kind in "iuf"))
+    )
+
+
 def as_rgb(value: Any, where: str) -> Picture:
     """One picture, from its pixels or its encoded bytes."""
     if value is None:
@@ -172,7 +182,7 @@ def _folder_pictures(capture: Capture, folder: str) -> Pictures:
     return Pictures(len(files), map(content, files), files.__getitem__)
 
 
-def _rows_of(column: str, file: str) -> Callable[[int], str]:
+def rows_of(column: str, file: str) -> Callable[[int], str]:
     return lambda place: f"{file}, row {place + 1:,}: {column}"
 
 
@@ -191,7 +201,7 @@ def array_pictures(array: Array) -> Pictures:
             # NumPy takes the zeros at the end of fixed-length bytes for padding.
             yield from block.view(np.uint8).reshape(len(block), -1) if block.dtype.kind in "SV" else block
 
-    return Pictures(count, rows(), _rows_of(array.name, array.file))
+    return Pictures(count, rows(), rows_of(array.name, array.file))
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -247,12 +257,44 @@ def arrow_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise CaptureError(f"{name} is damaged or cut off: {error}. Copy or write it again.") from error
+        kind = "Parquet" if name.lower().endswith(PARQUET_SUFFIXES) else "Arrow"
+        raise CaptureError(f"{name} is not a whole {kind} file: {error}. Copy or write it again.") from error
+
+
+def _is_a_picture(value: Any) -> bool:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == np.uint8:
+        value = value.tobytes()
+    if isinstance(value, bytes):
+        return is_encoded_picture(value)
+    return isinstance(value, np.ndarray) and looks_like_pictures(value.shape, value.dtype)
+
+
+def picture_columns(file: BinaryIO, name: str) -> list[str]:
+    """The columns or arrays of a log that seem to hold pictures, by their first row."""
+    if is_array_file(name):
+        with open_arrays(file, name) as arrays:
+            return [
+                array.name
+                for array in arrays.values()
+                if looks_like_pictures(array.shape[1:], array.dtype) or array.holds_encoded_pictures
+            ]
+    if not name.lower().endswith(PARQUET_SUFFIXES):
+        return []
+    found: list[str] = []
+    with arrow_errors(name):
+        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        for path, kind in column_paths(parquet.schema_arrow).items():
+            is_inside = any(path.startswith(f"{other}.") for other in found)
+            if is_inside or pa.types.is_primitive(kind) or "bytes" not in getattr(kind, "names", ["bytes"]):
+                continue
+            for first in islice(parquet.iter_batches(1, columns=[path], use_threads=False), 1):
+                found += [path] * _is_a_picture(next(arrow_values(nested_column(first, path))))
+    return found
 
 
 def parquet_pictures(file: BinaryIO, name: str, column: str) -> Pictures:
     with arrow_errors(name):
-        parquet = pq.ParquetFile(file)
+        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     if column not in (paths := column_paths(parquet.schema_arrow)):
         raise CaptureError(
             f"rgb.column names {column}, which {name} lacks{did_you_mean(column, paths)}. It has "
@@ -266,7 +308,7 @@ def parquet_pictures(file: BinaryIO, name: str, column: str) -> Pictures:
             for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[column], use_threads=False):
                 yield from arrow_values(nested_column(batch, column))
 
-    return Pictures(parquet.metadata.num_rows, values(), _rows_of(column, name))
+    return Pictures(parquet.metadata.num_rows, values(), rows_of(column, name))
 
 
 @contextmanager

@@ -2,6 +2,9 @@
 
 import posixpath
 from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,14 +13,90 @@ from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.errors import AccessDeniedError, CaptureError, UsageError
 from wildworld_assets.sources.description import SHARED_FILE, entry_of, read_description, rgb_file_of
 from wildworld_assets.storage import Store
-from wildworld_assets.wording import bare
+from wildworld_assets.wording import bare, meant_by
 
 Description = dict[str, Any]
 
-PLACEHOLDER = "{session}"
+PLACEHOLDER, LAYOUTS = "{session}", "layouts"
+_OF_LAYOUT = ("sessions", "name")
+_LAYOUTS: WeakKeyDictionary[Store, tuple[Description, list["Layout"]]] = WeakKeyDictionary()
 _BY_ROOT: WeakKeyDictionary[Store, Description] = WeakKeyDictionary()
 _GIVEN: WeakKeyDictionary[Store, Description] = WeakKeyDictionary()
 _STREAMS, _FILES = ("rgb", "clock", "depth"), ("log", "inputs")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One way in which a root's recordings lie: an entry of `layouts`, or else the whole description."""
+
+    description: Description
+    """With the shared keys."""
+    sessions: frozenset[str] | None = None
+    """The only ones that it is for, by name or with `*`."""
+    name: str = PLACEHOLDER
+    """What its sessions are called."""
+
+    @cached_property
+    def _wildcards(self) -> list[str]:
+        return [pattern for pattern in self.sessions or () if "*" in pattern]
+
+    def is_for(self, session: str) -> bool:
+        if self.sessions is None or session in self.sessions:
+            return True
+        return any(fnmatchcase(session, pattern) for pattern in self._wildcards)
+
+
+def _layout(shared: Description, entry: Any, where: str) -> Layout:
+    if not isinstance(entry, dict):
+        raise UsageError(f"{where} must be a JSON object, with the keys of a session.json.")
+    sessions, name = entry_of(entry, "sessions"), entry_of(entry, "name") or PLACEHOLDER
+    sessions = [sessions] if isinstance(sessions, str) else sessions
+    if not (sessions is None or (isinstance(sessions, list) and all(isinstance(s, str) for s in sessions))):
+        raise UsageError(f'{where}: sessions must list names in quotes, such as ["take1", "doom_*"].')
+    if not isinstance(name, str) or PLACEHOLDER not in name or "/" in name or name.startswith("."):
+        raise UsageError(
+            f"{where}: name must have {PLACEHOLDER} in it and no slash, as day1-{PLACEHOLDER} has."
+        )
+    for key in entry:
+        if bare(key) not in _OF_LAYOUT and meant_by(key, ["sessions"]):
+            raise UsageError(f"{where}: the key {key} is unknown. Did you mean sessions?")
+    description = laid_over(shared, {key: v for key, v in entry.items() if bare(key) not in _OF_LAYOUT})
+    if not named_files(description):
+        raise UsageError(f"{where} names no pictures. Give it an rgb, as in a session.json.")
+    return Layout(description, None if sessions is None else frozenset(sessions), name)
+
+
+def top_keys(root: Store) -> Description:
+    """The root's description without its `layouts`."""
+    return {key: value for key, value in shared_description(root).items() if bare(key) != LAYOUTS}
+
+
+def shared_keys(root: Store) -> Description:
+    """For the datasets of other tools. A description that names files is meant for those files alone."""
+    return {} if named_files(keys := top_keys(root)) else keys
+
+
+def has_layouts(root: Store) -> bool:
+    return entry_of(shared_description(root), LAYOUTS) is not None
+
+
+def layouts_of(root: Store) -> list[Layout]:
+    """Those that list their sessions go first."""
+    description = shared_description(root)
+    if root not in _LAYOUTS or _LAYOUTS[root][0] is not description:
+        shared, entries = top_keys(root), entry_of(description, LAYOUTS)
+        if not isinstance(entries, list | None):
+            raise UsageError(f"{SHARED_FILE}: {LAYOUTS} must be a list of descriptions.")
+        for typo, value in shared.items() if entries is None and not named_files(shared) else ():
+            if isinstance(value, list) and meant_by(typo, [LAYOUTS]):
+                raise UsageError(f"{SHARED_FILE}: the key {typo} is unknown. Did you mean {LAYOUTS}?")
+        layouts = [
+            _layout(shared, entry, f"entry {number} of {LAYOUTS} in {SHARED_FILE}")
+            for number, entry in enumerate(entries or (), start=1)
+        ]
+        layouts.sort(key=lambda layout: layout.sessions is None)
+        _LAYOUTS[root] = description, layouts or [Layout(shared)]
+    return _LAYOUTS[root][1]
 
 
 def _parsed(content: bytes, name: str) -> Description:

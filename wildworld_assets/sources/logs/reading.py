@@ -1,8 +1,8 @@
-"""Reading a log as its description says: JSON lines, CSV or Parquet."""
+"""Reading a log as its description says: JSON lines, CSV, Parquet, NPZ or HDF5."""
 
 import json
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, BinaryIO
@@ -14,9 +14,11 @@ import pyarrow.parquet as pq
 
 from wildworld_assets.config.limits import MAX_SHEET_BYTES, MAX_SHEET_CELLS, LimitError, mebibytes
 from wildworld_assets.errors import CaptureError
+from wildworld_assets.sources.arrays import dotted, is_array_file, open_arrays
 from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.json_text import parse_json
+from wildworld_assets.sources.logs.array_log import LogTable, array_table, left_out_note
 from wildworld_assets.sources.logs.csv_cells import Sheet, read_sheet
 from wildworld_assets.sources.logs.engine_log import MAX_TICKS, EngineLog, text_lines
 from wildworld_assets.sources.logs.fields import (
@@ -29,7 +31,7 @@ from wildworld_assets.sources.logs.fields import (
 from wildworld_assets.sources.logs.step_log import StepLog
 from wildworld_assets.sources.logs.steps import ColumnOf
 from wildworld_assets.sources.logs.table_log import TableLog, find_column, flat_columns, table_log
-from wildworld_assets.sources.pictures import open_pictures
+from wildworld_assets.sources.pictures import column_paths, open_pictures, picture_columns
 from wildworld_assets.sources.scan import frame_times_us
 from wildworld_assets.sources.values import as_text
 from wildworld_assets.video.scan import read_header
@@ -43,8 +45,8 @@ _AS_A_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
 def is_table(file: str) -> bool:
-    """Whether the log has columns, as CSV and Parquet do, by its suffix."""
-    return file.lower().endswith((*SHEET_SUFFIXES, *PARQUET_SUFFIXES))
+    """Whether the log has columns, as all but JSON lines have, by its suffix."""
+    return file.lower().endswith((*SHEET_SUFFIXES, *PARQUET_SUFFIXES)) or is_array_file(file)
 
 
 def _cells(sheet: Sheet, title: str) -> pl.DataFrame:
@@ -69,6 +71,15 @@ def _sheet_rows(file: BinaryIO, name: str, wanted: Collection[str]) -> Iterator[
         yield from (dict(zip(sheet.titles, row, strict=True)) for row in zip(*values, strict=True))
 
 
+def _paths_without(schema: pa.Schema, skipped: Collection[str]) -> list[str]:
+    """The dotted paths that give all else, for a skipped column may be a field of another."""
+    return [
+        path
+        for path, kind in column_paths(schema).items()
+        if not pa.types.is_struct(kind) and not any(f"{path}.".startswith(f"{other}.") for other in skipped)
+    ]
+
+
 def _parquet_pieces(file: BinaryIO, name: str, skipped: Collection[str] = ()) -> Iterator[pl.DataFrame]:
     try:
         parquet = pq.ParquetFile(file)
@@ -76,7 +87,7 @@ def _parquet_pieces(file: BinaryIO, name: str, skipped: Collection[str] = ()) ->
             raise LimitError(name, f"{MAX_TICKS:,} ticks")
         if parquet.metadata.num_rows * parquet.metadata.num_columns > MAX_SHEET_CELLS:
             raise LimitError(name, f"{MAX_SHEET_CELLS:,} cells")
-        titles = [title for title in parquet.schema_arrow.names if title not in skipped] if skipped else None
+        titles = _paths_without(parquet.schema_arrow, skipped) if skipped else None
         for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=titles, use_threads=False):
             yield pl.DataFrame(batch).with_columns(
                 pl.selectors.decimal().cast(pl.Float64),
@@ -135,10 +146,16 @@ def picture_size(capture: Capture) -> tuple[int, int]:
 
 
 class DescribedLog(EngineLog):
-    def __init__(self, file: BinaryIO, capture: Capture, *, is_own_file: bool = True) -> None:
-        spec, self._is_own_file = capture.spec, is_own_file
+    def __init__(
+        self, file: BinaryIO, capture: Capture, *, is_own_file: bool = True, notes: Sequence[str] = ()
+    ) -> None:
+        spec, self._is_own_file, self._notes = capture.spec, is_own_file, notes
         self._fields, self._axes = FieldMap(spec, lambda: picture_size(capture)), spec.axes
         super().__init__(file, spec.log or spec.rgb.file, as_ours=None if is_plain(capture) else self._fields)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*super().warnings, *self._notes]
 
     def _torn_warning(self) -> str:
         if self._is_own_file:
@@ -222,36 +239,78 @@ def log_of_rows(rows: Iterable[Row | None], capture: Capture) -> Iterator[Descri
 
 @contextmanager
 def log_of_table(
-    table: pl.DataFrame, capture: Capture, *, frames: int | None = None
+    table: pl.DataFrame,
+    capture: Capture,
+    *,
+    frames: int | None = None,
+    steps: int | None = None,
+    notes: Sequence[str] = (),
 ) -> Iterator[DescribedLog | TableLog | StepLog]:
-    """A row for each tick, read as the capture's description says. `frames` saves counting those of the video."""
+    """A row for each tick, read as the capture's description says. `frames` saves counting those of the video.
+
+    `steps` is given if the last row is no step, but goes with the last picture. `notes` become warnings.
+    """
     spec, columns = capture.spec, flat_columns(table)
     if table.height > MAX_TICKS:
         raise LimitError(str(spec.log), f"{MAX_TICKS:,} ticks")
-    if table.is_empty():
+    if table.is_empty() or steps == 0:
         raise CaptureError(f"{spec.log} has no rows. Check that the logger ran.")
 
     def column_of(path: str) -> pl.Series:
         if (column := find_column(columns, path)) is None:
             raise missing_column(spec, path, list(columns))
-        return column
+        return column[: steps if "action" in spec.step_fields else None]
 
     with ExitStack() as stack:
         log: DescribedLog | TableLog | None = table_log(columns, spec)
         if log is None:
             lines = stack.enter_context(_as_lines(table.iter_rows(named=True), capture))
-            log = DescribedLog(lines, capture, is_own_file=False)
+            log = DescribedLog(lines, capture, is_own_file=False, notes=notes)
+        else:
+            log.warnings.extend(notes)
+        # Counts that differ are refused by the alignment.
+        frames = frames if steps is None else table.height
         count_frames = partial(_frame_count, capture) if frames is None else lambda: frames
         yield StepLog(log, column_of, spec, count_frames) if spec.step_fields else log
+
+
+def _array_log(file: BinaryIO, name: str, spec: SessionSpec, frames: int | None) -> LogTable:
+    shown = dotted(spec.rgb.column or "") if spec.rgb.file == name else None
+    with open_arrays(file, name) as arrays:
+        return array_table(
+            [array for array in arrays.values() if dotted(array.name) != shown],
+            name,
+            named=list(columns_named(spec)),
+            of_steps=[title for field in spec.step_fields for title in spec.step_columns(field)],
+            pictures=frames,
+            has_actions="action" in spec.step_fields,
+        )
+
+
+def _pictured_log(file: BinaryIO, name: str, spec: SessionSpec) -> LogTable | None:
+    """None unless it is Parquet with pictures."""
+    shown = [spec.rgb.column] if spec.rgb.column and spec.rgb.file == name else []
+    others = [c for c in picture_columns(file, name) if c not in (*shown, *columns_named(spec))]
+    if not (shown or others):
+        return None
+    rows = read_table(file, name, skipped=[*shown, *others])
+    return LogTable(rows, notes=left_out_note(name, dict.fromkeys(others, "holds pictures")))
 
 
 @contextmanager
 def log_of_file(capture: Capture, name: str) -> Iterator[DescribedLog | TableLog | StepLog]:
     """Opens the capture's log `name`, in whichever form it is."""
-    wanted = list(columns_named(capture.spec))
+    spec, wanted = capture.spec, list(columns_named(capture.spec))
+    frames = _frame_count(capture) if is_array_file(name) and spec.sync == "index" else None
     with capture.open(name) as file, ExitStack() as stack:
         if not is_table(name):
             yield _log_of_lines(file, capture, is_own_file=True)
+        elif table := (
+            _array_log(file, name, spec, frames) if is_array_file(name) else _pictured_log(file, name, spec)
+        ):
+            yield stack.enter_context(
+                log_of_table(table.rows, capture, frames=frames, steps=table.steps, notes=table.notes)
+            )
         elif capture.spec.step_fields:
             yield stack.enter_context(log_of_table(read_table(file, name, wanted), capture))
         else:

@@ -52,7 +52,8 @@ class StepLog:
     @property
     def metadata(self) -> dict[str, Any]:
         metadata: dict[str, Any] = self._states.metadata | {STEP_FIELDS_KEY: sorted(self._spec.step_fields)}
-        metadata["ticks"] += self._has_last_picture
+        if self._has_last_picture:
+            metadata["ticks"] = len(self.steps) - metadata["torn_lines"]
         if self.steps.actions:
             metadata[ACTION_SPACE_KEY] = self.steps.actions.space.as_document()
         return metadata
@@ -119,7 +120,7 @@ class StepLog:
                 f"{self._spec.log}, row {self._first_restart + 1:,}: the time starts again, so nobody can tell to "
                 "which episode a key or the mouse belongs. Use one clock for all episodes."
             )
-        if self._has_last_picture:
+        if self._has_last_picture and self._ticks[-1][-1] < len(self.steps) - 1:
             tick = np.array([len(self.steps) - 1])
             time_us = self._times_us[-1][-1:] + (tick - self._ticks[-1][-1]) * self._period_us
             yield self._with_steps(blank_states(tick, time_us), time_us)

@@ -1,0 +1,1 @@
+"""The datasets of other tools, in which each episode is a session."""
