@@ -64,7 +64,7 @@ def extra(states, name):
 def test_arrays_give_what_parquet_gives(captures, kind, form):
     expected, _ = read(step_session(captures / "p", step_rows(actions(kind, STEPS), ends=[9])))
     states, warnings = read(array_session(captures / "s", steps(kind), form))
-    assert_frame_equal(states, expected, check_exact=True)
+    assert_frame_equal(states.drop("session"), expected.drop("session"), check_exact=True)
     assert warnings == []
 
 
@@ -128,7 +128,8 @@ def test_a_faulty_array_is_refused(captures, changes, message):
 
 
 @pytest.mark.parametrize(
-    ("shape", "message"), [((10**12,), "2,000,000 ticks"), ((10**6, 10**6), "cells"), ((10**6, 190), "unpacked")]
+    ("shape", "message"),
+    [((10**12,), "2,000,000 ticks"), ((10**6, 10**6), "cells"), ((10**6, 190), "unpacked")],
 )
 def test_a_declared_size_is_checked_before_anything_is_read(captures, shape, message):
     folder = array_session(captures / "s", {}, "h5", fields={"action": "a"})

@@ -8,8 +8,7 @@ import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
-from tests.support.commands import update, wildworld
-from tests.support.steps import whole_episodes
+from tests.support.commands import update, whole_samples, wildworld
 from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.storage import open_store
 
@@ -42,11 +41,13 @@ def write(captures, monkeypatch):
                 rewards=list(np.arange(steps) / 4),
                 terminations=[step == steps - 1 and not number for step in range(steps)],
                 truncations=[step == steps - 1 and number == 1 for step in range(steps)],
-                infos={"lives": np.arange(steps + 1)},
+                infos={"lives": list(range(steps + 1))},
             )
             for number, steps in enumerate(LENGTHS)
         ]
-        minari.create_dataset_from_buffers(name, episodes, observation_space=seen, action_space=done, **options)
+        minari.create_dataset_from_buffers(
+            name, episodes, observation_space=seen, action_space=done, **options
+        )
         return minari.load_dataset(name)
 
     return write
@@ -74,13 +75,15 @@ def test_every_frame_is_what_minari_reads(write, captures, out, storage, jpeg, s
         "episode_000000": ("ok", []),
         "episode_000001": ("ok", []),
     }
-    for theirs, ours in zip(dataset, whole_episodes(out).values(), strict=True):
+    for theirs, ours in zip(dataset, whole_samples(out).values(), strict=True):
         pictures = theirs.observations
         if not isinstance(pictures, np.ndarray):
             pictures, state = pictures.values() if isinstance(pictures, dict) else pictures
             (name,) = (name for name in ours["extras"] if name.startswith("observations."))
             np.testing.assert_array_equal(ours["extras"][name], state)
-        np.testing.assert_array_equal(ours["rgb"], pictures if pictures.ndim == 4 else pictures[..., None].repeat(3, axis=3))
+        np.testing.assert_array_equal(
+            ours["rgb"], pictures if pictures.ndim == 4 else pictures[..., None].repeat(3, axis=3)
+        )
         np.testing.assert_array_equal(ours["inputs"]["action"][:-1], flat(theirs.actions))
         np.testing.assert_array_equal(ours["reward"][:-1], theirs.rewards)
         np.testing.assert_array_equal(ours["done"][:-1], theirs.terminations | theirs.truncations)

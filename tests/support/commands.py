@@ -91,6 +91,15 @@ def splits(out):
     return dict(open_dataset(out).samples["session", "split"].rows())
 
 
+def whole_samples(out):
+    """Each sample as one window at its own rate and size, by its id."""
+    dataset = open_dataset(out)
+    return {
+        name: dataset.filter(sample_id=name).windows(frames=frames, fps=None, size=None, split=split)[0]
+        for name, frames, split in dataset.samples.sort("sample_id")["sample_id", "frames", "split"].rows()
+    }
+
+
 def write_times(out):
     """When each output was written, leaving out the product's own bookkeeping."""
     files = (path for path in out.rglob("*") if path.is_file() and ".wildworld" not in path.parts)

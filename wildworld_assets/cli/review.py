@@ -21,7 +21,7 @@ _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 def inspect(
     session_dir: Annotated[
         str,
-        typer.Argument(metavar="SESSION_DIR", help="One session's folder or, in a flat folder, its video."),
+        typer.Argument(metavar="SESSION_DIR", help="One session's folder or file, or a root, for its first."),
     ],
     thresholds: ThresholdsFile = None,
     as_json: AsJson = False,
@@ -31,19 +31,10 @@ def inspect(
     """Say within seconds whether a rig is right, from a few stretches of one capture. Writes nothing."""
     from wildworld_assets.config.thresholds import load_thresholds
     from wildworld_assets.preflight.inspection import preflight
-    from wildworld_assets.sources.finding import capture_at
-    from wildworld_assets.sources.shared_description import describe_from
-    from wildworld_assets.storage import open_store
+    from wildworld_assets.preflight.locating import capture_of_path
 
     location = session_dir.rstrip("/") if "://" in session_dir else str(Path(session_dir).resolve())
-    root, _, name = location.rpartition("/")
-    store = open_store(root or "/")
-    if describe:
-        describe_from(store, describe)
-    is_a_file = store.size_bytes(name) is not None
-    if is_a_file:
-        name = Path(name).stem
-    capture = capture_at(store, name)
+    capture = capture_of_path(location, describe)
     if capture.is_waiting:
         raise UsageError(
             f"{session_dir} is waiting for {capture.waiting_for}. Give one finished session, with its session.json."
@@ -51,7 +42,7 @@ def inspect(
     findings = preflight(capture, load_thresholds(thresholds))
     is_sound = all(finding.level != "error" for finding in findings)
     if as_json:
-        print_json({"session": name, "sound": is_sound, "findings": list(map(asdict, findings))})
+        print_json({"session": capture.name, "sound": is_sound, "findings": list(map(asdict, findings))})
     else:
         table = Table(box=None, show_header=False)
         for finding in findings:
@@ -69,18 +60,24 @@ def init(
         str, typer.Argument(metavar="FOLDER", help="Recordings, side by side or a folder each.")
     ],
 ) -> None:
-    """Print a captures.json to start from, and say what was guessed. Writes nothing."""
+    """Print a captures.json to start from, and say what was guessed. Exits with 1 if something is left to you."""
     from wildworld_assets.preflight.init import guess_description
     from wildworld_assets.storage import open_store
 
     draft = guess_description(open_store(folder))
     print_json(draft.description)
-    for line in (
-        "Guessed:",
-        *(f"  {guess}" for guess in draft.guesses),
-        "Save it as captures.json in that folder, correct it, and try `wildworld inspect`.",
+    notes = draft.notes
+    for title, lines in (
+        ("Guessed", notes.guesses),
+        ("Check", notes.questions),
+        ("Settle first", notes.faults),
     ):
-        stderr.print(plain(line), soft_wrap=True)
+        for line in [f"{title}:", *(f"  {line}" for line in lines)] if lines else ():
+            stderr.print(plain(line), soft_wrap=True)
+    stderr.print(
+        plain("Save it as captures.json in that folder, and try `wildworld inspect`."), soft_wrap=True
+    )
+    raise typer.Exit(int(bool(notes.faults)))
 
 
 @app.command("what-if")

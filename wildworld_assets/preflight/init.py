@@ -1,219 +1,294 @@
-"""`wildworld init`: a first captures.json for recordings that nothing describes, and what was guessed."""
+"""`wildworld init`: a first captures.json for every recording that nothing describes, and what was guessed."""
 
-import math
+import json
 import posixpath
-import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
-import numpy as np
+from wildworld_assets.errors import CaptureError, StorageError, UsageError
+from wildworld_assets.preflight.columns import Notes
+from wildworld_assets.preflight.drafting import Draft, draft_of, likeness, pictures_in
+from wildworld_assets.preflight.recordings import Recording, find_recordings, is_log, stem_of
+from wildworld_assets.sources.capture import Capture, picture_folders
+from wildworld_assets.sources.description import CAPTURE_FORMAT
+from wildworld_assets.sources.episodes.minari import ASSUMED_FPS
+from wildworld_assets.sources.finding import list_captures
+from wildworld_assets.sources.logs.action_titles import looks_like_an_action
+from wildworld_assets.sources.shared_description import (
+    LAYOUTS,
+    PLACEHOLDER,
+    Description,
+    describe_as,
+    named_files,
+)
+from wildworld_assets.storage import Listing, Store
+from wildworld_assets.wording import counted, listed, some_of
 
-from wildworld_assets.errors import UsageError
-from wildworld_assets.sources.capture import is_video
-from wildworld_assets.sources.description import CAPTURE_FORMAT, date_ms
-from wildworld_assets.sources.json_text import parse_json
-from wildworld_assets.sources.logs.engine_log import text_lines
-from wildworld_assets.sources.logs.fields import MS_PER_UNIT, time_ms
-from wildworld_assets.sources.logs.reading import is_table, table_rows
-from wildworld_assets.sources.shared_description import PLACEHOLDER
-from wildworld_assets.storage import Store
-from wildworld_assets.video.container import header_fps
-from wildworld_assets.video.scan import scan_packets
-from wildworld_assets.wording import bare, counted, some_of
-
-Row = dict[str, Any]
-
-_CAMERA, _PLAYER = r"(?:c|cam|camera)\.?", r"(?:p|player\.?|character\.?|)"
-_PLACE, _TURN = r"(?:pos|position|loc|location|)\.?", r"(?:q|quat|quaternion|rot|rotation)\.?"
-# Each of our names, and the patterns of its columns, which are compared without case or underscores.
-_PATTERNS = {
-    "timestamp": [r"(?:t|ts|time|timestamp|elapsed|gametime)(?:s|sec|seconds|ms|us|ns)?"],
-    "camera.pos": [_CAMERA + _PLACE + axis for axis in "xyz"],
-    "camera.rot": [f"(?:{_CAMERA})?{_TURN}{axis}" for axis in "xyzw"],
-    "camera.euler": [f"(?:{_CAMERA})?{angle}" for angle in ("yaw", "pitch", "roll")],
-    "camera.K": [f"(?:{_CAMERA})?{name}" for name in ("fx", "fy", "(?:px|ppx|u0|cx)", "(?:py|ppy|v0|cy)")],
-    "camera.fov_y": [f"(?:{_CAMERA})?(?:vfov|fovy|fovv)"],
-    "camera.fov_x": [f"(?:{_CAMERA})?(?:h?fov|fovx|fovh)"],
-    "npc.list.1.pos": [_PLAYER + _PLACE + axis for axis in "xyz"],
-    "npc.list.1.motion_id": [r"(?:anim|animation|action|motion)(?:id)?"],
-    "npc.list.1.hp": [_PLAYER + "(?:hp|health)"],
-    "input.mouse": [f"(?:mouse\\.?(?:d|delta)?|d){axis}" for axis in "xy"],
-    "input.keys": [r"(?:keys?|buttons|pressed|keyspressed)"],
-}
-_KEY_COLUMN = re.compile(r"(?:key|btn|button)\w+|[wasd]|space|shift|ctrl|jump|attack|fire|lmb|rmb")
+_READ_IN_FULL = 12
+"""Of recordings that are alike in their names, columns and rate."""
+_UNREAD_SUFFIXES = (".npy", ".pkl", ".pickle", ".pt", ".pth", ".mat", ".tfrecord", ".xlsx", ".json", ".txt")
 
 
 @dataclass
 class GuessedDescription:
-    description: dict[str, Any] = field(default_factory=lambda: {"format": CAPTURE_FORMAT})
-    guesses: list[str] = field(default_factory=list)
+    description: Description = field(default_factory=lambda: {"format": CAPTURE_FORMAT})
+    notes: Notes = field(default_factory=Notes)
 
 
-def _is_log(file: str) -> bool:
-    return is_table(file) or file.lower().endswith((".jsonl", ".ndjson"))
+@dataclass
+class _Layout:
+    description: Description
+    """With `{session}` in the names of its files."""
+    drafts: list[Draft] = field(default_factory=list)
+    prefix: str = ""
+    """Of its sessions' names, where they would be the same as others'."""
+    lists_sessions: bool = False
+
+    @property
+    def sessions(self) -> list[str]:
+        return [self.prefix + draft.recording.name for draft in self.drafts]
+
+    def as_entry(self) -> Description:
+        entry: Description = {"sessions": self.sessions} if self.lists_sessions else {}
+        entry |= {"name": self.prefix + PLACEHOLDER} if self.prefix else {}
+        return entry | {key: value for key, value in self.description.items() if key != "format"}
 
 
-def _first_recording(store: Store) -> tuple[str, dict[str, str], list[str]]:
-    """Its name; its files, each with its name in a description; and the videos of the others."""
-    files = {
-        f: info for f, info in store.survey("").items() if not any(part[:1] == "." for part in f.split("/"))
+def _folder_of(capture: Capture) -> str:
+    return capture.name if capture.folder is None else capture.folder
+
+
+def _files_of(capture: Capture) -> Iterator[str]:
+    return (posixpath.join(_folder_of(capture), file) for file in capture.listing)
+
+
+def _known_sessions(store: Store) -> list[Capture]:
+    """Those that need no captures.json."""
+    describe_as(store, {})
+    known = []
+    for capture in list_captures(store, allow_empty=True).values():
+        # A session.json that is not enough by itself is waiting for the keys that we draft.
+        with suppress(CaptureError):
+            if capture.episode or (not capture.is_waiting and capture.spec):
+                known.append(capture)
+    return known
+
+
+def _other_files(store: Store, known: Collection[Capture]) -> Listing:
+    files = store.top_files() | {
+        f"{name}/{file}": info for name, listing in store.folders().items() for file, info in listing.items()
     }
-    videos = sorted(
-        file
-        for file in files
-        if is_video(file) and not re.search("depth|clock", posixpath.basename(file).lower())
-    )
-    if not videos:
-        raise UsageError(f"{store.uri()} holds no video. Give the folder that holds the recordings.")
-    folder, name = posixpath.split(videos[0])
-    siblings = [file for file in files if posixpath.dirname(file) == folder]
-    if (
-        folder
-        and sum(video in siblings for video in videos) == 1
-        and any(map(_is_log, siblings)) >= any(map(_is_log, files))
-    ):
-        session = folder.partition("/")[0]
-        own = {file: file.removeprefix(f"{session}/") for file in files if file.startswith(f"{session}/")}
-    else:
-        session = posixpath.splitext(name)[0]
-        own = {
-            file: file
-            for file in files
-            if re.match(rf"{re.escape(session)}(?![^\W_])", posixpath.basename(file))
-        }
-    named = {
-        file: re.sub(rf"(^|/){re.escape(session)}(?=[^/]*$)", rf"\g<1>{PLACEHOLDER}", name)
-        for file, name in own.items()
+    taken = {file for capture in known for file in _files_of(capture)}
+    datasets = tuple({posixpath.join(_folder_of(capture), "") for capture in known if capture.episode})
+    return {
+        file: info
+        for file, info in files.items()
+        if file not in taken and "/." not in f"/{file}" and not file.startswith(datasets)
     }
-    return session, {videos[0]: named[videos[0]]} | dict(sorted(named.items())), videos
 
 
-def _flattened(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in row.items():
-        yield from (
-            _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+def _with_patterns(draft: Draft) -> Description:
+    """The draft's description, with its files named as they would be for any session."""
+    keys: Description = json.loads(json.dumps(draft.description))
+    if "column" in keys["rgb"] and keys["rgb"]["file"] == keys.get("log"):
+        del keys["rgb"]["file"]
+    for holder in (keys, keys["rgb"], keys.get("depth", {})):
+        for key in holder.keys() & {"file", "folder", "log", "inputs"}:
+            holder[key] = draft.recording.pattern(holder[key])
+    return keys
+
+
+def _drafts(
+    store: Store, files: Listing, alike: list[Recording]
+) -> Iterator[tuple[Description | None, Draft]]:
+    """Of many, some are read in full. If those agree, they stand for the rest."""
+    folders = picture_folders(files) if alike[0].is_folder else {}
+
+    def drafted(recording: Recording) -> Draft:
+        own = [*folders.get(recording.pictures, [recording.pictures]), *recording.companions]
+        return draft_of(store, {file: files[file] for file in own if file in files}, recording)
+
+    step = -(-len(alike) // _READ_IN_FULL)
+    drafts = {place: drafted(alike[place]) for place in range(0, len(alike), step)}
+
+    def sound() -> Counter[str]:
+        return Counter(json.dumps(_with_patterns(d)) for d in drafts.values() if not d.notes.faults)
+
+    if len(sound()) != 1 or json.loads(next(iter(sound())))["sync"] != "index":
+        drafts = {place: drafts.get(place) or drafted(recording) for place, recording in enumerate(alike)}
+    usual = next((json.loads(text) for text, _ in sound().most_common(1)), None)
+    for place, recording in enumerate(alike):
+        draft = drafts.get(place) or Draft(recording)
+        if usual and place in drafts and draft.notes.faults and usual["sync"] == "index":
+            # One bad cell must fail its session in the run, and not leave it without actions.
+            yield usual, Draft(recording, notes=Notes(faults=draft.notes.faults))
+        elif place not in drafts:
+            yield usual, draft
+        else:
+            yield draft.description and _with_patterns(draft), draft
+
+
+def _name_apart(layouts: list[_Layout], taken: set[str]) -> None:
+    """A folder at the top gives its session its name. Other sessions can take that of their folder too."""
+    for layout in sorted(layouts, key=lambda layout: not layout.drafts[0].recording.has_top_folder):
+        recording = layout.drafts[0].recording
+        folder, suffix = (
+            posixpath.dirname(recording.home or recording.pictures),
+            recording.pictures.rpartition(".")[2],
         )
+        for prefix in (
+            folder.replace("/", "-") or suffix,
+            *(f"layout{n}" for n in range(2, len(layouts) + 2)),
+        ):
+            if recording.has_top_folder or taken.isdisjoint(layout.sessions):
+                break
+            layout.prefix = f"{prefix}-"
+        taken.update(layout.sessions)
 
 
-def _rows(store: Store, file: str) -> Iterator[Row]:
-    with store.open(file) as opened:
-        if is_table(file):
-            yield from (dict(_flattened(row)) for row in table_rows(opened, file))
-            return
-        for number, line in text_lines(opened, strict_as=file):
+def _as_description(layouts: list[_Layout], *, is_alone: bool) -> Description:
+    """Keys at the top would also hold for sessions that have their own description."""
+    if is_alone and len(layouts) == 1 and not (layouts[0].lists_sessions or layouts[0].prefix):
+        return layouts[0].description
+    return {"format": CAPTURE_FORMAT} | (
+        {LAYOUTS: [layout.as_entry() for layout in layouts]} if layouts else {}
+    )
+
+
+def _described(store: Store, description: Description) -> dict[str, Capture]:
+    """The sessions that a run would take from the description, by where their pictures are."""
+    describe_as(store, description)
+    found = {}
+    for capture in list_captures(store, allow_empty=True).values():
+        with suppress(CaptureError):
+            if (
+                not capture.is_waiting
+                and capture.kind.name == "described"
+                and not capture.has("session.json")
+            ):
+                found[posixpath.normpath(posixpath.join(_folder_of(capture), capture.spec.rgb.file))] = (
+                    capture
+                )
+    return found
+
+
+def _keep_apart(store: Store, layouts: list[_Layout], known: Collection[Capture]) -> None:
+    """A layout lists its sessions if it would otherwise take others. The fullest stays open to new recordings."""
+    others = {file for capture in known if capture.folder is not None for file in _files_of(capture)}
+    open_to_all: list[set[str]] = []
+    owner = {draft.recording.pictures: layout for layout in layouts for draft in layout.drafts}
+    looked_at: dict[str, set[str]] = {}
+    for layout in sorted(layouts, key=lambda one: (-len(named_files(one.description)), -len(one.drafts))):
+        if (key := json.dumps(named_files(layout.description))) not in looked_at:
             try:
-                yield dict(_flattened(parse_json(line, f"line {number:,} of {file}")))
-            except (ValueError, AttributeError):
-                yield {}
+                looked_at[key] = set(
+                    _described(store, {"format": CAPTURE_FORMAT, LAYOUTS: [layout.as_entry()]})
+                )
+            except UsageError:
+                looked_at[key] = {""}
+        taken = looked_at[key]
+        layout.lists_sessions = (layout.description["sync"] == "time" and len(layouts) > 1) or not (
+            taken.isdisjoint(others) and taken <= owner.keys() and all(map(taken.isdisjoint, open_to_all))
+        )
+        if not layout.lists_sessions:
+            open_to_all.append(taken)
 
 
-def _fields(first: Row) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    free = list(first)
-    for name, patterns in _PATTERNS.items():
-        found = [
-            next((column for column in free if re.fullmatch(pattern, bare(column))), None)
-            for pattern in patterns
-        ]
-        if name == "camera.euler" and found[0]:
-            found = [column or 0 for column in found]  # type: ignore[misc]
-        is_text = name not in ("timestamp", "input.keys") and any(
-            isinstance(first.get(str(column)), str) for column in found
-        )
-        is_said = {"camera.euler": "camera.rot", "camera.fov_x": "camera.K", "camera.fov_y": "camera.K"}.get(
-            name
-        ) in fields
-        if None not in found and not is_text and not is_said:
-            fields[name] = found if len(found) > 1 else found[0]
-            free = [column for column in free if column not in found]
-    for column in free if "input.keys" not in fields else ():
-        if _KEY_COLUMN.fullmatch(bare(column)):
-            fields[f"input.keys.{re.sub(r'^(key|btn|button)_?', '', column.lower())}"] = column
-    return fields
+def _gathered(layouts: list[_Layout], undescribed: list[Draft]) -> Notes:
+    """Each thing is said once, with the sessions that it is about unless that is all of them."""
+    notes = Notes()
+    drafts = [(layout.prefix + d.recording.name, d) for layout in layouts for d in layout.drafts]
+    drafts += [(draft.recording.name, draft) for draft in undescribed]
+    read = sum(draft.description is not None for _, draft in drafts)
+    for kind in ("guesses", "questions", "faults"):
+        about: dict[str, list[str]] = defaultdict(list)
+        for name, draft in drafts:
+            for line in getattr(draft.notes, kind):
+                about[line].append(name)
+        for line, names in about.items():
+            is_of_all = len(names) >= read and not undescribed
+            getattr(notes, kind).append(line if is_of_all else f"{some_of(names, 3)}: {line}")
+    return notes
 
 
-def _describe_log(guessed: GuessedDescription, store: Store, file: str, frames: int) -> None:
-    fields, times, count = None, [], 0
-    for count, row in enumerate(_rows(store, file), start=1):  # noqa: B007
-        if fields is None and row:
-            fields, columns = _fields(row), list(row)
-        times.append(row.get(fields.get("timestamp", "")) if fields else None)
-    if fields is None:
-        raise UsageError(f"{store.uri(file)} holds no row. Check that it is the log.")
-    description, known_ms = (
-        guessed.description,
-        [ms for time in times if (ms := time_ms(time, "ms")) is not None],
-    )
-    if len(known_ms) > 1 and (span := float(np.ptp(known_ms))) and date_ms(str(times[0])) is None:
-        video_ms = 1000 * frames / description["fps"]
-        description["time_unit"] = min(
-            MS_PER_UNIT, key=lambda unit: abs(math.log(span * MS_PER_UNIT[unit] / video_ms))
+def _say_what_is_unread(notes: Notes, files: Listing, unpaired: list[str], *, has_actions: bool) -> None:
+    if "." in unpaired:
+        notes.faults.append(
+            "The pictures at the top are no session. Give the folder above, or move them into one."
         )
-        guessed.guesses.append(
-            f"time_unit is {description['time_unit']}, by which the log is about as long as the video."
+    if unpaired := [file for file in unpaired if file != "."]:
+        (notes.questions if has_actions or not any(map(is_log, unpaired)) else notes.faults).append(
+            f"Which pictures go with {some_of(unpaired, 6)}? None were found. Give both the same name, or a folder."
         )
-    if count == frames or not known_ms:
-        guessed.guesses.append(
-            f"sync is index: {file} has {count:,} rows, and the video {frames:,} frames."
-            + (" They must be equal." if count != frames else "")
-        )
-    else:
-        description["sync"] = "time"
-        description["rgb"]["first_frame_ms"] = known_ms[0] * MS_PER_UNIT[description.get("time_unit", "ms")]
-        guessed.guesses.append(
-            f"sync is time, since {file} has {count:,} rows for {frames:,} frames. first_frame_ms is this "
-            "log's first time: "
-            "if the logs start at different times, give each folder a session.json with its own."
-        )
-    description["fields"] = fields = {name: given for name, given in fields.items() if name != given}
-    guessed.guesses += [
-        f"{name} is {given if isinstance(given, str) else ', '.join(map(str, given))}."
-        for name, given in fields.items()
+    unread = [
+        f
+        for f in files
+        if f.lower().endswith(_UNREAD_SUFFIXES[:-2])
+        or (f.lower().endswith(_UNREAD_SUFFIXES) and looks_like_an_action(stem_of(f)))
     ]
-    used = Counter(
-        part for given in fields.values() for part in (given if isinstance(given, list) else [given])
-    )
-    if extras := [column for column in columns if column not in used]:
-        guessed.guesses.append(f"Kept as they are named, or as extras: {some_of(extras, 20)}.")
-    if any(name.startswith("camera.") for name in fields):
-        description["axes"] = "opengl"
-        guessed.guesses.append(
-            "axes cannot be told from names. `wildworld inspect` compares the camera with the picture."
+    if unread:
+        (notes.questions if has_actions else notes.faults).append(
+            f"Are the actions in {some_of(sorted(unread), 6)}? That is not read. Save a log as NPZ, HDF5, Parquet, "
+            "CSV or JSON lines."
+        )
+
+
+def _say_what_is_known(notes: Notes, known: Collection[Capture]) -> None:
+    kinds = Counter(capture.kind.name.replace("described", "session.json") for capture in known)
+    if kinds:
+        words = listed([f"{counted(count, 'session')} of {kind}" for kind, count in kinds.items()])
+        notes.guesses.append(f"No description is needed for {words}.")
+    if "minari" in kinds:
+        notes.questions.append(
+            f"How many steps are a second? Minari does not say, so without fps it is {ASSUMED_FPS}."
         )
 
 
 def guess_description(store: Store) -> GuessedDescription:
-    """A captures.json for the recordings in `store`, with each thing that was guessed."""
-    session, files, videos = _first_recording(store)
-    guessed, video = GuessedDescription(), videos[0]
-    with store.local_file(video) as path:
-        fps = round(header_fps(path, name=video), 3)
-        frames = len(scan_packets(path, name=video, fps=fps))
-    guessed.description |= {"fps": fps, "sync": "index", "rgb": {"file": files[video]}}
-    guessed.guesses.append(
-        f"Going by {session}, the first of {counted(len(videos), 'recording')}. Its video has {fps:g} frames a second."
+    """A captures.json for the recordings in `store`, with what was guessed, and what is left to the user."""
+    known = _known_sessions(store)
+    files = _other_files(store, known)
+
+    def has_pictures(log: str) -> bool:
+        with suppress(CaptureError, StorageError):
+            return bool(pictures_in(store, log))
+        return False
+
+    recordings, unpaired = find_recordings(files, has_pictures)
+    if not (recordings or known or "." in unpaired):
+        logs = f" There are none in {some_of(unpaired, 3)} either." if unpaired else ""
+        raise UsageError(
+            f"{store.uri()} holds no video or pictures.{logs} Give the folder that holds the recordings."
+        )
+    groups: dict[str, list[Recording]] = defaultdict(list)
+    for recording in recordings:
+        groups[likeness(store, recording)].append(recording)
+    by_keys: dict[str, _Layout] = {}
+    undescribed = []
+    for alike in groups.values():
+        for description, draft in _drafts(store, files, alike):
+            if description:
+                key = json.dumps([description, draft.recording.has_top_folder])
+                by_keys.setdefault(key, _Layout(description)).drafts.append(draft)
+            else:
+                undescribed.append(draft)
+    layouts = list(by_keys.values())
+    _name_apart(layouts, {capture.name for capture in known})
+    _keep_apart(store, layouts, known)
+    guessed = GuessedDescription(
+        _as_description(layouts, is_alone=not known), _gathered(layouts, undescribed)
     )
-    if depth := next((file for file in files if is_video(file) and "depth" in file.lower()), None):
-        guessed.description["depth"] = {"file": files[depth]}
-        guessed.guesses.append(f"{depth} is depth. Add its scale or curve.")
-    logs = [file for file in files if _is_log(file)]
-    if events := next(
-        (
-            file
-            for file in logs
-            if {"down", "up", "mouse"} & next(_rows(store, file), {}).keys()
-            and not is_table(file)
-            and re.search("input|event", file.lower())
-        ),
-        None,
-    ):
-        guessed.description["inputs"] = files[events]
-        guessed.guesses.append(f"{events} holds input events.")
-    if log := next((file for file in logs if file != events), None):
-        guessed.description["log"] = files[log]
-        _describe_log(guessed, store, log, frames)
-    else:
-        guessed.guesses.append("There is no log, so each video is a session by itself.")
+    covered = _described(store, guessed.description).keys() & {r.pictures for r in recordings}
+    if left := [r.pictures for r in recordings if r.pictures not in covered]:
+        guessed.notes.faults.append(f"Not covered: {some_of(left, 50)}.")
+    if recordings:
+        guessed.notes.guesses.insert(
+            0,
+            f"It covers {len(covered):,} of {counted(len(recordings), 'recording')}, in {counted(len(layouts), 'layout')}.",
+        )
+    has_actions = all("action" in layout.description.get("fields", ()) for layout in layouts)
+    _say_what_is_unread(guessed.notes, files, unpaired, has_actions=has_actions)
+    _say_what_is_known(guessed.notes, known)
     return guessed

@@ -152,8 +152,11 @@ def _all_captures(store: Store) -> dict[str, Capture]:
     # A dataset may well come with a video that shows it off.
     is_a_dataset = any(capture.episode and not capture.folder for capture in captures.values())
     captures = {name: c for name, c in loose.items() if not (is_a_dataset and c.is_waiting)} | captures
-    for name, listing in folders.items() if not is_a_dataset else ():
+    for name, listing in folders.items():
         own = _capture(store, name, listing)
+        if is_a_dataset:
+            captures |= {} if own.is_waiting else {name: own}
+            continue
         free = {file: info for file, info in listing.items() if f"{name}/{file}" not in claimed}
         several = _by_stem(store, name, free) if own.is_waiting else {}
         if any(not capture.is_waiting for capture in several.values()):

@@ -15,6 +15,7 @@ from wildworld_assets.sources.episodes.minari import Minari
 from wildworld_assets.storage import Listing, Store
 
 _KINDS = cast(list[SourceKind], [LeRobot, Minari])
+INDEX_FILES = [kind.reader.index_file for kind in _KINDS]
 
 
 def dataset_folders(store: Store, folders: dict[str, Listing]) -> Iterator[tuple[Capture, SourceKind]]:

@@ -320,6 +320,8 @@ class FieldMap:
         if self._is_timed is None:
             is_named = any(bare(name).startswith("timestamp") for name in self._spec.fields)
             self._is_timed = is_named or given is not None or self._spec.sync != "index"
+            # `"timestamp": false` is for a log whose clock is not the game's.
+            self._is_timed &= self._spec.fields.get("timestamp") is not False
         if not self._is_timed:
             row["timestamp_ms"] = tick * 1000 / self._spec.fps
         elif given is not None:
