@@ -16,6 +16,7 @@ from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.inputs.actions import ActionSpace
 from wildworld_assets.sources.inputs.collecting import InputLog, StoredInputs, input_pieces
 from wildworld_assets.sources.inputs.withholding import TypedExtras
+from wildworld_assets.sources.logs.action_titles import unmapped_action_warnings
 from wildworld_assets.sources.logs.state_columns import most_joints
 from wildworld_assets.sources.logs.step_log import StepLog
 from wildworld_assets.sources.values import unit_mismatch
@@ -44,6 +45,7 @@ class _Tally:
         self.largest_skeletons: dict[str, int] = {}
         self.modes: set[str | None] = set()
         self.has_action_ids = False
+        self.extras: set[str] = set()
         self._times_us: list[NDArray[np.int64]] = []
 
     def add(self, batch: pa.Table) -> None:
@@ -51,6 +53,7 @@ class _Tally:
             self.largest_skeletons[name] = max(count, self.largest_skeletons.get(name, 0))
         self.modes.update(batch["mode"].unique().to_pylist() if len(self.modes) < _MOST_MODES else ())
         self.has_action_ids |= batch["motion_id"].null_count < len(batch)
+        self.extras.update(batch["extra"].combine_chunks().flatten().field("name").unique().to_pylist())
         self._times_us.append(np.array(batch["tick_us"]))
 
     @property
@@ -174,6 +177,10 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
 
         writer.metadata = log.metadata | tally.largest_skeletons | _write_inputs(session, write, inputs, log)
         writer.warnings += tally.warnings(session.spec.log)
+        if capture.kind.name == "described" and not (
+            session.spec.step_columns("action") or tally.has_action_ids
+        ):
+            writer.warnings += unmapped_action_warnings(tally.extras, session.spec.log)
         if events and log.inputs.has_doings:
             writer.warnings.append(
                 f"{log.inputs.file} has inputs too, but only those of {events.file} are used."

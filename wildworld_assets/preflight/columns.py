@@ -176,10 +176,10 @@ class FieldGuess:
         if families := list(self._action_parts()):
             return [*families]
         for pattern in (*_WHOLE_ACTION[2:], _KEYS):
-            if whole := [title for title in self._titled(pattern) if not self._is_typed_keys(title)]:
-                # A lone number under `key` is more likely a key's code, or an index.
-                if pattern != _KEYS or (_width(self._columns[whole[0]]) or 0) > 1:
-                    return [(title, None) for title in whole]
+            whole = [title for title in self._titled(pattern) if not self._is_typed_keys(title)]
+            # A lone number under `key` is more likely a key's code, or an index.
+            if whole and (pattern != _KEYS or _width(self._columns[whole[0]]) != 1):
+                return [(title, None) for title in whole]
         if any(map(is_control, self._free)):
             also = self._titled(_ALSO_A_CONTROL)
             controls = [t for t in self._free if is_control(t) or (t in also and _is_flag(self._columns[t]))]

@@ -12,7 +12,7 @@ from wildworld_assets.preflight.columns import Notes
 from wildworld_assets.preflight.drafting import Draft, draft_of, likeness, pictures_in
 from wildworld_assets.preflight.recordings import Recording, find_recordings, is_log, stem_of
 from wildworld_assets.sources.capture import Capture, picture_folders
-from wildworld_assets.sources.description import CAPTURE_FORMAT
+from wildworld_assets.sources.description import CAPTURE_FORMAT, SESSION_FILE
 from wildworld_assets.sources.episodes.minari import ASSUMED_FPS
 from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.sources.logs.action_titles import looks_like_an_action
@@ -66,9 +66,8 @@ def _files_of(capture: Capture) -> Iterator[str]:
 
 def _known_sessions(store: Store) -> list[Capture]:
     """Those that need no captures.json."""
-    describe_as(store, {})
     known = []
-    for capture in list_captures(store, allow_empty=True).values():
+    for capture in _sessions_by(store, {}):
         # A session.json that is not enough by itself is waiting for the keys that we draft.
         with suppress(CaptureError):
             if capture.episode or (not capture.is_waiting and capture.spec):
@@ -157,43 +156,46 @@ def _as_description(layouts: list[_Layout], *, is_alone: bool) -> Description:
     )
 
 
-def _described(store: Store, description: Description) -> dict[str, Capture]:
-    """The sessions that a run would take from the description, by where their pictures are."""
+def _sessions_by(store: Store, description: Description) -> list[Capture]:
     describe_as(store, description)
-    found = {}
-    for capture in list_captures(store, allow_empty=True).values():
+    return list(list_captures(store, allow_empty=True).values())
+
+
+def _described_pictures(captures: list[Capture]) -> set[str]:
+    """Where the pictures are of those that captures.json makes a session."""
+    found = set()
+    for capture in captures:
         with suppress(CaptureError):
-            if (
-                not capture.is_waiting
-                and capture.kind.name == "described"
-                and not capture.has("session.json")
-            ):
-                found[posixpath.normpath(posixpath.join(_folder_of(capture), capture.spec.rgb.file))] = (
-                    capture
-                )
+            if not capture.is_waiting and capture.kind.name == "described" and not capture.has(SESSION_FILE):
+                found.add(posixpath.normpath(posixpath.join(_folder_of(capture), capture.spec.rgb.file)))
     return found
+
+
+def _would_take(store: Store, layout: _Layout, spared: set[str]) -> set[str] | None:
+    """The pictures that it fits if it lists no sessions. None if it would then disturb one of the files `spared`."""
+    try:
+        captures = _sessions_by(store, {"format": CAPTURE_FORMAT, LAYOUTS: [layout.as_entry()]})
+    except UsageError:
+        return None
+    claimed = (file for capture in captures if capture.layout is not None for file in _files_of(capture))
+    return _described_pictures(captures) if spared.isdisjoint(claimed) else None
 
 
 def _keep_apart(store: Store, layouts: list[_Layout], known: Collection[Capture]) -> None:
     """A layout lists its sessions if it would otherwise take others. The fullest stays open to new recordings."""
-    others = {file for capture in known if capture.folder is not None for file in _files_of(capture)}
-    open_to_all: list[set[str]] = []
-    owner = {draft.recording.pictures: layout for layout in layouts for draft in layout.drafts}
-    looked_at: dict[str, set[str]] = {}
+    spared = {file for capture in known for file in _files_of(capture)}
+    drafted = {draft.recording.pictures for layout in layouts for draft in layout.drafts}
+    open_to_all, tried = set[str](), set[str]()
     for layout in sorted(layouts, key=lambda one: (-len(named_files(one.description)), -len(one.drafts))):
-        if (key := json.dumps(named_files(layout.description))) not in looked_at:
-            try:
-                looked_at[key] = set(
-                    _described(store, {"format": CAPTURE_FORMAT, LAYOUTS: [layout.as_entry()]})
-                )
-            except UsageError:
-                looked_at[key] = {""}
-        taken = looked_at[key]
-        layout.lists_sessions = (layout.description["sync"] == "time" and len(layouts) > 1) or not (
-            taken.isdisjoint(others) and taken <= owner.keys() and all(map(taken.isdisjoint, open_to_all))
-        )
-        if not layout.lists_sessions:
-            open_to_all.append(taken)
+        files = json.dumps(named_files(layout.description))
+        # The time of a first frame is seldom that of another recording's.
+        is_particular = files in tried or (layout.description["sync"] == "time" and len(layouts) > 1)
+        taken = None if is_particular else _would_take(store, layout, spared)
+        tried.add(files)
+        if taken is not None and taken <= drafted and taken.isdisjoint(open_to_all):
+            open_to_all |= taken
+        else:
+            layout.lists_sessions = True
 
 
 def _gathered(layouts: list[_Layout], undescribed: list[Draft]) -> Notes:
@@ -280,13 +282,14 @@ def guess_description(store: Store) -> GuessedDescription:
     guessed = GuessedDescription(
         _as_description(layouts, is_alone=not known), _gathered(layouts, undescribed)
     )
-    covered = _described(store, guessed.description).keys() & {r.pictures for r in recordings}
+    covered = _described_pictures(_sessions_by(store, guessed.description)) & {r.pictures for r in recordings}
     if left := [r.pictures for r in recordings if r.pictures not in covered]:
         guessed.notes.faults.append(f"Not covered: {some_of(left, 50)}.")
     if recordings:
         guessed.notes.guesses.insert(
             0,
-            f"It covers {len(covered):,} of {counted(len(recordings), 'recording')}, in {counted(len(layouts), 'layout')}.",
+            f"It covers {len(covered):,} of {counted(len(recordings), 'recording')}, "
+            f"in {counted(len(layouts), 'layout')}.",
         )
     has_actions = all("action" in layout.description.get("fields", ()) for layout in layouts)
     _say_what_is_unread(guessed.notes, files, unpaired, has_actions=has_actions)

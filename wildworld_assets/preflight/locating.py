@@ -40,9 +40,9 @@ def capture_of_path(location: str, describe: Path | None) -> Capture:
     above, _, name = location.rpartition("/")
     store = _root(above, describe)
     is_a_file = store.size_bytes(name) is not None
-    if not is_a_file and any(store.size_bytes(f"{name}/{file}") for file in (SHARED_FILE, *INDEX_FILES)):
-        if first := _holding(_root(location, describe), ""):
-            return first
+    is_a_root = not is_a_file and any(store.size_bytes(f"{name}/{f}") for f in (SHARED_FILE, *INDEX_FILES))
+    if is_a_root and (first := _holding(_root(location, describe), "")):
+        return first
     capture = capture_at(store, Path(name).stem if is_a_file else name)
     for _ in range(_HIGHEST_ROOT) if capture.is_waiting else ():
         # What is above may be closed to this user, or be no root at all.

@@ -1,7 +1,7 @@
 """The titles that people give to columns of actions."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from wildworld_assets.wording import some_of
 
@@ -47,8 +47,8 @@ def looks_like_an_action(title: str) -> bool:
     return (has_its_word and _ABOUT_WORDS.isdisjoint(words)) or is_control(title)
 
 
-def unmapped_action_warnings(extras: Iterable[str], log: str | None) -> Collection[str]:
-    """For a log that gives no action and no input, though some of its extras may be that."""
+def unmapped_action_warnings(extras: Iterable[str], log: str | None) -> list[str]:
+    """For a log that gives no action, though some of its extras may be that."""
     titles = sorted(filter(looks_like_an_action, extras))
     warning = (
         f"{log} has {some_of(titles, 6)}, kept only as an extra, so the session has no actions. If that is the "
