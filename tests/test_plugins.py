@@ -15,6 +15,7 @@ from tests.support.commands import (
     wildworld,
     write_times,
 )
+from tests.support.steps import actions, step_rows, step_session
 
 RULE = """
 from wildworld_assets import rule
@@ -36,6 +37,17 @@ def plugin(tmp_path, monkeypatch):
         return path
 
     return write
+
+
+@pytest.mark.parametrize("columns", [None, ["lives", "reward", "extra.luma", "room"]])
+def test_a_rule_has_the_logs_extras_as_plain_columns(captures, out, plugin, columns):
+    extras = {"lives": 3 - pl.col("step") // 20, "reward": pl.col("r"), "luma": -1, "room": pl.lit("hall")}
+    step_session(captures / "s", step_rows(actions("id", 60)).with_columns(**extras), fields={"action": "a"})
+    condition = "(pl.col('lives') == 2) & (pl.col('reward') > 30) & (pl.col('extra.luma') < 0)"
+    answer = f"ticks.select({condition} & (pl.col('room') == 'hall')).to_series()"
+    plugin(answer=answer, text="import polars as pl" + RULE.replace("{version}", f"1, columns={columns}"))
+    update(captures, out, TRIM)
+    assert table(out, "filtered_samples").filter(kept=False)["first_tick", "last_tick"].rows() == [(30, 39)]
 
 
 @pytest.mark.slow

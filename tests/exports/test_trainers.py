@@ -16,6 +16,7 @@ import webdataset
 from tests.support.captures import make_capture, number_of, numbered_picture, write_video
 from tests.support.commands import SHARED, code_blocks, document, needs_shared, update, wildworld, write_times
 from tests.support.recordings import describe, numbered_video, write_events
+from tests.support.steps import BUTTONS, SHORT_SAMPLES, actions, step_rows, step_session
 from wildworld_assets import open_dataset
 from wildworld_assets.exports import webdataset as shards
 
@@ -214,6 +215,22 @@ def test_lerobot_normalises_a_rare_key_and_its_tools_keep_the_statistics(made, o
     wildworld("export", "lerobot", "--out", out)
     sound = {"largest": 1, "has_all_stats": True, "has_true_mean": True, "last_picture": [3, 72, 128]}
     assert by_lerobot("lerobot_tools.py", out / "lerobot", tmp_path) == [sound] * 4
+
+
+@pytest.mark.lerobot
+@pytest.mark.parametrize("kind", ["id", "keys", "axes"])
+def test_lerobot_gives_back_an_agents_steps(captures, out, kind):
+    logged = actions(kind, 40)
+    step_session(captures / "play", step_rows(logged, ends=[19, 39]))
+    update(captures, out, TRAIN | SHORT_SAMPLES)
+    assert wildworld("export", "lerobot", "--out", out).status == 0
+    assert by_lerobot("lerobot_actions.py", out / "lerobot") == {
+        "action": logged.tolist(),
+        "next.reward": list(range(1, 41)),
+        "next.done": [step % 20 == 19 for step in range(40)],
+        "episode_index": [0] * 20 + [1] * 20,
+        "names": BUTTONS,
+    }
 
 
 @pytest.mark.lerobot

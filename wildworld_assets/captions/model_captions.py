@@ -12,9 +12,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wildworld_assets.captions.summaries import Passage, summarise
-from wildworld_assets.captions.template import Row, action_in_words, movement_in_words
+from wildworld_assets.captions.template import Row, logged_action, movement_in_words
 from wildworld_assets.curation.encoded_videos import video_opener
-from wildworld_assets.curation.kept_frames import ACTION, States, conditions, kept_pairs, kept_pieces
+from wildworld_assets.curation.kept_frames import ACTION, DOINGS, States, conditions, kept_pairs, kept_pieces
 from wildworld_assets.curation.runs import SEGMENT_KEY, action_segments, in_whole_runs, whole_samples
 from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.engine.stage import Writes
@@ -88,7 +88,7 @@ def _accounts(segments: pl.DataFrame, states: States) -> Iterator[Row]:
             distance=pl.col("monster_distance").median(),
         )
         accounts = whole_samples(ticks).join(health, on="sample_id", maintain_order="left")
-        own = segments.select("frames", *ACTION, "movement")[accounts["sample_id"]]
+        own = segments.select("frames", *ACTION, *DOINGS)[accounts["sample_id"]]
         yield from accounts.with_columns(own).iter_rows(named=True)
 
 
@@ -110,9 +110,8 @@ def _in_words(run: Row, spec: SessionSpec) -> object:
     player = {
         "character": called("npc", run["character_id"]),
         "weapon": called("weapon", run["weapon_id"]),
-        "action": movement_in_words(run["movement"])
-        if run["movement"]
-        else action_in_words(spec.names, *action),
+        "action": movement_in_words(run["movement"]) if run["movement"] else logged_action(run, spec.names),
+        "task": run["task"],
         "kind_of_action": spec.names.of_action(*action).category,
         "health_at_start": run["first_hp"],
         "health_at_end": run["last_hp"],

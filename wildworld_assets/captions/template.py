@@ -41,6 +41,16 @@ def movement_in_words(movement: str) -> str:
     return "presses no movement key" if movement == "still" else f"moves {movement}"
 
 
+def logged_action(run: Row, names: Names) -> str:
+    """Of a frame or a segment: an agent's action, or else the character's motion."""
+    return run.get("action_name") or action_in_words(names, *(run[column] for column in ACTION))
+
+
+def task_sentence(task: str) -> str:
+    """The log's own caption, closed so that another sentence can follow it."""
+    return f"{task}." if task[-1].isalnum() else task
+
+
 def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
@@ -78,17 +88,23 @@ def _outcome(run: Row) -> list[str]:
 
 def segment_caption(segment: Row, names: Names) -> str:
     """The caption of a row of `action_segments`."""
-    action = action_in_words(names, *(segment[column] for column in ACTION))
+    action = logged_action(segment, names)
     doing = movement_in_words(segment["movement"]) if segment.get("movement") else f"performs {action}"
     opening = _sentence(f"{_who(segment, names)} {doing}{_setting(segment, names)}")
-    return " ".join([opening, *_outcome(segment)])
+    task = [task_sentence(segment["task"])] if segment.get("task") else []
+    return " ".join([*task, opening, *_outcome(segment)])
 
 
 def sample_caption(sample: Row, segments: pl.DataFrame, names: Names, fps: float) -> str:
     """The caption of a row of `whole_samples`, given that sample's `segments`."""
+    if tasks := sample.get("tasks"):
+        return str(tasks[0]) if len(tasks) == 1 else " ".join(map(task_sentence, tasks))
+    if "action_name" in segments.columns and segments["action_name"].count():
+        # The picture after an episode's last step has no action.
+        segments = segments.drop_nulls("action_name")
     frames_per_action: Counter[str] = Counter()
-    for *action, frames in segments.select(*ACTION, "frames").iter_rows():
-        frames_per_action[action_in_words(names, *action)] += frames
+    for segment in segments.iter_rows(named=True):
+        frames_per_action[logged_action(segment, names)] += segment["frames"]
     main_actions = listed([action for action, _ in frames_per_action.most_common(_MAIN_ACTIONS)])
     verb = {"combat": "fights", "travel": "travels"}.get(sample["mode"], "plays")
     opening = f"{_who(sample, names)} {verb}{_setting(sample, names)} for {duration(sample['frames'] / fps)}"
@@ -139,15 +155,15 @@ def _worth_telling(actions: Sequence[str]) -> list[str]:
     return told
 
 
-def actions_sentence(actions: Sequence[str], *, are_inputs: bool) -> str:
-    """The sentence that tells `actions` in order. Empty for none.
+def actions_sentence(actions: Sequence[str], *, subject: str) -> str:
+    """The sentence that tells `actions` in order, after the words `subject`. Empty for none.
 
     Names stay as their game gives them, so the sentence is one that needs no endings on its verbs.
     """
     if not (told := _worth_telling(actions)):
         return ""
     in_order = ", then ".join(filter(None, [", ".join(told[:-1]), told[-1]]))
-    return f"The player {in_order}." if are_inputs else f"We see the player {in_order}."
+    return f"{subject} {in_order}."
 
 
 def keys_sentence(keys: Sequence[str]) -> str:

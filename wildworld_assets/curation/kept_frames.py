@@ -22,6 +22,9 @@ STATE_COLUMNS = (
     *(f"monsters.list.element.{field}" for field in _MONSTER_FIELDS),
 )
 
+DOINGS = ("movement", "action_name", "task")
+"""Words for what is done that only some logs have: the movement keys, an agent's action, and the log's caption."""
+
 States = pl.DataFrame | Iterable[pl.DataFrame]
 """A log's STATE_COLUMNS, whole or in consecutive pieces."""
 
@@ -29,7 +32,7 @@ States = pl.DataFrame | Iterable[pl.DataFrame]
 @dataclass(frozen=True)
 class KeptFrames:
     frames: pl.DataFrame
-    """A row per kept frame: `sample_id`, `tick`, `frame`, `stage`, `mode`, the ACTION columns, `movement`,
+    """A row per kept frame: `sample_id`, `tick`, `frame`, `stage`, `mode`, the ACTION and DOINGS columns,
     `player`, `character_id`, `hp`, `npc_count`, `camera_distance`, `damage_taken`, `player_died`; the nearest
     monster's `monster_id`, `monster_distance` and `monster_cond`; `damage_dealt` and `monster_died`."""
     monsters: pl.DataFrame
@@ -81,7 +84,7 @@ def _monsters(frames: pl.DataFrame) -> pl.DataFrame:
 def _flattened(rows: pl.DataFrame) -> KeptFrames:
     player = pl.col("npcs").list.get(pl.col("player"), null_on_oob=True)
     frames = rows.with_row_index("row").with_columns(
-        movement=pl.col("movement") if "movement" in rows.columns else pl.lit(None, pl.String),
+        *(pl.lit(None, pl.String).alias(name) for name in DOINGS if name not in rows.columns),
         character_id=player.struct.field("type_id"),
         hp=player.struct.field("hp"),
         npc_count=pl.col("npcs").list.len(),

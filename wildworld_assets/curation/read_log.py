@@ -8,7 +8,9 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wildworld_assets.curation.action_kinds import AXES_KEY, OWN_SPACE_KEY, log_inputs, shape_of_axes
 from wildworld_assets.engine.project import Session
+from wildworld_assets.engine.receipts import Fingerprint
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.sources.base import LogReading, source_of
@@ -152,6 +154,17 @@ def _with_step_columns(states: pa.Table) -> pa.Table:
     return states
 
 
+def _as_in_the_dataset(session: Session, log: LogReading, fingerprint: Fingerprint) -> dict[str, Any]:
+    """Has the action read as axes if other sessions show it to be. Gives metadata for `engine_states`."""
+    if not (isinstance(log, StepLog) and log.steps.actions and AXES_KEY in fingerprint):
+        return {}
+    own = log.steps.actions.space
+    if own.kind in ("axes", "name") or own.shape != shape_of_axes(session):
+        return {}
+    log.read_as_axes()
+    return {OWN_SPACE_KEY: own.as_document()}
+
+
 def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) -> None:
     capture, tally, found = session.capture, _Tally(), TypedExtras()
     with (
@@ -159,6 +172,7 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
         source_of(capture).open_log(capture, session.thresholds.released) as log,
         write.pieces(ENGINE_STATES) as writer,
     ):
+        own_space = _as_in_the_dataset(session, log, write.fingerprint)
         for batch in log.batches():
             session.check_not_stopped()
             tally.add(batch)
@@ -176,6 +190,7 @@ def _write_tables(session: Session, write: Writes, typed: TypedExtras | None) ->
             raise _HasTypedExtrasError(found)
 
         writer.metadata = log.metadata | tally.largest_skeletons | _write_inputs(session, write, inputs, log)
+        writer.metadata |= own_space
         writer.warnings += tally.warnings(session.spec.log)
         if capture.kind.name == "described" and not (
             session.spec.step_columns("action") or tally.has_action_ids
@@ -212,13 +227,15 @@ def _read_log(session: Session, write: Writes) -> None:
         _write_tables(session, write, abandoned.typed)
 
 
+def _inputs(session: Session) -> dict[str, object]:
+    shape = shape_of_axes(session)
+    return log_inputs(session) | ({} if shape is None else {AXES_KEY: shape})
+
+
 READ_LOG = Stage(
     tables=(ENGINE_STATES, PLAYER_INPUTS),
     after=(RAW_STREAMS,),
-    inputs=lambda session: (
-        source_of(session.capture).log_inputs(session.capture, session.thresholds.released)
-        | session.capture.kind.inputs
-    ),
+    inputs=_inputs,
     sections=("released",),
     compute=_read_log,
     code_version=FIRST_WITHHOLDING_VERSION,

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.curation.kept_frames import ACTION
+from wildworld_assets.curation.kept_frames import ACTION, DOINGS
 
 Flags = NDArray[np.bool_]
 Span = tuple[int, int]
-SEGMENT_KEY = ("sample_id", *ACTION, "movement")
+SEGMENT_KEY = ("sample_id", *ACTION, *DOINGS)
 
 
 def true_runs(flags: Flags) -> list[Span]:
@@ -64,7 +64,10 @@ def action_segments(frames: pl.DataFrame) -> pl.DataFrame:
 def whole_samples(frames: pl.DataFrame) -> pl.DataFrame:
     """The same figures per kept sample, with its commonest weapon in place of an action."""
     return frames.group_by("sample_id", maintain_order=True).agg(
-        _commonest("weapon_id"), _commonest("movement"), *_what_happened()
+        _commonest("weapon_id"),
+        _commonest("movement"),
+        *_what_happened(),
+        tasks=pl.col("task").drop_nulls().unique(maintain_order=True),
     )
 
 

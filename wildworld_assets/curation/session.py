@@ -11,6 +11,7 @@ import polars as pl
 from wildworld_assets.curation.exclusions import Exclusion, exclusions_of
 from wildworld_assets.curation.inputs import MOVEMENT_KEYS, Inputs, edges_of, movements, session_inputs
 from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
+from wildworld_assets.curation.steps import SessionSteps
 from wildworld_assets.curation.timeline import Timeline
 from wildworld_assets.engine.project import Session
 from wildworld_assets.geometry import Camera, intrinsics_as_shown, largest_overlap
@@ -50,9 +51,15 @@ class CuratedSession(Session):
         return self.read(ALIGNED_SAMPLES, ["tick", "frame"]), self.read(FILTERED_SAMPLES)
 
     def states(self) -> Iterator[pl.DataFrame]:
-        """With `movement` where the session has inputs and no action ids."""
-        pieces = self.project.out.read_pieces(ENGINE_STATES, self.name, STATE_COLUMNS)
-        if self.metadata(ENGINE_STATES).get("has_action_ids", True):
+        """With the log's `task`. Where it has no motion ids: with an agent's `action_name`, or else `movement`."""
+        has_ids, steps = self.metadata(ENGINE_STATES).get("has_action_ids", True), self.steps
+        has_actions = bool(steps and steps.space)
+        columns = [*STATE_COLUMNS, *(["caption"] if steps else [])]
+        if has_actions and not has_ids:
+            columns.append("action_name")
+        pieces = self.project.out.read_pieces(ENGINE_STATES, self.name, columns)
+        pieces = (piece.rename({"caption": "task"}, strict=False) for piece in pieces)
+        if has_ids or has_actions:
             return pieces
         ticks = self.read(
             ALIGNED_SAMPLES if self.receipt(ALIGNED_SAMPLES) else ENGINE_STATES, ["tick", "tick_us"]
@@ -71,6 +78,11 @@ class CuratedSession(Session):
         return list(
             dict.fromkeys(entry for name in names for entry in exclusions_of(self.project).get(name, []))
         )
+
+    @property
+    def steps(self) -> SessionSteps | None:
+        """None unless the log's rows are an agent's steps. It holds what it has read, so keep it while in use."""
+        return SessionSteps.of(self.project.out, self.name, self.metadata(ENGINE_STATES))
 
     @property
     def has_inputs(self) -> bool:

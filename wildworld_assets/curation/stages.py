@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.curation.alignment import Alignment, pair_up
 from wildworld_assets.curation.exclusions import EXCLUDED_SAMPLES, EXCLUSIONS_KEY, LAST_TICK, Exclusion
+from wildworld_assets.curation.extras import extra_columns
 from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
 from wildworld_assets.curation.inputs import edges_of, session_activity
 from wildworld_assets.curation.lag import (
@@ -27,6 +28,7 @@ from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.plugins import Rule
+from wildworld_assets.sources.description import STEP_FIELDS
 from wildworld_assets.tables.curation import (
     ALIGNED_SAMPLES,
     ENGINE_STATES,
@@ -149,6 +151,12 @@ def _ticks(session: CuratedSession, pairs: pl.DataFrame, columns: Sequence[str] 
         ]
 
     states = session.read(ENGINE_STATES, ["tick", *further(ENGINE_STATES)])
+    taken = {*pairs.columns, *FRAME_LUMA.columns, *ENGINE_STATES.columns}
+    # A reward that `fields` does not name is an extra, and takes the place of our empty column.
+    taken -= {*STEP_FIELDS} - {*session.spec.step_fields}
+    if columns is None or {*columns} - taken:
+        extras = extra_columns(session.read(ENGINE_STATES, ["extra"])["extra"], taken, only=columns)
+        states = states.with_columns(values for values in extras.values())
     pairs = pairs.join(states, on="tick", maintain_order="left")
     return pairs.join(
         session.read(FRAME_LUMA, ["frame", *further(FRAME_LUMA)]), on="frame", maintain_order="left"

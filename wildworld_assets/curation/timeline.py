@@ -1,6 +1,7 @@
 """Frame periods in exact arithmetic, and the one index map from a clip's frames to a sample's."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -19,6 +20,7 @@ CLIP_FPS = 16
 _RATE_SLACK = 0.005
 # Matroska keeps times in milliseconds.
 _ROUNDING_S = 0.001
+JITTER_PERIODS = 0.1
 
 
 def period_us(fps: float) -> Fraction:
@@ -95,6 +97,22 @@ def window_starts(sample_frames: int, offsets: NDArray[np.int64], stride: int | 
     return range(0, sample_frames - span + 1, stride or span)
 
 
+def _frames_in_row(source_fps: float, fps: float) -> int:
+    return max(1, math.ceil(source_fps / fps - JITTER_PERIODS))
+
+
+def place_after_row(times_us: NDArray[np.int64], last: int, source_fps: float, fps: float) -> int:
+    """The first frame beyond the period that a window's last row covers. It may be one past the end."""
+    count, frame_us = _frames_in_row(source_fps, fps), 1e6 / source_fps
+    if (
+        last + count < len(times_us)
+        and abs((times_us[last + count] - times_us[last]) / frame_us - count) <= 1
+    ):
+        return last + count
+    end_us = times_us[last] + round(1e6 / fps - JITTER_PERIODS * frame_us)
+    return max(last + 1, int(times_us.searchsorted(end_us)))
+
+
 class Timeline:
     """The times of a sample's frames.
 
@@ -103,7 +121,7 @@ class Timeline:
     """
 
     def __init__(self, times_us: NDArray[np.int64], source_fps: float, *, frames_stand: bool = False) -> None:
-        self._source_fps, self.frames_stand = source_fps, frames_stand
+        self._times_us, self._source_fps, self.frames_stand = times_us, source_fps, frames_stand
         self._periods = (np.maximum.accumulate(times_us) - times_us[0]) * (source_fps / 1e6)
         self._lateness = self._periods - np.arange(len(times_us))
 
@@ -160,6 +178,38 @@ class Timeline:
         while start < len(self._periods) and (places := self.window(start, frames, fps)) is not None:
             starts.append(start)
             start = start + stride if stride else int(places[-1]) + 1
+        return starts
+
+    def place_after_row(self, last: int, fps: float | None) -> int:
+        """The first frame beyond the time of a window that ends at `last`."""
+        return place_after_row(self._times_us, int(last), self._source_fps, fps or self._source_fps)
+
+    def step_starts(self, frames: int, fps: float | None, done_frame: int | None) -> Sequence[int]:
+        """The same with no stride, for an agent's steps: no two windows share a reward.
+
+        The last one moves on until its time holds `done_frame`, or an episode's end would seldom be seen.
+        """
+
+        def after(start: int) -> int | None:
+            places = self.window(start, frames, fps)
+            return None if places is None else self.place_after_row(places[-1], fps)
+
+        starts, start = [], 0
+        if self.is_steady:
+            offsets = window_offsets(self._source_fps, frames=frames, fps=fps or self._source_fps)
+            span = int(offsets[-1]) + _frames_in_row(self._source_fps, fps or self._source_fps)
+            starts = list(window_starts(len(self._periods), offsets, span))
+        else:
+            while start < len(self._periods) and (following := after(start)) is not None:
+                starts.append(start)
+                start = following
+        if starts and done_frame is not None:
+            later = range(starts[-1], len(self._periods))
+            # The first start whose window reaches that far, or does not fit.
+            start = later.start + bisect_right(
+                later, done_frame, key=lambda s: after(s) or len(self._periods)
+            )
+            starts[-1] = start if start in later and after(start) else start - 1
         return starts
 
 

@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 
 from wildworld_assets.curation.encoded_videos import VIDEO_KEY, video_opener
 from wildworld_assets.curation.inputs import Inputs, read_inputs, session_inputs
-from wildworld_assets.curation.timeline import Timeline
+from wildworld_assets.curation.steps import (
+    ACTION_SOURCE_COLUMNS,
+    SessionSteps,
+    logged_actions,
+    unknown_actions,
+)
+from wildworld_assets.curation.timeline import JITTER_PERIODS, Timeline
 from wildworld_assets.dataset.camera import CameraTrack, Framing
 from wildworld_assets.dataset.states import WITHOUT_EXTRAS, Slots, States, as_numpy, places_of, read_ticks
 from wildworld_assets.engine.output import Output
@@ -23,6 +29,7 @@ from wildworld_assets.geometry import intrinsics_as_shown
 from wildworld_assets.hashing import digest
 from wildworld_assets.sources.capture import Capture, Contents, is_untouched, true_version
 from wildworld_assets.sources.description import StreamSpec, depth_of_each_code
+from wildworld_assets.sources.inputs.actions import ActionSpace
 from wildworld_assets.sources.scan import changes_size, has_pictures, stored_hash
 from wildworld_assets.storage.documents import FORMAT
 from wildworld_assets.tables.curation import (
@@ -39,7 +46,6 @@ from wildworld_assets.video.encoding import Size
 from wildworld_assets.video.reader import FrameAddress, Selection
 
 Ticks = Sequence[int] | NDArray[np.int64]
-_JITTER_PERIODS = 0.1
 _ADDRESS_COLUMNS = {"rgb": FrameAddress._fields, "depth": [f"depth_{name}" for name in FrameAddress._fields]}
 
 
@@ -243,20 +249,42 @@ class SessionFootage:
         receipt = self._out.receipt(PLAYER_INPUTS, self.capture.name)
         return receipt.metadata if receipt and receipt.metadata else None
 
+    @cached_property
+    def steps(self) -> SessionSteps | None:
+        """None unless the log's rows are an agent's steps."""
+        return SessionSteps.of(self._out, self.capture.name, self._receipt(ENGINE_STATES).metadata)
+
+    @property
+    def action_space(self) -> ActionSpace | None:
+        return self.steps.space if self.steps else None
+
+    def _end_us(self, last_tick: int, fps: float) -> int:
+        all_us, source_fps = self._aligned["tick_us"].to_numpy(), self.capture.spec.fps
+        last = int(places_of(np.array([last_tick]), self._aligned["tick"].to_numpy())[0])
+        if self.steps:
+            return self.steps.end_us(all_us, last, source_fps, fps)
+        end_us = all_us[last] + round(1e6 / fps)
+        # Jitter must not decide whether the tick that starts the next window counts in this one too.
+        nearest_us = all_us[np.abs(all_us - end_us).argmin()]
+        return int(nearest_us if abs(nearest_us - end_us) < JITTER_PERIODS * 1e6 / source_fps else end_us)
+
     def edges_us(self, ticks: Ticks, fps: float | None = None) -> NDArray[np.int64]:
-        """The times of a window's frames at this rate, and of its end one period later."""
+        """The times of a window's frames at this rate, and of its end: one period later, or with its episode."""
         times_us, spec = self.times_us(ticks), self.capture.spec
-        if fps and spec.frames_stand:
+        if fps and spec.frames_stand and not self.steps:
             evenly_us = times_us[0] + np.rint(np.arange(len(ticks) + 1) * 1e6 / fps).astype(np.int64)
             # A frame that stands fills several places, and each has a time of its own.
             if len(set(ticks)) < len(ticks) or np.abs(evenly_us[:-1] - times_us).max() > 1e6 / spec.fps:
                 return np.asarray(evenly_us)
-        end_us, all_us = times_us[-1] + round(1e6 / (fps or spec.fps)), self._aligned["tick_us"].to_numpy()
-        # Jitter must not decide whether the tick that starts the next window counts in this one too.
-        nearest_us = all_us[np.abs(all_us - end_us).argmin()]
-        return np.append(
-            times_us, nearest_us if abs(nearest_us - end_us) < _JITTER_PERIODS * 1e6 / spec.fps else end_us
-        )
+        edges_us = np.append(times_us, self._end_us(int(ticks[-1]), fps or spec.fps))
+        # At a higher rate than the capture's, a frame's repeats share its time.
+        firsts = np.flatnonzero(np.append(np.diff(ticks, prepend=-1) != 0, True))
+        since_us = np.interp(np.arange(len(edges_us)), firsts, edges_us[firsts] - edges_us[0])
+        return np.asarray(edges_us[0] + np.rint(since_us).astype(np.int64))
+
+    def rows_end(self, ticks: Ticks, fps: float | None = None) -> list[int]:
+        """For a file's cache key: with steps, where the last row ends depends on the sample that follows."""
+        return [int(self.edges_us(ticks, fps)[-1])] if self.steps else []
 
     def input_rows(self, first_us: int, end_us: int) -> pa.Table:
         return read_inputs(self._out, self.capture.name, first_us, end_us)
@@ -265,16 +293,44 @@ class SessionFootage:
         self, ticks: Ticks, fps: float | None = None, names: Mapping[str, Sequence[str]] | None = None
     ) -> Inputs:
         """Row i covers the time from frame i to the next, of rising ticks. The columns default to the session's own."""
+        return self.inputs_between(self.edges_us(ticks, fps), names)
+
+    def inputs_between(
+        self, edges_us: NDArray[np.int64], names: Mapping[str, Sequence[str]] | None = None
+    ) -> Inputs:
+        """The same for rows with these edges."""
         names = names or self.input_names or {"keys": [], "axes": []}
-        return session_inputs(
-            self._out, self.capture.name, self.edges_us(ticks, fps), names["keys"], names["axes"]
-        )
+        return session_inputs(self._out, self.capture.name, edges_us, names["keys"], names["axes"])
+
+    def actions(self, ticks: Ticks, space: ActionSpace | None = None) -> Inputs:
+        """Each tick's own `action` as logged, and `action_known`. `space` defaults to the session's own."""
+        if (space := space or self.action_space) is None:
+            return {}
+        if self.action_space is None:
+            return unknown_actions(len(ticks), space)
+        return logged_actions(self.rows(ticks, ACTION_SOURCE_COLUMNS), space)
+
+    def outcomes(self, ticks: Ticks, fps: float | None = None) -> Inputs:
+        """`reward` and `done` over the same rows as `inputs`, as far as the log has them."""
+        return self.steps.outcomes(self.edges_us(ticks, fps)) if self.steps else {}
+
+    def done_frame(self, ticks: Ticks) -> int | None:
+        """The place, among a sample's ticks, of the frame in whose time its episode ends."""
+        places = np.flatnonzero(self.outcomes(ticks).get("done", ()))
+        return int(places[-1]) if len(places) else None
 
     def inputs_file(self, ticks: Ticks, fps: float) -> dict[str, Any]:
         """The arrays of an export's inputs.npz."""
         names = self.input_names or {"keys": [], "axes": []}
         columns = {"key_names": np.array(names["keys"], str), "axis_names": np.array(names["axes"], str)}
-        return {"format": np.array(FORMAT), **columns, **self.inputs(ticks, fps)}
+        if space := self.action_space:
+            columns["action_names"] = np.array(space.names, str)
+            columns |= {"action_ids": np.array(space.ids)} if space.ids else {}
+        arrays = self.inputs(ticks, fps) | self.actions(ticks) | self.outcomes(ticks, fps)
+        if space and space.is_choice and not space.ids:
+            # Its place among this session's names would mean another action in the next file.
+            arrays["action"] = np.array([*space.names, ""], str)[arrays["action"]]
+        return {"format": np.array(FORMAT), **columns, **arrays}
 
     def depth_units(self, codes: NDArray[Any]) -> NDArray[np.float32]:
         """World depth along the view axis, NaN where unknown."""

@@ -1,21 +1,23 @@
 """What happens in each kept frame and sample, worked out once so that a query reads no log."""
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
+import orjson
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from wildworld_assets.captions.template import action_in_words, input_action, scene_sentence
+from wildworld_assets.captions.template import action_in_words, input_action, scene_sentence, task_sentence
 from wildworld_assets.curation.inputs import edges_of, session_held_keys
 from wildworld_assets.curation.kept_frames import ACTION, KeptFrames
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, CuratedSession
 from wildworld_assets.curation.stages import aligned_with_luma
 from wildworld_assets.dataset.camera import CameraTrack
+from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.skeleton import project
 from wildworld_assets.dataset.states import as_numpy, owners_of, spread_extras
 from wildworld_assets.engine.stage import Stage, Writes
@@ -166,16 +168,37 @@ def _action_columns(session: CuratedSession, frames: pl.DataFrame) -> dict[str, 
     names = session.spec.names
 
     @cache
-    def in_words(movement: str | None, turn: int, *ids: int | None) -> tuple[str | None, str | None]:
+    def in_words(
+        logged: str | None, movement: str | None, turn: int, *ids: int | None
+    ) -> tuple[str | None, str | None]:
+        if logged:
+            return logged, "step"
         if ids[-1] is None:
             return (input_action(movement, turn), "inputs") if movement else (None, None)
         return action_in_words(names, *ids), "name" if names.of_action(*ids).name else "id"
 
-    rows = [in_words(*row) for row in frames.select("movement", "turn", *ACTION).iter_rows()]
+    rows = [in_words(*row) for row in frames.select("action_name", "movement", "turn", *ACTION).iter_rows()]
     return {
         name: pl.Series([row[n] for row in rows], dtype=pl.String)
         for n, name in enumerate(("action", "action_source"))
     }
+
+
+def kept_outcomes(session: CuratedSession) -> pl.DataFrame:
+    """A row per kept frame: `sample_id`, `reward` and `done`. The last two are null where the log lacks them."""
+    frames = session.kept.frames.select(
+        "sample_id", "tick", reward=pl.lit(None, pl.Float64), done=pl.lit(None, pl.Boolean)
+    )
+    if not session.steps or frames.is_empty():
+        return frames
+    footage, firsts = (
+        SessionFootage(session.project.out, session.capture),
+        frames["sample_id"].is_first_distinct().arg_true(),
+    )
+    parts = [footage.outcomes(ticks) for ticks in np.split(frames["tick"].to_numpy(), firsts[1:].to_list())]
+    return frames.with_columns(
+        pl.Series(name, np.concatenate([part[name] for part in parts])) for name in parts[0]
+    )
 
 
 def _describe_frames(session: CuratedSession, write: Writes) -> None:
@@ -189,12 +212,17 @@ def _describe_frames(session: CuratedSession, write: Writes) -> None:
             "damage_in_view", "monster_deaths", "deaths_in_view", "entities_in_view", "companions"
         ).fill_null(0),
         pl.col("monsters_in_view").fill_null([]),
+        *kept_outcomes(session).select("reward", "done"),
         player_deaths="player_died",
         **_action_columns(session, frames),
     )
-    sentence = cache(partial(scene_sentence, session.spec))
+
+    @cache
+    def sentence(task: str | None, *ids: Any) -> str:
+        return " ".join(filter(None, [task and task_sentence(task), scene_sentence(session.spec, *ids)]))
+
     frames = frames.with_columns(
-        scene=pl.Series([sentence(*row) for row in frames.select(_SCENE).iter_rows()])
+        scene=pl.Series([sentence(*row) for row in frames.select("task", *_SCENE).iter_rows()])
     )
     columns = (pl.col(name).cast(dtype) for name, (dtype, _) in FRAME_CONTENTS.own_columns.items())
     write.table(FRAME_CONTENTS, frames.select(columns), {"frames": frames.height})
@@ -232,10 +260,29 @@ def _contents(frames: pl.DataFrame, monsters: pl.DataFrame, names: Names) -> dic
         "weapon_ids": weapon_ids,
         "weapons": _known(names.of("weapon", id_) for id_ in weapon_ids),
         "action_ids": _known("/".join("?" if id_ is None else str(id_) for id_ in ids) for ids in actions),
-        "actions": _known(names.of_action(*ids).name for ids in actions),
+        "actions": _known(
+            [*(names.of_action(*ids).name for ids in actions), *frames["action_name"].unique()]
+        ),
         "max_characters": (frames["npc_count"] + frames["player"].is_null()).max(),
         "max_monsters": monsters["tick"].unique_counts().max() or 0,
     }
+
+
+def step_contents(session: CuratedSession) -> dict[str, dict[str, Any]]:
+    """By sample, the columns of `sample_contents` that only an agent's log has."""
+    if not (steps := session.steps):
+        return {}
+    space = orjson.dumps(steps.space.as_document()).decode() if steps.space else None
+    samples = (
+        kept_outcomes(session)
+        .group_by("sample_id")
+        .agg(
+            reward=pl.when(pl.col("reward").count() > 0).then(pl.col("reward").sum()),
+            done_frame=pl.col("done").arg_true().last(),
+        )
+    )
+    shared = {"step_fields": steps.fields, "action_space": space}
+    return {row["sample_id"]: row | shared for row in samples.iter_rows(named=True)}
 
 
 def sample_contents(kept: KeptFrames, names: Names) -> list[dict[str, Any]]:

@@ -12,12 +12,14 @@ from wildworld_assets.curation.kept_frames import kept_samples
 from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.camera import CLIP_SIZE
 from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.dataset.log_fields import LogFields
 from wildworld_assets.dataset.picture_cache import PictureCache
-from wildworld_assets.dataset.window_table import chosen_rows, whole_samples_table
-from wildworld_assets.dataset.windows import Columns, Library, Windows, window_shape
+from wildworld_assets.dataset.window_table import chosen_rows, own_columns, whole_samples_table
+from wildworld_assets.dataset.windows import Columns, Library, Windows, action_space_of, window_shape
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.remembered import require_last_run
 from wildworld_assets.errors import UsageError
+from wildworld_assets.sources.inputs.actions import ActionSpace
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.versions.frozen import open_version
 from wildworld_assets.versions.typed_keys import typed_keys_in
@@ -33,6 +35,16 @@ class Dataset:
         self.keys, self.axes = self._columns.keys, self._columns.axes
         """The columns of a window's inputs. `filter` leaves them as they are."""
 
+    @property
+    def action_space(self) -> ActionSpace | None:
+        """The `kind`, `names` and `shape` of an agent's action. None if there is none, or its samples' differ."""
+        return self._columns.action_space or action_space_of(self.samples)
+
+    @property
+    def action_names(self) -> list[str]:
+        """Of each id, or of each place in the vector."""
+        return list(space.names) if (space := self.action_space) else []
+
     def __len__(self) -> int:
         return self.samples.height
 
@@ -47,8 +59,13 @@ class Dataset:
 
     def where(self, condition: str) -> Self:
         """The samples that meet an SQL condition on the columns of `windows.table`, each taken as one window."""
-        table, chosen = whole_samples_table(self._library.out, self.samples.iter_rows(named=True)), copy(self)
-        chosen.samples = self.samples[chosen_rows(table, [condition], {})]
+        columns, chosen = own_columns(self._columns.step_fields), copy(self)
+        fields, rows = (
+            LogFields(self.samples, self._columns.extras, columns),
+            self.samples.iter_rows(named=True),
+        )
+        table = whole_samples_table(self._library.out, rows, columns, fields.named_in([condition]))
+        chosen.samples = self.samples[chosen_rows(table, [condition], {}, fields)]
         return chosen
 
     def footage(self, session: str) -> SessionFootage:

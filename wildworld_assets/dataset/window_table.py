@@ -4,9 +4,9 @@ This runs in a DataLoader's workers, so it uses no polars.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -22,11 +22,12 @@ from wildworld_assets.captions.template import (
     outcome_sentence,
 )
 from wildworld_assets.curation.inputs import MOVEMENT_KEYS
+from wildworld_assets.dataset.log_fields import LogField, LogFields, read_fields, sql_condition
 from wildworld_assets.dataset.states import owners_of, places_of
 from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import UsageError
 from wildworld_assets.tables.training import FRAME_CONTENTS, SEGMENT_CAPTIONS
-from wildworld_assets.wording import listed
+from wildworld_assets.wording import listed, some_of
 
 Places = NDArray[np.int64]
 _NOTHING_KNOWN = "Footage of a game."
@@ -45,6 +46,8 @@ _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("damage_dealt", "damage_taken"), pl.Float32),
     **dict.fromkeys(("deaths", "monster_deaths", "player_deaths", "entities_in_view"), pl.Int32),
     "monsters_in_view": _WORDS,
+    "reward": pl.Float64,
+    "done": pl.Boolean,
 }
 SCHEMA = pl.Schema(_COLUMNS)
 _OF_SAMPLE = ("session", "sample_id", "split", "game")
@@ -58,8 +61,14 @@ _OF_STEPS = (
 )
 # Short sessions are taken together, since each pass has a cost of its own.
 _FRAMES_AT_ONCE = 50_000
-Cuts = tuple[Mapping[str, Any], Places, Places]
-"""A sample, and the places in it of each window's first and last frame."""
+Cuts = tuple[Mapping[str, Any], Places, Places, Places]
+"""A sample, and the places in it of each window's first frame, its last, and the last in its last row's time."""
+
+
+def own_columns(step_fields: Collection[str]) -> list[str]:
+    """The table's columns for a dataset with these fields. An extra may have the name of one that it lacks."""
+    lacking = {"reward": "reward" not in step_fields, "done": not step_fields}
+    return [name for name in SCHEMA if not lacking.get(name)]
 
 
 class Shared(NamedTuple):
@@ -112,6 +121,13 @@ class Spans:
     def mean(self, name: str, *, of_steps: bool = False) -> NDArray[np.float64]:
         sums, counts = self._sums_and_counts(name, of_steps)
         return np.where(counts > 0, sums / counts.clip(1), np.nan)
+
+    def reduced(self, name: str, operation: np.ufunc, *, unknown: float = np.nan) -> NDArray[np.float64]:
+        """Over each span's own values alone, so that no rounding comes in from outside it."""
+        values = np.append(self.column(name).cast(pa.float64()).fill_null(unknown), unknown)
+        return np.asarray(
+            operation.reduceat(values, np.column_stack([self.first, self.last + 1]).ravel())[::2]
+        )
 
     def most(self, name: str) -> Places:
         """Of a small count."""
@@ -180,6 +196,11 @@ def read_frame_contents(out: Output, session: str) -> pa.Table:
     """With `written`, its segment's caption if a model or a plug-in wrote that."""
     with out.parquet(FRAME_CONTENTS, session) as parquet:
         frames = parquet.read(list(FRAME_CONTENTS.own_columns), use_threads=False)
+    # An earlier release's table lacks the last columns.
+    for name in list(FRAME_CONTENTS.own_columns)[frames.num_columns :]:
+        frames = frames.append_column(
+            name, pa.nulls(len(frames), FRAME_CONTENTS.arrow_schema.field(name).type)
+        )
     segments, ticks = _segments(out, session), frames["tick"].to_numpy()
     written = pa.nulls(len(ticks), pa.large_string())
     if len(segments) and segments["source"][0].as_py() != TEMPLATE_SOURCE:
@@ -189,9 +210,11 @@ def read_frame_contents(out: Output, session: str) -> pa.Table:
 
 
 def _told(runs: Sequence[tuple[str, str]]) -> tuple[str, bool]:
+    if runs and runs[0][1] == "step":
+        return actions_sentence([action for action, _ in runs], subject="The player performs"), False
     actions = [f"perform {action}" if source == "id" else action for action, source in runs]
     are_inputs = bool(runs) and runs[0][1] == "inputs"
-    return actions_sentence(actions, are_inputs=are_inputs), are_inputs
+    return actions_sentence(actions, subject="The player" if are_inputs else "We see the player"), are_inputs
 
 
 def captions_of(spans: Spans) -> Shared:
@@ -242,9 +265,18 @@ def _series(shared: Shared, dtype: Any = pl.String) -> pl.Series:
     return pl.Series(pa.array(shared.values, arrow_type)).gather(shared.places)
 
 
-def _rows(frames: list[pa.Table], cuts: list[Cuts]) -> pl.DataFrame:
-    samples, firsts, lasts = zip(*cuts, strict=True)
+def _of_field(spans: Spans, field: LogField) -> pl.Series:
+    if field.summary == "commonest":
+        return _series(spans.commonest(field.key))
+    least, most = (spans.reduced(field.key, operation) for operation in (np.fmin, np.fmax))
+    summaries = {"min": least, "max": most, "mean": spans.mean(field.key).clip(least, most)}
+    return pl.Series(summaries[field.summary], nan_to_null=True)
+
+
+def _rows(frames: list[pa.Table], cuts: list[Cuts], fields: Mapping[str, LogField]) -> pl.DataFrame:
+    samples, firsts, lasts, reached = zip(*cuts, strict=True)
     spans = Spans(pa.concat_tables(frames).combine_chunks(), np.concatenate(firsts), np.concatenate(lasts))
+    covered = replace(spans, last=np.concatenate(reached))
     owners, ticks = np.repeat(np.arange(len(cuts)), list(map(len, firsts))), spans.column("tick").to_numpy()
     totals = {name: spans.total(name) for name in _OF_STEPS}
     columns = {
@@ -254,9 +286,14 @@ def _rows(frames: list[pa.Table], cuts: list[Cuts]) -> pl.DataFrame:
         "caption": _series(captions_of(spans)),
         "action": _series(spans.commonest("action")),
         "actions": _series(
-            spans.of_runs(["action"], lambda runs: [name for (name,) in dict.fromkeys(runs)]), _WORDS
+            covered.of_runs(["action"], lambda runs: [name for (name,) in dict.fromkeys(runs)]), _WORDS
         ),
-        **{name: _series(spans.union(name), _WORDS) for name in ("keys", "monsters_in_view")},
+        "keys": _series(covered.union("keys"), _WORDS),
+        "monsters_in_view": _series(spans.union("monsters_in_view"), _WORDS),
+        "reward": np.where(
+            np.isnan(covered.reduced("reward", np.fmax)), np.nan, covered.reduced("reward", np.add, unknown=0)
+        ),
+        "done": covered.reduced("done", np.fmax) > 0,
         "mouse_travel": spans.total("mouse_travel", of_steps=False),
         "motion": spans.mean("motion", of_steps=True),
         "luma": spans.mean("luma"),
@@ -264,7 +301,8 @@ def _rows(frames: list[pa.Table], cuts: list[Cuts]) -> pl.DataFrame:
         "entities_in_view": spans.most("entities_in_view"),
         **totals,
     }
-    return pl.DataFrame(columns, nan_to_null=True).select(SCHEMA.names()).cast(SCHEMA)
+    rows = pl.DataFrame(columns, nan_to_null=True).select(SCHEMA.names()).cast(SCHEMA)
+    return rows.with_columns(_of_field(covered, field).alias(name) for name, field in fields.items())
 
 
 def _frames(out: Output, session: str) -> pa.Table:
@@ -277,52 +315,71 @@ def _frames(out: Output, session: str) -> pa.Table:
         ) from error
 
 
-def _pieces(out: Output, all_cuts: Iterable[Cuts]) -> Iterator[pl.DataFrame]:
+def _pieces(out: Output, all_cuts: Iterable[Cuts], fields: Mapping[str, LogField]) -> Iterator[pl.DataFrame]:
     frames: list[pa.Table] = []
     cuts: list[Cuts] = []
     before = 0
     for session, own in groupby((cut for cut in all_cuts if len(cut[1])), key=lambda cut: cut[0]["session"]):
         frames.append(_frames(out, session))
-        for sample, first, last in own:
+        for key, column in read_fields(out, session, frames[-1]["tick"].to_numpy(), fields.values()).items():
+            frames[-1] = frames[-1].append_column(key, column)
+        for sample, first, last, reached in own:
             start = (
                 before
                 + places_of(
                     np.array([sample["first_tick"], sample["last_tick"]]), frames[-1]["tick"].to_numpy()
                 )[0]
             )
-            cuts.append((sample, start + first, start + last))
+            cuts.append((sample, start + first, start + last, start + reached))
         if (before := before + len(frames[-1])) >= _FRAMES_AT_ONCE:
-            yield _rows(frames, cuts)
+            yield _rows(frames, cuts, fields)
             frames, cuts, before = [], [], 0
     if cuts:
-        yield _rows(frames, cuts)
+        yield _rows(frames, cuts, fields)
 
 
-def window_table(out: Output, cuts: Iterable[Cuts]) -> pl.DataFrame:
-    """A row for each window of `cuts`, in their order. No video is read."""
-    return pl.concat([pl.DataFrame(schema=SCHEMA), *_pieces(out, cuts)], rechunk=False)
-
-
-def whole_samples_table(out: Output, samples: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
-    """As if each were one window."""
-    return window_table(
-        out, ((sample, np.array([0]), np.array([sample["frames"] - 1])) for sample in samples)
+def window_table(
+    out: Output,
+    cuts: Iterable[Cuts],
+    columns: Sequence[str] = tuple(SCHEMA),
+    fields: Mapping[str, LogField] | None = None,
+) -> pl.DataFrame:
+    """A row for each window of `cuts`, in their order, with `columns` and `fields`. No video is read."""
+    fields = fields or {}
+    empty = pl.DataFrame(schema={**SCHEMA, **{name: field.dtype for name, field in fields.items()}})
+    return pl.concat([empty, *_pieces(out, cuts, fields)], rechunk=False).select(
+        pl.selectors.by_name(*columns, *fields)
     )
 
 
+def whole_samples_table(
+    out: Output,
+    samples: Iterable[Mapping[str, Any]],
+    columns: Sequence[str] = tuple(SCHEMA),
+    fields: Mapping[str, LogField] | None = None,
+) -> pl.DataFrame:
+    """As if each were one window."""
+    ends = ((sample, np.array([sample["frames"] - 1])) for sample in samples)
+    return window_table(out, ((sample, np.array([0]), last, last) for sample, last in ends), columns, fields)
+
+
 def chosen_rows(
-    table: pl.DataFrame, predicates: Sequence[Any], equalities: Mapping[str, Any]
+    table: pl.DataFrame,
+    predicates: Sequence[Any],
+    equalities: Mapping[str, Any],
+    fields: LogFields | None = None,
 ) -> NDArray[np.int64]:
-    """Predicates are what polars' `filter` takes, or SQL conditions."""
+    """Predicates are what polars' `filter` takes, or SQL conditions. `fields` are named in an error."""
     try:
-        # In brackets, or a stray word at the end would pass for a column's new name.
-        parsed = [pl.sql_expr(f"({one}\n)") if isinstance(one, str) else one for one in predicates]
+        parsed = [sql_condition(one, table.columns) if isinstance(one, str) else one for one in predicates]
         chosen = table.lazy().with_row_index("_row").filter(*parsed, **equalities).select("_row").collect()
     except (pl.exceptions.PolarsError, TypeError) as error:
         cause = str(error).partition("\n")[0].partition("; valid columns")[0]
+        others = f" The log also has {some_of(fields.names, 20)}." if fields and fields.names else ""
         raise UsageError(
             f"the condition {' and '.join(map(str, [*predicates, *equalities]))[:200]!r} cannot be used: {cause}. "
-            f"Write one such as \"motion > 0.5 AND action = 'sprint'\". The columns are {listed(SCHEMA.names())}."
+            f"Write one such as \"motion > 0.5 AND action = 'sprint'\". "
+            f"The columns are {listed(table.columns)}.{others}"
         ) from error
     return chosen["_row"].to_numpy().astype(np.int64)
 
@@ -335,6 +392,6 @@ def balancing_weights(table: pl.DataFrame, by: Any) -> NDArray[np.float64]:
         weights = table.select(1 / pl.len().over(by)).to_series().to_numpy()
     except pl.exceptions.PolarsError as error:
         raise UsageError(
-            f"windows cannot be weighed by {by}. The columns are {listed(SCHEMA.names())}."
+            f"windows cannot be weighed by {by}. The columns are {listed(table.columns)}."
         ) from error
     return np.asarray(weights / weights.sum(), np.float64)

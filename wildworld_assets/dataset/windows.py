@@ -2,6 +2,7 @@
 
 import multiprocessing
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -10,6 +11,7 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import orjson
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -20,6 +22,7 @@ from wildworld_assets.curation.encoded_videos import capture_in_output
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.timeline import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.dataset.log_fields import LogFields
 from wildworld_assets.dataset.picture_cache import PictureCache
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.dataset.states import Slots, States, places_of, spread_extras
@@ -28,6 +31,7 @@ from wildworld_assets.dataset.window_table import (
     SessionCaptions,
     balancing_weights,
     chosen_rows,
+    own_columns,
     window_table,
 )
 from wildworld_assets.engine.output import Output
@@ -35,10 +39,11 @@ from wildworld_assets.engine.project import available_cores
 from wildworld_assets.engine.remembered import check_needs, recall_description
 from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.sources.finding import capture_at
+from wildworld_assets.sources.inputs.actions import ActionSpace, common_space
 from wildworld_assets.storage import Store
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES
 from wildworld_assets.versions.frozen import FrozenOutput
-from wildworld_assets.wording import invalid_keys
+from wildworld_assets.wording import invalid_keys, some_of
 
 _SESSIONS_REMEMBERED = 64
 _SAMPLE_COLUMNS = (
@@ -55,6 +60,9 @@ _SAMPLE_COLUMNS = (
     "game",
     "has_depth",
     "depth_bits",
+    "step_fields",
+    "action_space",
+    "done_frame",
 )
 _ENTITY_FIELDS = ("type_id", *ACTION, "motion_frame", "hp", "max_hp", "pos", "rot")
 _Side = Annotated[int, Field(gt=0, le=MAX_SIDE_PIXELS)]
@@ -73,7 +81,11 @@ class WindowShape(BaseModel, frozen=True):
         """Where in a steady sample each of its windows begins."""
         return window_starts(sample_frames, self.offsets(source_fps), self.stride)
 
-    def starts_on(self, timeline: Timeline) -> Sequence[int]:
+    def starts_on(
+        self, timeline: Timeline, *, of_steps: bool = False, done_frame: int | None = None
+    ) -> Sequence[int]:
+        if of_steps and not self.stride:
+            return timeline.step_starts(self.frames, self.fps, done_frame)
         return timeline.starts(self.frames, self.fps, self.stride)
 
     def places_on(self, timeline: Timeline, start: int) -> NDArray[np.int64]:
@@ -147,13 +159,32 @@ def _default_threads() -> int:
     return 1 if multiprocessing.parent_process() else min(available_cores(), 8)
 
 
+def action_space_of(samples: pl.DataFrame) -> ActionSpace | None:
+    """The one that holds the actions of all these rows of `sample_contents`, if any does."""
+    texts = samples["action_space"].drop_nulls().unique()
+    return common_space(ActionSpace.from_document(orjson.loads(text)) for text in texts)
+
+
+def unlike_actions(samples: pl.DataFrame) -> str | None:
+    """Why these samples have no one action, though some have their own."""
+    if action_space_of(samples) or not samples["action_space"].count():
+        return None
+    sessions = samples.drop_nulls("action_space").unique("action_space", keep="first", maintain_order=True)[
+        "session"
+    ]
+    return f"the actions of {some_of(list(sessions), 5)} differ in kind, size or names"
+
+
 @dataclass(frozen=True)
 class Columns:
-    """What the columns of a window's inputs are, and its extras with their widths."""
+    """What the columns of a window's inputs are, its extras with their widths, and what it has of steps."""
 
     keys: list[str]
     axes: list[str]
     extras: dict[str, int]
+    step_fields: frozenset[str]
+    action_space: ActionSpace | None
+    """None if no sample has an action, or if theirs mean different things."""
 
     @classmethod
     def of(cls, samples: pl.DataFrame) -> "Columns":
@@ -165,7 +196,10 @@ class Columns:
             both = widths.get(extra["name"], extra["width"]), extra["width"]
             # Text, which has the width 0, can hold numbers too.
             widths[extra["name"]] = 0 if 0 in both else max(both)
-        return cls(sorted(keys), sorted(axes), dict(sorted(widths.items())))
+        step_fields = frozenset(samples["step_fields"].explode().drop_nulls().unique())
+        return cls(
+            sorted(keys), sorted(axes), dict(sorted(widths.items())), step_fields, action_space_of(samples)
+        )
 
 
 class Windows:
@@ -183,7 +217,9 @@ class Windows:
         columns: Columns | None = None,
         cache: PictureCache | None = None,
     ) -> None:
-        self._library, self._shape, self._columns = library, shape, columns or Columns.of(samples)
+        self._library, self._shape = library, shape
+        self._columns = columns or Columns.of(samples)
+        self._settle_action(samples)
         self._depth, self._skeleton, self._threads = depth, skeleton, threads
         self._cache = cache
         self._chosen: Sequence[int] | NDArray[np.int64]
@@ -193,13 +229,24 @@ class Windows:
         self._chosen = range(self._firsts[-1])
         sizes = samples.select("max_characters", "max_monsters", "max_joints", "max_weapon_joints")
         self._room = Slots(*sizes.max().fill_null(0).row(0))
+        self._table_columns = own_columns(self._columns.step_fields)
+        self._fields = LogFields(samples, self._columns.extras, self._table_columns)
         self.too_short = sum(not starts for starts in self._starts)
         """How many samples hold no window."""
 
+    def _settle_action(self, samples: pl.DataFrame) -> None:
+        self.action_space = self._columns.action_space or action_space_of(samples)
+        """The kind, names and shape of `inputs["action"]`: the dataset's, or else that of these samples."""
+        self._why_no_action = unlike_actions(samples)
+
     def _starts_in(self, sample: dict[str, Any]) -> Sequence[int]:
-        if sample["steady"]:
+        if sample["steady"] and not sample["step_fields"]:
             return self._shape.starts(sample["frames"], sample["fps"])
-        return self._shape.starts_on(self._library.timeline(sample))
+        return self._shape.starts_on(
+            self._library.timeline(sample),
+            of_steps=bool(sample["step_fields"]),
+            done_frame=sample["done_frame"],
+        )
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -212,28 +259,44 @@ class Windows:
         for sample, starts in zip(self._samples, self._starts, strict=True):
             firsts = np.array(starts, np.int64)
             if sample["steady"]:
-                yield sample, firsts, firsts + self._shape.offsets(sample["fps"])[-1]
+                lasts = firsts + self._shape.offsets(sample["fps"])[-1]
             else:
                 timeline = self._library.timeline(sample)
                 places = (self._shape.places_on(timeline, start)[[0, -1]] for start in starts)
                 firsts, lasts = np.array(list(places), np.int64).reshape(-1, 2).T
-                yield sample, firsts, lasts
+            reached = lasts
+            if sample["step_fields"] and self._shape.fps:
+                after = partial(self._library.timeline(sample).place_after_row, fps=self._shape.fps)
+                reached = np.fromiter(map(after, lasts), np.int64) - 1
+            yield sample, firsts, lasts, reached
 
     @cached_property
     def table(self) -> pl.DataFrame:
         """A row per window, in order. No video is read."""
-        table = window_table(self._library.out, self._cuts())
+        return self._of_chosen(window_table(self._library.out, self._cuts(), self._table_columns))
+
+    def _of_chosen(self, table: pl.DataFrame) -> pl.DataFrame:
         return table if len(self) == table.height else table[np.asarray(self._chosen)]
+
+    def table_with(self, *fields: Any) -> pl.DataFrame:
+        """`table` with the log's other fields that these names, expressions or SQL conditions use."""
+        if not (named := self._fields.named_in(fields)):
+            return self.table
+        return self._of_chosen(window_table(self._library.out, self._cuts(), self._table_columns, named))
 
     def filter(self, *predicates: Any, **equalities: Any) -> Self:
         """The windows whose rows polars' `filter` keeps. A predicate may also be an SQL condition."""
-        rows, chosen = chosen_rows(self.table, predicates, equalities), copy(self)
+        table, chosen = self.table_with(*predicates, *equalities), copy(self)
+        rows = chosen_rows(table, predicates, equalities, self._fields)
         chosen._chosen, vars(chosen)["table"] = np.asarray(self._chosen, np.int64)[rows], self.table[rows]
+        if self._why_no_action:
+            spaces = pl.from_dicts(self._samples, {"session": pl.String, "action_space": pl.String})
+            chosen._settle_action(spaces.join(chosen.table, on="session", how="semi"))
         return chosen
 
     def weights(self, by: Any = "action") -> NDArray[np.float64]:
         """For a weighted sampler: each value of these columns or expressions is then drawn equally often."""
-        return balancing_weights(self.table, by)
+        return balancing_weights(self.table_with(*(by if isinstance(by, list | tuple) else [by])), by)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} windows of {self._shape.frames} frames, from {len(self._samples):,} samples>"
@@ -258,6 +321,11 @@ class Windows:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample, ticks = self.locate(index)
+        if self._why_no_action:
+            remedy = 'For inputs["action"], choose sessions of one kind with `filter`.'
+            warnings.warn(
+                f"{self._why_no_action}, so windows have them only as keys and axes. {remedy}", stacklevel=2
+            )
         footage = self._library.footage(sample["session"])
         footage.threads = self._threads or _default_threads()
         depth = cache(partial(self._pictures, footage, "depth", ticks))
@@ -272,10 +340,20 @@ class Windows:
             **(self._depth_of(footage, ticks, depth) if self._depth else {}),
             "inputs": footage.inputs(
                 ticks, self._shape.fps, {"keys": self._columns.keys, "axes": self._columns.axes}
-            ),
+            )
+            | (footage.actions(ticks, self.action_space) if self.action_space else {}),
+            **self._outcomes(footage, ticks),
             "extras": self._extras(footage, ticks),
             **self._conditions(footage, footage.states(ticks, self._room), depth),
         }
+
+    def _outcomes(self, footage: SessionFootage, ticks: NDArray[np.int64]) -> dict[str, Any]:
+        """Whatever any session of the dataset has, so that all windows stack."""
+        fields = self._columns.step_fields
+        unknown: dict[str, Any] = {"done": np.zeros(len(ticks), bool)} if fields else {}
+        if "reward" in fields:
+            unknown["reward"] = np.full(len(ticks), np.nan)
+        return unknown and unknown | footage.outcomes(ticks, self._shape.fps)
 
     def _pictures(self, footage: SessionFootage, stream: str, ticks: NDArray[np.int64]) -> NDArray[Any]:
         decode = partial(footage.rgb if stream == "rgb" else footage.depth, ticks, self._shape.size)

@@ -53,6 +53,7 @@ WORDS = {
     "sessions.held_out": "the held-out sessions' clips",
     "sessions.copies": "the copies among them",
     "sessions.exports": "the sessions' exports",
+    "sessions.axes": "what the other sessions show its action to be",
     "sessions.kept": "the kept samples",
     "sessions.splits": "the splits",
     "selection": "the condition of --where",

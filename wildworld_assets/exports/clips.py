@@ -82,10 +82,12 @@ def export_clip(source: ExportSource, clip: Clip, settings: ClipSettings) -> Met
                 folder.make(SKELETON_VIDEO_FILE, drawn, write_skeleton)
             else:
                 source.withdraw(folder, [SKELETON_VIDEO_FILE])
-    if footage.input_names:
+    if footage.input_names or footage.steps:
         arrays = footage.inputs_file(clip.ticks, settings.fps)
         folder.make(
-            INPUT_ARRAYS_FILE, [logged, settings.fps], lambda path: np.savez_compressed(path, **arrays)
+            INPUT_ARRAYS_FILE,
+            [logged, settings.fps, *footage.rows_end(clip.ticks, settings.fps)],
+            lambda path: np.savez_compressed(path, **arrays),
         )
     tallies = folder.make(STATE_ARRAYS_FILE, [logged, spec.game, clip.sample_start_us], write_arrays)
     return folder.finish(CLIP_FILES) | tallies | {"is_final": is_final}

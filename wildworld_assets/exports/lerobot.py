@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from wildworld_assets.dataset.windows import Columns, action_space_of, unlike_actions
 from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.exports.contents import Audit, Contents
 from wildworld_assets.exports.export_folder import (
@@ -172,7 +173,9 @@ def _layout(job: Job, samples: pl.DataFrame, fps: float | None, size: Size | Non
     has_inputs = any(receipt and receipt.metadata for receipt in receipts)
     inputs = {"keys": job.dataset.keys, "axes": job.dataset.axes} if has_inputs else None
     # LeRobot's rate is an integer, and its tools cut off any fraction.
-    return Layout(float(fps or max(1, round(commonest("fps")[0]))), (height, width), inputs)
+    whole_fps, step_fields = fps or max(1, round(commonest("fps")[0])), Columns.of(samples).step_fields
+    space = job.dataset.action_space if "action" in step_fields else None
+    return Layout(float(whole_fps), (height, width), inputs, space or action_space_of(samples), step_fields)
 
 
 def _parquet(table: pa.Table) -> bytes:
@@ -217,7 +220,7 @@ class _Writer:
         ticks, task = episode_ticks(footage, sample, layout.fps), sample["caption"] or ""
         video_file, colours = self.videos.make(sample)
         self.colours += colours
-        columns = episode_columns(footage, ticks, layout) | {
+        columns = episode_columns(footage, ticks, sample["last_tick"], layout) | {
             "episode_index": np.full(len(ticks), number),
             "index": self.frames + np.arange(len(ticks)),
             "task_index": np.full(len(ticks), self.tasks.setdefault(task, len(self.tasks))),
@@ -226,8 +229,8 @@ class _Writer:
         statistics = {VIDEO: picture_statistics(colours, len(ticks))}
         for name, values in columns.items():
             names = layout.names.get(name)
-            self.tallies.setdefault(name, Tally(self.expected_frames, names)).add(values)
-            own = Tally(len(ticks), names)
+            self.tallies.setdefault(name, Tally(self.expected_frames, layout.is_key(name))).add(values)
+            own = Tally(len(ticks), layout.is_key(name))
             own.add(values)
             statistics[name] = own.statistics()
             self.features[name] = {
@@ -235,6 +238,8 @@ class _Writer:
                 "shape": values.shape[1:] or [1],
                 "names": names,
             }
+        if layout.action_space:
+            self.features["action"]["info"] = layout.action_space.as_document()
         self.frames += len(ticks)
         files = {
             "data": chunk_and_file(number),
@@ -372,6 +377,16 @@ def export_lerobot(job: Job) -> None:
             "the dataset has no kept sample to export. See why in statistics/report.html."
         )
     layout, contents = _layout(job, samples, fps, size), job.contents(set(samples["sample_id"]))
+    if why := unlike_actions(samples):
+        job.project.observer.warn(
+            f"{why}, so `action` holds the keys and axes of them all. For actions as logged, export one kind "
+            "with --where."
+        )
+    elif not layout.inputs and not samples["action_ids"].list.len().sum():
+        job.project.observer.warn(
+            "no session has an action, inputs or motion ids, so `action` is -1 throughout. If the log has an "
+            "action, name its columns in fields.action."
+        )
     videos = Videos(job, layout)
     for sample in samples.iter_rows(named=True):
         videos.find(sample)

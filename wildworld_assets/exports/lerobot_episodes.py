@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.states import as_numpy
+from wildworld_assets.sources.inputs.actions import ActionSpace
 from wildworld_assets.video.cutting import write_pictures
 from wildworld_assets.video.encoding import Encoding, Size, copy_with_times
 
@@ -46,10 +47,10 @@ def _widen(statistics: dict[str, NDArray[Any]], is_key: NDArray[np.bool_]) -> No
 class Tally:
     """Of one feature. All but the quantiles are exact."""
 
-    def __init__(self, total_frames: int, names: Sequence[str] | None) -> None:
-        """`names` are those of its components."""
+    def __init__(self, total_frames: int, is_key: Sequence[bool]) -> None:
+        """`is_key` has a flag for each of its components, or one for all."""
         self._step = max(1, total_frames // _ROWS_FOR_QUANTILES)
-        self._is_key = np.array([name.startswith("keys.") for name in names or [""]])
+        self._is_key = np.array(is_key)
         self._count = 0
         self._some: list[NDArray[Any]] = []
         self._parts: list[NDArray[np.float64]] = []
@@ -107,6 +108,19 @@ class Layout:
     size: Size
     inputs: dict[str, list[str]] | None
     """The `keys` and `axes`. None if no session has inputs, and the action is then its ids."""
+    action_space: ActionSpace | None = None
+    """Of an agent's action. If there is one, it is `action`, and the inputs are `game.inputs`."""
+    step_fields: frozenset[str] = frozenset()
+
+    @property
+    def inputs_feature(self) -> str:
+        return "game.inputs" if self.action_space else "action"
+
+    def is_key(self, feature: str) -> list[bool]:
+        """Of each of a feature's components."""
+        if feature == "action" and self.action_space:
+            return [self.action_space.kind == "keys"]
+        return [name.startswith("keys.") for name in self.names.get(feature, [""])]
 
     @property
     def names(self) -> dict[str, list[str]]:
@@ -120,9 +134,11 @@ class Layout:
         }
         if self.inputs:
             keys, axes = ([f"{kind}.{name}" for name in self.inputs[kind]] for kind in ("keys", "axes"))
-            names["action"] = [*keys, "mouse.x", "mouse.y", "wheel", *axes]
+            names[self.inputs_feature] = [*keys, "mouse.x", "mouse.y", "wheel", *axes]
             if keys:
                 names["game.presses"] = keys
+        if space := self.action_space:
+            names["action"] = ["action"] if space.is_choice else list(space.names)
         return names
 
 
@@ -152,10 +168,33 @@ def frame_times_s(frames: int, fps: float) -> NDArray[np.float64]:
     )
 
 
-def episode_columns(
-    footage: SessionFootage, ticks: NDArray[np.int64], layout: Layout
+def _step_columns(
+    footage: SessionFootage, ticks: NDArray[np.int64], edges_us: NDArray[np.int64], layout: Layout
 ) -> dict[str, NDArray[Any]]:
-    """An episode's columns by LeRobot's feature names, with a row for each of `ticks`."""
+    columns = {}
+    if space := layout.action_space:
+        actions = footage.actions(ticks, space)
+        columns = {"action": actions["action"], "game.action_known": actions["action_known"]}
+        if not space.is_choice and space.dtype == "int64":
+            # LeRobot's policies normalise a vector in its own type.
+            columns["action"] = columns["action"].astype(np.float32 if space.kind == "keys" else np.float64)
+    outcomes = footage.steps.outcomes(edges_us) if footage.steps else {}
+    if "reward" in layout.step_fields:
+        columns["next.reward"] = outcomes.get("reward", np.zeros(len(ticks)))
+    if layout.step_fields:
+        columns["next.done"] = outcomes.get("done", np.zeros(len(ticks), bool))
+    return columns
+
+
+def episode_columns(
+    footage: SessionFootage, ticks: NDArray[np.int64], last_tick: int, layout: Layout
+) -> dict[str, NDArray[Any]]:
+    """An episode's columns by LeRobot's feature names, with a row for each of `ticks`.
+
+    The last row's time reaches to the end of the sample, whose last tick is `last_tick`.
+    """
+    edges_us = footage.edges_us(ticks, layout.fps)
+    edges_us[-1] = max(edges_us[-1], footage.edges_us([last_tick])[-1])
     rows = footage.rows(ticks, ["tick", *_POSE, *ACTION])
     pose, ids = (
         np.column_stack([as_numpy(rows[name].combine_chunks()) for name in names])
@@ -169,13 +208,14 @@ def episode_columns(
         "game.tick": ticks,
     }
     if layout.inputs:
-        inputs = footage.inputs(ticks, layout.fps, layout.inputs)
-        columns["action"] = np.column_stack(
+        inputs = footage.inputs_between(edges_us, layout.inputs)
+        columns[layout.inputs_feature] = np.column_stack(
             [inputs[name] for name in ("held", "mouse", "wheel", "axes")]
         ).astype(np.float32)
         columns["game.inputs_known"] = inputs["known"]
         if layout.inputs["keys"]:
             columns["game.presses"] = inputs["presses"].astype(np.int64)
+    columns |= _step_columns(footage, ticks, edges_us, layout)
     return columns | {
         "timestamp": frame_times_s(len(ticks), layout.fps).astype(np.float32),
         "frame_index": np.arange(len(ticks)),

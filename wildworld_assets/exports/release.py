@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wildworld_assets.curation.extras import column_name
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.engine.output import Output
@@ -21,6 +22,7 @@ from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE
 from wildworld_assets.sources.logs.csv_cells import TICK_TITLES, as_cells
 from wildworld_assets.sources.released.layout import DEPTH_FILE, INPUTS_FILE, SAMPLE_FILE, SKELETON_FILE
 from wildworld_assets.sources.released.states import CAMERA_FIELDS, SKELETON_KINDS, Joints, skeleton_key
+from wildworld_assets.sources.released.steps import ExportedSteps
 from wildworld_assets.storage.documents import encode_document
 from wildworld_assets.tables.curation import ENTITY
 from wildworld_assets.video.cutting import cut
@@ -109,7 +111,18 @@ def _entity_cells(states: pl.DataFrame, kind: str) -> dict[str, pl.Series]:
     return columns
 
 
-def write_state_csv(states: pl.DataFrame, path: Path) -> None:
+def _step_cells(states: pl.DataFrame, steps: ExportedSteps) -> dict[str, pl.Series]:
+    def cells(name: str) -> pl.Series:
+        values, space = states[name], steps.action_space
+        if name != "action" or space is None:
+            return values.cast(pl.Int8) if values.dtype == pl.Boolean else _cells(values)
+        values = values.cast(pl.List(pl.Int64 if space.array_type == "int64" else pl.Float64))
+        return pl.select(_tuples(pl.lit(values))).to_series() if space.shape else values.list.first()
+
+    return {name: cells(name) for name in steps.columns}
+
+
+def write_state_csv(states: pl.DataFrame, path: Path, steps: ExportedSteps | None = None) -> None:
     """Writes rows of `engine_states` to `path`. The release's columns come first, then those that it lacks."""
     extras = _extra_cells(states["extra"])
     columns = {
@@ -123,6 +136,9 @@ def write_state_csv(states: pl.DataFrame, path: Path) -> None:
         "stage": states["stage"],
         "mode": _cells(states["mode"]),
     }
+    if steps:
+        columns |= _step_cells(states, steps)
+        extras = {column_name(name, steps.columns): cells for name, cells in extras.items()}
     columns |= {
         name: cells for name, cells in extras.items() if name not in TICK_TITLES and name not in columns
     }
@@ -257,8 +273,23 @@ def _source_frames(footage: SessionFootage, ticks: NDArray[np.int64]) -> bytes:
 def _captions(source: ExportSource, sample: Metadata, ticks: NDArray[np.int64]) -> Metadata:
     segments = source.segments.filter(sample_id=sample["sample_id"])
     rows = {f"{end}_row": pl.Series(ticks.searchsorted(segments[f"{end}_tick"])) for end in ("first", "last")}
-    segments = pl.DataFrame(rows).hstack(segments.select(*ACTION, "caption", "source"))
+    named = ["action_name"] if source.footage.action_space else []
+    segments = pl.DataFrame(rows).hstack(segments.select(*ACTION, *named, "caption", "source"))
     return {"caption": sample["caption"], "source": sample["source"], "segments": segments.to_dicts()}
+
+
+def _steps(footage: SessionFootage) -> ExportedSteps | None:
+    return ExportedSteps(fields=steps.fields, action_space=steps.space) if (steps := footage.steps) else None
+
+
+def _states(footage: SessionFootage, ticks: NDArray[np.int64]) -> pl.DataFrame:
+    """A frame's reward and `done` are those of its time, ticks without a frame included."""
+    states = pl.DataFrame(footage.rows(ticks))
+    outcomes = {name: pl.Series(values) for name, values in footage.outcomes(ticks).items()}
+    if "reward" in outcomes:
+        is_known = pl.col("reward").is_not_null() | (outcomes["reward"] != 0)
+        return states.with_columns(reward=pl.when(is_known).then(outcomes["reward"]), done=outcomes["done"])
+    return states.with_columns(**outcomes)
 
 
 def _description(footage: SessionFootage, sample: Metadata, fps: float) -> Metadata:
@@ -270,6 +301,7 @@ def _description(footage: SessionFootage, sample: Metadata, fps: float) -> Metad
         "fps": fps,
         **({"frame_rate": "variable"} if spec.frames_stand else {}),
         **({"depth_curve": spec.depth.model_dump()["curve"]} if spec.depth and spec.depth.curve else {}),
+        **({"steps": steps.model_dump(mode="json")} if (steps := _steps(footage)) else {}),
     }
 
 
@@ -291,7 +323,7 @@ def export_sample(source: ExportSource, sample: Metadata) -> Metadata | None:
     is_final = source.encodes or current == {*names}
     if RGB_FILE in current and source.fix and source.fix.has_same_scan and folder.files.get(DEPTH_FILE):
         current.add(DEPTH_FILE)
-    made_from = [source.versions["states"], ticks.tolist()]
+    made_from = [source.versions["states"], ticks.tolist(), *footage.rows_end(ticks)]
     # A folder counts as a sample while it has a state.csv, so that goes first and comes last.
     if not source.encodes and not current.issuperset(names):
         source.withdraw(folder, [name for name in (STATE_FILE, *RELEASE_FILES) if name not in current])
@@ -303,7 +335,7 @@ def export_sample(source: ExportSource, sample: Metadata) -> Metadata | None:
     folder.put(CAPTIONS_FILE, encode_document(_captions(source, sample, ticks), indent=True))
     folder.put(SAMPLE_FILE, encode_document(_description(footage, sample, footage.timeline(ticks).fps)))
 
-    states = cache(lambda: pl.DataFrame(footage.rows(ticks)))
+    states = cache(lambda: _states(footage, ticks))
     folder.make(SKELETON_FILE, made_from, lambda path: write_skeletons(states(), path))
     if footage.input_names:
         first_us, end_us = footage.edges_us(ticks)[[0, -1]].tolist()
@@ -312,5 +344,5 @@ def export_sample(source: ExportSource, sample: Metadata) -> Metadata | None:
             made_from,
             lambda path: write_events(footage.input_rows(first_us, end_us), first_us, end_us, path),
         )
-    folder.make(STATE_FILE, made_from, lambda path: write_state_csv(states(), path))
+    folder.make(STATE_FILE, made_from, lambda path: write_state_csv(states(), path, _steps(footage)))
     return sample | folder.finish(RELEASE_FILES) | {"videos": videos, "is_final": is_final}

@@ -222,7 +222,8 @@ def _planned_clips(
     for sample in samples:
         all_ticks = source.footage.ticks_between(sample["first_tick"], sample["last_tick"])
         timeline = source.footage.timeline(all_ticks)
-        for start in shape.starts_on(timeline):
+        done_frame = source.footage.done_frame(all_ticks)
+        for start in shape.starts_on(timeline, of_steps=bool(source.footage.steps), done_frame=done_frame):
             ticks = all_ticks[shape.places_on(timeline, start)]
             row = {"clip_id": clip_id(session.name, ticks[0]), "sample_id": sample["sample_id"]}
             row |= {"first_tick": ticks[0], "last_tick": ticks[-1], "frames": len(ticks)}

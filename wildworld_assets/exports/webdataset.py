@@ -19,6 +19,7 @@ from wildworld_assets.exports.contents import NOT_KEPT, REALIGNED, Audit
 from wildworld_assets.exports.export_folder import INDEX_FILE, ExportFolder, Metadata
 from wildworld_assets.exports.standalone import WEBDATASET, Job, NothingToExportError, put_contents
 from wildworld_assets.hashing import digest
+from wildworld_assets.sources.inputs.actions import ActionSpace
 from wildworld_assets.storage.documents import encode_document
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES
 from wildworld_assets.video.cutting import write_pictures
@@ -44,11 +45,14 @@ def _npz(arrays: dict[str, Any]) -> bytes:
     return archive.getvalue()
 
 
-def _files(job: Job, item: dict[str, Any], settings: ClipSettings, video: Path) -> dict[str, bytes]:
+def _files(
+    job: Job, item: dict[str, Any], space: ActionSpace | None, settings: ClipSettings, video: Path
+) -> dict[str, bytes]:
     write_pictures(item.pop("rgb"), video, clip_encoding((settings.height, settings.width)), fps=settings.fps)
     name = clip_id(item["session"], item["ticks"][0])
     about = {"clip_id": name, **{key: item[key] for key in _IN_JSON}, "fps": settings.fps}
     about |= {"keys": job.dataset.keys, "axes": job.dataset.axes}
+    about |= {"action_space": space.as_document()} if space else {}
     arrays = dict(_arrays({key: value for key, value in item.items() if not isinstance(value, str)}))
     # A sample's key ends at the first dot.
     key = name.replace("%", "%25").replace(".", "%2E")
@@ -66,12 +70,17 @@ def _add(shard: tarfile.TarFile, name: str, content: bytes) -> None:
 
 
 def _write_shard(
-    job: Job, clips: Iterator[dict[str, Any]], settings: ClipSettings, shard_bytes: float, path: Path
+    job: Job,
+    clips: Iterator[dict[str, Any]],
+    space: ActionSpace | None,
+    settings: ClipSettings,
+    shard_bytes: float,
+    path: Path,
 ) -> Metadata:
     count = 0
     with tarfile.open(path, "w") as shard:
         for item in clips:
-            for name, content in _files(job, item, settings, path.with_name("clip.mp4")).items():
+            for name, content in _files(job, item, space, settings, path.with_name("clip.mp4")).items():
                 _add(shard, name, content)
             count += 1
             job.advance(settings.frames)
@@ -96,7 +105,9 @@ def export_webdataset(job: Job) -> None:
     sessions, contents = set(windows.table["session"]), job.contents(set(windows.table["sample_id"]))
     clips = [windows.table[name].to_list() for name in ("session", "first_tick")]
     versions, columns = [job.versions[s] for s in sorted(sessions)], [job.dataset.keys, job.dataset.axes]
-    run = digest([_FILES_VERSION, clips, versions, settings.model_dump(), seed, shard_mb, columns])
+    space = windows.action_space
+    actions = [space.as_document()] if space else []
+    run = digest([_FILES_VERSION, clips, versions, settings.model_dump(), seed, shard_mb, columns, *actions])
     entries = folder.files
     others = [name for name in _shard_names(folder) if entries[name].get("facts", {}).get("run") != run]
     # A glob finds every shard, so none of another run may be left once the first of this one is there.
@@ -109,7 +120,7 @@ def export_webdataset(job: Job) -> None:
     def write(path: Path) -> Metadata:
         most = math.ceil((len(windows) - done) / max(1, _FEWEST_SHARDS - len(shards)))
         items = map(windows.__getitem__, order[done : done + most])
-        return _write_shard(job, items, settings, shard_mb * 1e6, path) | {"run": run}
+        return _write_shard(job, items, space, settings, shard_mb * 1e6, path) | {"run": run}
 
     while done < len(windows):
         name = f"train-{len(shards):06d}.tar"

@@ -104,7 +104,8 @@ class Examples:
             unit = float(np.sqrt(squares.sum() / max(squares.size, 1)))
             self.config = self.config.model_copy(update={"camera_unit": unit if unit > 1e-6 else 1.0})
         if "state" in given:
-            fields = StateFields.fit((*cache.state(window), cache.camera(window)) for window in self.train)
+            windows = ((*cache.state(window), cache.camera(window)) for window in self.train)
+            fields = StateFields.fit(windows, self.config.settings.asked_fields)
             self.config = self.config.model_copy(update={"fields": fields})
 
     def example(self, window: Window) -> Example:

@@ -179,5 +179,7 @@ class LatentCache:
         game, start_us = footage.capture.spec.game, int(footage.times_us([group[0].sample_start])[0])
         for window in group:
             state = state_arrays(footage.states(window.ticks, extras=True), game=game, start_us=start_us)
-            inputs = footage.inputs_file(window.ticks, CLIP_FPS) if footage.input_names else {}
+            inputs = (
+                footage.inputs_file(window.ticks, CLIP_FPS) if footage.input_names or footage.steps else {}
+            )
             yield state | {f"inputs.{name}": array for name, array in inputs.items()}

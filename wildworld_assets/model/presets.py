@@ -45,6 +45,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     sketch_depths: NonNegativeInt = 0
     state_width: Annotated[int, Field(gt=0, multiple_of=4)] = 512
     state_layers: PositiveInt = 4
+    state_extras: str = ""
 
     codec: Literal["wan", "cosine"] = "wan"
     codec_weights: str = _WAN
@@ -102,6 +103,10 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     @property
     def size(self) -> Size:
         return self.height, self.width
+
+    @property
+    def asked_fields(self) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, self.state_extras.split(","))))
 
     @property
     def latent_frames(self) -> int:

@@ -73,6 +73,7 @@ class StateEncoder(nn.Module):
             for _ in range(settings.state_layers)
         )
         self.norm = nn.LayerNorm(width)
+        self._given_globals = fields.given_globals
 
     def forward(self, batch: Batch) -> Batch:
         """Each level's tokens, as (batch, frames, slots, width)."""
@@ -105,10 +106,14 @@ class StateEncoder(nn.Module):
         return {"decoder": sum(decoder), "predictor": sum(predictor)}
 
     def rolled_out(self, batch: Batch) -> Batch:
-        """With every state after the first frame's replaced by the predictor's. The camera's `view` is kept."""
+        """With every state after the first frame's replaced by the predictor's.
+
+        The camera's `view` and an agent's action are kept.
+        """
         names = [name for name in batch if name.startswith((*LEVELS, "present"))]
         frames = [{name: batch[name][:, :1] for name in names}]
-        for view in batch["view"][:, :-1].split(1, dim=1):
+        is_given = torch.tensor(self._given_globals, device=batch["view"].device)
+        for index, view in enumerate(batch["view"][:, :-1].split(1, dim=1), start=1):
             now, following = frames[-1], dict(frames[-1])
             tokens = self(now | {"view": view})
             for name, level in self.levels.items():
@@ -117,5 +122,7 @@ class StateEncoder(nn.Module):
                 values = now[f"{name}_values"] + change * now[f"{name}_changes"] * now[f"{name}_known"]
                 following[f"{name}_ids"] = ids.where(now[f"{name}_ids"] != UNKNOWN, UNKNOWN)
                 following[f"{name}_values"] = values.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+            for name in ("global_values", "global_known"):
+                following[name] = batch[name][:, [index]].where(is_given, following[name])
             frames.append(following)
         return batch | {name: torch.cat([frame[name] for frame in frames], 1) for name in names}

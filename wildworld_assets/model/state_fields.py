@@ -1,7 +1,8 @@
 """A game's state as numbers: the vocabularies and scales of the train split, and their use on any clip."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from scipy.spatial.transform import Rotation
 
 from wildworld_assets.dataset.camera import CameraTrack
+from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.clip_states import LEVELS, Arrays
 from wildworld_assets.geometry import Floats
 
@@ -27,6 +29,18 @@ _MAX_VOCABULARY = 2**14
 _WORLD_FIELDS = ("pos.", "rot.", "camera_pos.", "camera_rot.")
 # A frame's move is small beside the other values.
 _MOVE_GAIN = 20
+_DECLARED_GLOBALS = ("stage", "mode")
+_INPUT = "input."
+# What followed an action, and how far an episode has come, would show a model what it is to predict.
+_OUTCOME = (
+    "(next|episode|ep|total|cum|cumulative|is)?"
+    "(reward|rew|return|done|terminal|terminated|termination|truncated|truncation|timeout|discount|success)s?"
+)
+_COUNTER = (
+    "r|t|i|index|idx|isfirst|islast|"
+    "(episode|ep|env|time|global)?(steps?|frame|tick|episode)(id|idx|index|n|no|num|number|count)?"
+)
+_GIVEAWAYS = {"entity": re.compile(_OUTCOME), "global": re.compile(f"{_OUTCOME}|{_COUNTER}")}
 
 
 @dataclass(frozen=True)
@@ -68,12 +82,42 @@ def _input_values(inputs: Arrays | None) -> dict[str, Floats]:
         "wheel": inputs["wheel"],
     }
     return {
-        f"input.{name}": np.where(inputs["known"], column, np.nan)[:, None]
+        f"{_INPUT}{name}": np.where(inputs["known"], column, np.nan)[:, None]
         for name, column in columns.items()
     }
 
 
-def _levels(state: Arrays, inputs: Arrays | None, camera: CameraTrack) -> dict[str, _Level]:
+def _field_of(column: str) -> str:
+    """A vector's columns are numbered."""
+    return re.sub(r"\.\d+$", "", column)
+
+
+def _is_asked(column: str, asked: Collection[str]) -> bool:
+    return column in asked or _field_of(column) in asked
+
+
+def _gives_away(level: str, column: str) -> bool:
+    word = re.sub(r"[\W_]", "", _field_of(column).rpartition(".")[2].lower())
+    return not column.startswith(_INPUT) and bool(_GIVEAWAYS[level].fullmatch(word))
+
+
+def _of_steps(level: _Level, inputs: Arrays, asked: Collection[str]) -> _Level:
+    """An agent's condition is its action. Its log's other fields, such as a score or a clock, must be asked for."""
+
+    def chosen(columns: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: column
+            for name, column in columns.items()
+            if name in _DECLARED_GLOBALS or name.startswith(_INPUT) or _is_asked(name, asked)
+        }
+
+    outcomes = {name: inputs[name].astype(float)[:, None] for name in ("reward", "done") if name in inputs}
+    return _Level(chosen(level.tokens), chosen(outcomes | level.values), level.is_monster)
+
+
+def _levels(
+    state: Arrays, inputs: Arrays | None, camera: CameraTrack, asked: Collection[str]
+) -> dict[str, _Level]:
     def named(level: str, kind: str, array: NDArray[Any]) -> dict[str, Any]:
         columns = np.moveaxis(array if level == "entity" else array[:, None], -1, 0)
         return dict(zip(state[f"{level}_{kind}_names"].tolist(), columns, strict=True))
@@ -94,6 +138,8 @@ def _levels(state: Arrays, inputs: Arrays | None, camera: CameraTrack) -> dict[s
             if is_entity
             else np.zeros((len(numbers), 1), bool),
         )
+    if inputs and "done" in inputs:
+        levels["global"] = _of_steps(levels["global"], inputs, asked)
     return levels
 
 
@@ -161,21 +207,37 @@ class StateFields(BaseModel, frozen=True):
     levels: dict[str, LevelFields]
     distance_unit: float
     """The root mean square of an entity's distance from the camera."""
+    asked: tuple[str, ...] = ()
+    """Fields that are left out unless the settings name them."""
+    has_actions: bool = False
 
     @classmethod
-    def fit(cls, windows: Iterable[tuple[Arrays, Arrays | None, CameraTrack]]) -> Self:
-        """From each training window's state, inputs and camera."""
+    def fit(
+        cls, windows: Iterable[tuple[Arrays, Arrays | None, CameraTrack]], asked: tuple[str, ...] = ()
+    ) -> Self:
+        """From each training window's state, inputs and camera. Raises UsageError if none has a field of `asked`."""
         counts: dict[str, dict[str, Counter[str]]] = {level: defaultdict(Counter) for level in LEVELS}
         moments: dict[str, dict[str, tuple[_Moments, _Moments]]] = {
             level: defaultdict(lambda: (_Moments(), _Moments())) for level in LEVELS
         }
-        for window in windows:
-            for name, level in _levels(*window).items():
+        has_actions = False
+        for state, inputs, camera in windows:
+            has_actions |= "action" in (inputs or ())
+            for name, level in _levels(state, inputs, camera, asked).items():
                 for field, tokens in level.tokens.items():
                     counts[name][field].update(np.unique(tokens[tokens != ""]).tolist())
                 for field, values in level.values.items():
                     for is_monster, group in enumerate(moments[name][field]):
                         group.add(np.where(level.is_monster == is_monster, values, np.nan))
+        found = [
+            (level, of[level], column) for of in (counts, moments) for level in LEVELS for column in of[level]
+        ]
+        for field in asked:
+            if not any(_is_asked(column, [field]) for *_, column in found):
+                raise UsageError(f"state_extras names {field}, which no training window has. Correct it.")
+        for name, columns, column in found:
+            if _gives_away(name, column) and not _is_asked(column, asked):
+                del columns[column]
         positions = [group for field in POSE[:3] for group in moments["entity"][field]]
         squares = sum(group.squares + group.count * group.mean**2 for group in positions)
         unit = float(np.sqrt(3 * squares / max(sum(group.count for group in positions), 1))) or 1
@@ -194,16 +256,21 @@ class StateFields(BaseModel, frozen=True):
             )
             for level in LEVELS
         }
-        return cls(levels=levels, distance_unit=unit)
+        return cls(levels=levels, distance_unit=unit, asked=asked, has_actions=has_actions)
+
+    @property
+    def given_globals(self) -> list[bool]:
+        """For each global value, whether it is an agent's action, which a model never predicts."""
+        return [self.has_actions and name.startswith(_INPUT) for name in self.levels["global"].scales]
 
     def numbers(self, state: Arrays, inputs: Arrays | None, camera: CameraTrack) -> Arrays:
         """Each level's `ids`, `values`, `known` and `changes`, as (frames, slots, fields); `present`; and `view`."""
-        levels = _levels(state, inputs, camera)
+        levels = _levels(state, inputs, camera, self.asked)
         if inputs:
             # A session lists only the keys that were pressed in it.
             idle = np.where(inputs["known"], 0.0, np.nan)[:, None]
             for name in self.levels["global"].scales:
-                if name.startswith("input."):
+                if name.startswith(_INPUT):
                     levels["global"].values.setdefault(name, idle)
         arrays = {
             f"{level}_{name}": array
@@ -227,6 +294,7 @@ class StateFields(BaseModel, frozen=True):
             f"{name} {token}"
             for level, fields in self.levels.items()
             for column, name in enumerate(state[f"{level}_discrete_names"].tolist())
+            if name in fields.vocabularies or not (self.has_actions or _gives_away(level, name))
             for token in {*np.unique(state[f"{level}_discrete"][..., column]).tolist()}
             - {"", *fields.vocabularies.get(name, ())}
         )

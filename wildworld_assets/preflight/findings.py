@@ -11,7 +11,7 @@ from wildworld_assets.config.thresholds import FilterThresholds, Thresholds
 from wildworld_assets.curation.checks import is_tick_gap
 from wildworld_assets.curation.timeline import is_fast_log
 from wildworld_assets.sources.description import SessionSpec
-from wildworld_assets.wording import counted
+from wildworld_assets.wording import counted, listed
 
 # Menus and loading screens rightly lack fields and a sound camera, so only what holds for most ticks is a fault.
 _MOST = 0.5
@@ -100,15 +100,19 @@ def _fields(spec: SessionSpec, ticks: pl.DataFrame) -> Iterator[Finding]:
         "mode": (pl.col("mode").is_not_null(), "the benchmark cannot choose combat"),
         "hp": (of_characters(pl.element().struct["hp"].is_not_null()), "captions tell of no damage taken"),
     }
-    findings = []
+    # A rig with our clock is meant to log everything. Any other source may never have had a camera.
+    findings, is_a_rig = [], spec.sync == "clock" and not spec.step_fields
     for name, (known, effect) in needs.items():
-        if (lacking := ticks.select((~known.fill_null(False)).mean()).item()) >= _MOST:
+        lacking = ticks.select((~known.fill_null(False)).mean()).item()
+        if lacking >= _MOST and (lacking < 1 or is_a_rig):
             where = "" if lacking == 1 else f" at {lacking:.0%} of ticks"
             message = f"The log lacks {name}{where}, so {effect}."
             findings.append(Finding("log fields", "warning", message, f"Log {name} at every tick."))
-    yield from findings or [
-        Finding("log fields", "ok", "All that the filters, captions and benchmark use are there.")
-    ]
+    if spec.step_fields:
+        yield Finding("steps", "ok", f"Each row is a step, with its {listed(list(spec.step_fields))}.")
+    if is_a_rig and not findings:
+        yield Finding("log fields", "ok", "All that the filters, captions and benchmark use are there.")
+    yield from findings
 
 
 def _units(

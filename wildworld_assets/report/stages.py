@@ -8,14 +8,14 @@ from wildworld_assets.curation.read_log import WITHHELD_KEY
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, CuratedSession
 from wildworld_assets.curation.splits import copies_among, copy_warning, splits_of
 from wildworld_assets.curation.stages import sync_inputs
-from wildworld_assets.dataset.frame_contents import sample_contents
+from wildworld_assets.dataset.frame_contents import sample_contents, step_contents
 from wildworld_assets.engine.dataset_stage import DatasetStage, Json, data_versions
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.report.page import remove_old_pages, render_report, session_row
 from wildworld_assets.report.sample_index import SAMPLE_INDEX_KEY, update_index
 from wildworld_assets.report.statistics import dataset_statistics, merge_summaries
-from wildworld_assets.report.summary import distributions, input_tallies, summarise_session
+from wildworld_assets.report.summary import distributions, input_tallies, outcome_tallies, summarise_session
 from wildworld_assets.sources.values import UNKNOWN_WORDS
 from wildworld_assets.tables.curation import (
     ALIGNED_SAMPLES,
@@ -84,13 +84,16 @@ def _summarise(session: CuratedSession, write: Writes) -> None:
     )
     if session.has_inputs:
         tallies = pl.concat([tallies, _input_tallies(session)], how="diagonal_relaxed")
+    if of_steps := step_contents(session):
+        outcomes = outcome_tallies(of_steps.values()).with_columns(game=pl.lit(session.spec.game))
+        tallies = pl.concat([tallies, outcomes], how="diagonal_relaxed")
     write.table(SESSION_SUMMARIES, tallies, {"tallies": tallies.height})
     shared = _shared_contents(session)
     contents = []
     for sample in sample_contents(session.kept, session.spec.names):
         timeline = session.timeline(sample["first_tick"], sample["last_tick"])
         timing = {"steady": timeline.is_steady, "seconds": sample["frames"] / timeline.fps}
-        contents.append(sample | shared | timing)
+        contents.append(sample | shared | timing | of_steps.get(sample["sample_id"], {}))
     write.table(SAMPLE_CONTENTS, SAMPLE_CONTENTS.from_rows(contents), {"samples": len(contents)})
 
 

@@ -156,6 +156,16 @@ def _inputs(totals: _Totals) -> Json | None:
     }
 
 
+def _steps(totals: _Totals) -> Json | None:
+    if totals.of("episodes").is_empty():
+        return None
+    rewards, sessions = totals.distribution("reward")
+    return {
+        "episodes_ended": totals.count("episodes", "ended"),
+        "reward": float(rewards @ sessions) if len(rewards) else None,
+    }
+
+
 def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
     """The content of statistics.json, from the `merged` tallies of so many `sessions`."""
     totals = _Totals(merged)
@@ -176,6 +186,7 @@ def dataset_statistics(merged: pl.DataFrame, *, sessions: int) -> Json:
             mode: _share(totals.count("mode_samples", mode), kept_samples) for mode in ("combat", "travel")
         },
         "inputs": _inputs(totals),
+        "steps": _steps(totals),
         "withheld_input": {
             "seconds": round(float(totals.of("withheld_input")["seconds"].sum()), 3),
             "sessions": totals.count("withheld_input", "sessions"),

@@ -1,6 +1,7 @@
 """One session as tallies that can be added to another's, with what each filter measured."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,11 @@ def _content(kept: KeptFrames, names: Names) -> Iterator[Tally]:
     commonest_mode = frames.group_by("sample_id").agg(pl.col("mode").mode().sort(nulls_last=True).first())
     yield from _tallies("mode_samples", commonest_mode.select("mode"))
     yield from _tallies("sample_frames", frames.group_by("sample_id").len("frames").select("frames"))
-    yield from _tallies("action", frames.select(ACTION), lambda *action: names.of_action(*action).name)
+    motions = frames.filter(pl.col("action_name").is_null()).select(ACTION)
+    yield from _tallies("action", motions, lambda *action: names.of_action(*action).name)
+    for name, count in frames["action_name"].drop_nulls().value_counts().sort("action_name").iter_rows():
+        # An agent's action stands where a motion would, with no weapon or bank.
+        yield "action", f"?/?/{name.replace('/', '|')}", name, count
     yield from _tallies("monster_action", monsters.select("motion_bank_id", "motion_id"))
     for measure in ("camera_distance", "monster_distance"):
         # Medians cannot be merged, but counts of rounded distances can.
@@ -160,6 +165,14 @@ def summarise_session(
     tallies = tallies.group_by("measure", "key", "name", maintain_order=True).agg(pl.col("count").sum())
     seconds = pl.when(~pl.col("measure").is_in(_NOT_FRAMES)).then(pl.col("count") / spec.fps)
     return tallies.with_columns(game=pl.lit(spec.game, pl.String), seconds=seconds)
+
+
+def outcome_tallies(samples: Collection[dict[str, Any]]) -> pl.DataFrame:
+    """Of an agent's kept samples: how many end an episode, and the session's sum of rewards as a key."""
+    rewards = [sample["reward"] for sample in samples if sample["reward"] is not None]
+    rows = [("episodes", "ended", sum(sample["done_frame"] is not None for sample in samples))]
+    rows += [("reward", repr(math.fsum(rewards)), 1)] if rewards else []
+    return pl.DataFrame(rows, {"measure": pl.String, "key": pl.String, "count": pl.Int64}, orient="row")
 
 
 def input_tallies(

@@ -22,7 +22,7 @@ ACTION_COLUMNS = {
 
 STEP_COLUMNS = {
     "action": (pl.List(pl.Float64), "What was done after this tick's picture: its id, or its vector."),
-    "action_name": (pl.String, "The name of an action that is an id or a name."),
+    "action_name": (pl.String, "In words: its name, its keys, or its strongest axes with their signs."),
     "reward": (pl.Float64, "What followed that action."),
     "done": (pl.Boolean, "Whether that action ended its episode."),
     "episode_end": (pl.Boolean, "True at an episode's last tick: that of `done`, or the picture after it."),

@@ -24,6 +24,7 @@ SEGMENT_CAPTIONS = Table(
         **TICK_SPAN_COLUMNS,
         "frames": (pl.Int64, "Its length."),
         **ACTION_COLUMNS,
+        "action_name": (pl.String, "An agent's action, as in `engine_states`."),
         **_CAPTION,
         "frames_shown": (pl.Int64, "How many frames the model saw."),
     },
@@ -74,6 +75,13 @@ SAMPLE_CONTENTS = Table(
             pl.Boolean,
             "Whether a frame stands until the next, as in a variable-rate recording.",
         ),
+        "step_fields": (_WORDS, "Which of `action`, `reward`, `done`, `episode` and `caption` its log has."),
+        "action_space": (pl.String, "That action's kind, names, shape and type, as JSON."),
+        "reward": (pl.Float64, "The sum of its rewards."),
+        "done_frame": (
+            pl.Int64,
+            "The place of the frame in whose time its episode ends; null if it does not.",
+        ),
     },
 )
 FRAME_CONTENTS = Table(
@@ -83,7 +91,7 @@ FRAME_CONTENTS = Table(
         "tick": (pl.Int64, "Its tick."),
         "scene": (pl.String, "Who is in view, and where, as a sentence."),
         "action": (pl.String, "The player's action in words; null if it is unknown."),
-        "action_source": (pl.String, "Whether those come from a `name`, an `id` or the `inputs`."),
+        "action_source": (pl.String, "Whether those come from a `name`, an `id`, the `inputs` or a `step`."),
         "keys": (_WORDS, "Those that are down at any moment until the next frame."),
         "mouse_travel": (pl.Float32, "Counts until the next frame; null if inputs are unknown."),
         "camera_travel": (pl.Float32, "World units since the frame before."),
@@ -98,6 +106,8 @@ FRAME_CONTENTS = Table(
         "player_deaths": (pl.Int32, "1 if the player has."),
         "entities_in_view": (pl.Int32, "Companions and monsters in view."),
         "monsters_in_view": (_WORDS, "The names or ids of the monsters among them."),
+        "reward": (pl.Float64, "The sum until the next frame; null if the log has none."),
+        "done": (pl.Boolean, "Whether an episode ends in that time."),
     },
 )
 _EXPORTED = {

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wildworld_assets.captions.template import action_in_words
+from wildworld_assets.captions.template import logged_action
 from wildworld_assets.config.settings import settings
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.dataset.footage import SessionFootage
@@ -154,6 +154,11 @@ def _with_inputs(picture: Picture, keys: list[str], mouse: Picture, overlay: Tex
         cv2.arrowedLine(picture, (50, height - 84), tip.tolist(), _INPUT_COLOUR, 3, tipLength=0.3)
 
 
+def _in_words(outcomes: dict[str, NDArray[Any]], index: int) -> str:
+    reward = f"reward {outcomes['reward'][index]:g}   " if "reward" in outcomes else ""
+    return reward + ("done   " if outcomes and outcomes["done"][index] else "")
+
+
 def preview_pictures(
     footage: SessionFootage,
     ticks: NDArray[np.int64],
@@ -175,17 +180,20 @@ def preview_pictures(
         surfaces = footage.as_surfaces(np.asarray(depths)) if hides else None
         skeletons = skeleton_pictures(states, footage.camera(states, size), spec.skeleton_edges, surfaces)
         inputs, keys = footage.inputs(some), np.array((footage.input_names or {}).get("keys", []), str)
-        actions = footage.rows(some, ["tick", *ACTION]).to_pylist()
+        actions = footage.rows(
+            some, ["tick", *ACTION, *(["action_name"] if footage.steps else [])]
+        ).to_pylist()
+        outcomes = footage.outcomes(some)
         for index, (picture, bones) in enumerate(zip(footage.pictures(some, size), skeletons, strict=True)):
             panes = [picture, *([] if depths is None else [_in_colour(depths[index])])]
             drawn = np.hstack([np.where(bones.any(axis=2, keepdims=True), bones, pane) for pane in panes])
             _with_inputs(drawn, keys[inputs["held"][index]].tolist(), inputs["mouse"][index], overlay)
-            action = action_in_words(spec.names, *(actions[index][name] for name in ACTION))
+            action = logged_action(actions[index], spec.names)
             captions = segments.filter(pl.lit(int(some[index])).is_between("first_tick", "last_tick"))[
                 "caption"
             ]
             caption = str(captions.first() or otherwise)
-            heading = f"tick {some[index]}   frame {frames[index]}   {action}"
+            heading = f"tick {some[index]}   frame {frames[index]}   {_in_words(outcomes, index)}{action}"
             yield np.vstack([drawn, _text([heading, *wrapped(caption)], width, overlay)])
 
 

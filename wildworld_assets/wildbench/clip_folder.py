@@ -127,5 +127,5 @@ def clip_files(
     )
     yield "skeleton.mp4", mp4(skeleton_pictures(states, camera, edges, surfaces), size)
     yield "state.npz", _npz(_states(footage, states, clip["sample_id"]))
-    if footage.input_names:
+    if footage.input_names or footage.steps:
         yield "inputs.npz", _npz(footage.inputs_file(ticks, CLIP_FPS))

@@ -140,8 +140,8 @@ def _action_name(segment: dict[str, Any]) -> str:
 
 
 def _segments(shown: pl.DataFrame, spec: SessionSpec) -> Iterator[dict[str, Any]]:
-    ticks, actions = shown["tick"].to_list(), shown.select(*ACTION, "movement").rows()
-    for (*action, movement), run in groupby(range(len(ticks)), key=actions.__getitem__):
+    ticks, actions = shown["tick"].to_list(), shown.select(*ACTION, "movement", "action_name").rows()
+    for (*action, movement, action_name), run in groupby(range(len(ticks)), key=actions.__getitem__):
         indexes = list(run)
         yield {
             "first_index": indexes[0],
@@ -151,6 +151,7 @@ def _segments(shown: pl.DataFrame, spec: SessionSpec) -> Iterator[dict[str, Any]
             **dict(zip(ACTION, action, strict=True)),
             **spec.names.of_action(*action).model_dump(),
             **({"name": movement_in_words(movement), "category": "movement"} if movement else {}),
+            **({"name": action_name} if action_name else {}),
         }
 
 

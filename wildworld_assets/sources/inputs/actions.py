@@ -1,15 +1,19 @@
 """What a column of actions holds, and those actions as the keys and axes of `player_inputs`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 ActionKind = Literal["id", "name", "keys", "axes"]
 _VALUES_AT_ONCE = 2**16
+NO_ACTION = "no action"
+_MOST_AXES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,27 @@ class ActionSpace:
     """Of one action: `()` for one value, or `(n,)`."""
     dtype: str
     """As logged: `int64`, `float32`, `float64`, or `str` for names."""
+    ids: tuple[int, ...] = ()
+    """Of each of a choice's names. Names that were logged as words have none, unless `action_names` lists them."""
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
-        return cls(document["kind"], tuple(document["names"]), tuple(document["shape"]), document["dtype"])
+        names, shape, ids = (tuple(document.get(key, ())) for key in ("names", "shape", "ids"))
+        return cls(document["kind"], names, shape, document["dtype"], ids)
 
     def as_document(self) -> dict[str, Any]:
-        return {"kind": self.kind, "names": list(self.names), "shape": list(self.shape), "dtype": self.dtype}
+        document = {
+            "kind": self.kind,
+            "names": list(self.names),
+            "shape": list(self.shape),
+            "dtype": self.dtype,
+        }
+        return document | ({"ids": list(self.ids)} if self.ids else {})
+
+    @property
+    def array_type(self) -> str:
+        """The NumPy type of an array of these actions."""
+        return "int64" if self.is_choice else self.dtype
 
     @property
     def is_choice(self) -> bool:
@@ -40,6 +58,26 @@ class ActionSpace:
     def input_names(self) -> list[str]:
         """The same names among the keys or axes, which are in lower case."""
         return [input_name(name) for name in self.names]
+
+
+def common_space(spaces: Iterable[ActionSpace]) -> ActionSpace | None:
+    """The space that holds the actions of them all. None if there are none, or if they mean different things."""
+    if not (distinct := sorted(set(spaces), key=repr)):
+        return None
+    first = distinct[0]
+    if len({(space.is_choice, bool(space.ids), space.shape) for space in distinct}) > 1:
+        return None
+    if first.ids:
+        pairs = sorted({pair for space in distinct for pair in zip(space.ids, space.names, strict=True)})
+        ids, names = zip(*pairs, strict=True)
+        return replace(first, names=names, ids=ids) if len(set(ids)) == len(ids) else None
+    if first.is_choice:
+        spellings = {input_name(name): name for space in distinct for name in space.names}
+        return replace(first, names=tuple(spellings[name] for name in sorted(spellings)))
+    if any(space.input_names != first.input_names for space in distinct):
+        return None
+    kind: ActionKind = "axes" if any(space.kind == "axes" for space in distinct) else "keys"
+    return replace(first, kind=kind, dtype=str(np.result_type(*(space.dtype for space in distinct))))
 
 
 def input_name(action_name: str) -> str:
@@ -61,6 +99,24 @@ class Actions:
 
     def take(self, rows: NDArray[np.int64]) -> "Actions":
         return Actions(self.space, self.values[rows], self.known[rows])
+
+    def in_words(self) -> pa.Array:
+        """Such as `fire`, `forward + fire`, or of axes the strongest: `negative steer + positive gas`."""
+        names, values = pa.array(self.space.names, pa.string()), self.values
+        if self.space.is_choice:
+            return names.take(pa.array(values[:, 0], mask=~self.known))
+        is_named = values != 0
+        if self.space.kind == "axes":
+            strengths = np.abs(values)
+            ranks = np.argsort(np.argsort(-strengths, axis=1, kind="stable"), axis=1)
+            is_named &= (ranks < _MOST_AXES_NAMED) & (2 * strengths >= strengths.max(axis=1, keepdims=True))
+            names = pa.array(
+                [f"{sign} {name}" for sign in ("positive", "negative") for name in self.space.names]
+            )
+        places = np.nonzero(is_named)[1] + values.shape[1] * (values[is_named] < 0)
+        offsets = np.append(0, np.cumsum(is_named.sum(axis=1)))
+        words = pc.binary_join(pa.ListArray.from_arrays(offsets, names.take(places)), " + ")
+        return pc.if_else(self.known, pc.if_else(is_named.any(axis=1), words, NO_ACTION), None)
 
 
 def _runs(values: NDArray[Any], breaks: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:

@@ -42,6 +42,10 @@ class StoredInputs(NamedTuple):
 
 def key_list(given: Any) -> list[str]:
     """From a list of names, text such as `w+shift`, or a mapping of each name to whether it is down."""
+    if isinstance(given, list) and len(given) > 2 and all(value in (0, 1) for value in given):
+        raise ValueError(
+            "keys is a vector of 0 and 1, not of names. Name its column in fields.action instead"
+        )
     if isinstance(given, dict):
         return [name for name, value in given.items() if is_true(value)]
     if isinstance(given, str):

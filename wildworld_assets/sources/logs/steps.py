@@ -129,8 +129,6 @@ class Steps:
     """A row for each row of the log. What the description does not name is None."""
 
     actions: Actions | None
-    ids: NDArray[np.int64] | None
-    """Of a choice: the id of each of the space's names, where they have ids."""
     rewards: Floats | None
     """NaN where unknown."""
     done: Flags | None
@@ -171,13 +169,11 @@ class Steps:
         return columns | {name: of.gather(ticks).to_arrow() for name, of in texts.items() if of is not None}
 
     def _action_columns(self, actions: Actions) -> dict[str, pa.Array]:
-        values, known, columns = actions.values, actions.known, {}
+        values, known, columns = actions.values, actions.known, {"action_name": actions.in_words()}
         if actions.space.is_choice:
-            places = pa.array(values[:, 0], mask=~known)
-            columns["action_name"] = pa.array(actions.space.names, pa.large_string()).take(places)
-            if self.ids is None or not known.any():
+            if not actions.space.ids:
                 return columns
-            values = self.ids[values]
+            values = np.array(actions.space.ids)[values]
         offsets = np.append(0, np.cumsum(known * values.shape[1]))
         flat = values[known].astype(np.float64).ravel()
         return columns | {"action": pa.LargeListArray.from_arrays(offsets, flat, mask=pa.array(~known))}
@@ -190,7 +186,7 @@ def _wrong_names(spec: SessionSpec, what: str) -> NoReturn:
     )
 
 
-def _named_actions(column: _Column, spec: SessionSpec) -> tuple[Actions, NDArray[np.int64] | None]:
+def _named_actions(column: _Column, spec: SessionSpec) -> Actions:
     spellings = column.values.drop_nulls().unique().sort().head(MAX_NAMES + 1).to_list()
     if len(spellings) > MAX_NAMES:
         raise LimitError(f"{column.title} in {spec.log}", f"{MAX_NAMES} different actions")
@@ -201,13 +197,11 @@ def _named_actions(column: _Column, spec: SessionSpec) -> tuple[Actions, NDArray
     if (values < 0).any():
         hint = did_you_mean(column.values[int(values.argmin())], names)
         column.refuse(values < 0, f"one of action_names{hint}", "Correct that row, or add its name.")
-    actions = Actions(ActionSpace("name", names, (), "str"), values[:, None], column.is_given)
-    return actions, np.arange(len(names)) if spec.action_names else None
+    space = ActionSpace("name", names, (), "str", tuple(range(len(spec.action_names or ()))))
+    return Actions(space, values[:, None], column.is_given)
 
 
-def _id_actions(
-    column: _Column, ids: Floats, known: Flags, spec: SessionSpec
-) -> tuple[Actions, NDArray[np.int64]]:
+def _id_actions(column: _Column, ids: Floats, known: Flags, spec: SessionSpec) -> Actions:
     if names := spec.action_names:
         column.refuse(
             (ids % 1 != 0) | (ids < 0) | (ids >= len(names)),
@@ -224,12 +218,10 @@ def _id_actions(
             spec.names.of_action(None, None, id_).name or default_name(id_) for id_ in distinct.tolist()
         )
     places = np.searchsorted(distinct, ids) * known
-    return Actions(ActionSpace("id", names, (), "int64"), places[:, None], known), distinct
+    return Actions(ActionSpace("id", names, (), "int64", tuple(distinct.tolist())), places[:, None], known)
 
 
-def _actions(
-    columns: list[_Column], spec: SessionSpec, *, as_axes: bool
-) -> tuple[Actions, NDArray[np.int64] | None]:
+def _actions(columns: list[_Column], spec: SessionSpec, *, as_axes: bool) -> Actions:
     is_one_column = isinstance(spec.step_fields["action"], str)
     if is_one_column and columns[0].holds_words:
         return _named_actions(columns[0], spec)
@@ -258,7 +250,7 @@ def _actions(
     dtype = "int64" if is_text and is_binary else str(np.result_type(*dtypes))
     names = spec.action_names or tuple(map(default_name, range(width)))
     space = ActionSpace("keys" if is_binary else "axes", names, () if is_scalar else (width,), dtype)
-    return Actions(space, values.astype(np.int8) if is_binary else values, known), None
+    return Actions(space, values.astype(np.int8) if is_binary else values, known)
 
 
 def _done(column: _Column) -> Flags:
@@ -290,7 +282,7 @@ def read_steps(column_of: ColumnOf, spec: SessionSpec, *, as_axes: bool = False)
         for field in spec.step_fields
     }
     rows = len(next(iter(columns.values()))[0].values)
-    actions, ids = _actions(columns["action"], spec, as_axes=as_axes) if "action" in columns else (None, None)
+    actions = _actions(columns["action"], spec, as_axes=as_axes) if "action" in columns else None
     rewards = columns["reward"][0].one_number("a number") if "reward" in columns else None
     episodes, captions = (columns[f][0].texts() if f in columns else None for f in ("episode", "caption"))
     ends = np.any([np.zeros(rows, bool), *map(_done, columns.get("done", ()))], axis=0)
@@ -298,5 +290,5 @@ def read_steps(column_of: ColumnOf, spec: SessionSpec, *, as_axes: bool = False)
         episodes = episodes.forward_fill()
         ends |= (episodes != episodes.shift(-1)).fill_null(False).to_numpy()
     done = ends if columns.keys() & {"done", "episode"} else None
-    steps = Steps(actions, ids, rewards, done, ends, episodes, captions)
+    steps = Steps(actions, rewards, done, ends, episodes, captions)
     return _after_frame(steps) if spec.action_timing == "before_frame" else steps

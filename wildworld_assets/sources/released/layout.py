@@ -13,6 +13,7 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.sources.capture import RGB_FILE, STATE_FILE
 from wildworld_assets.sources.description import CAPTURE_FORMAT, Names, SessionSpec
 from wildworld_assets.sources.json_text import decode_text, parse_json
+from wildworld_assets.sources.released.steps import ExportedSteps
 from wildworld_assets.sources.shared_description import shared_description
 from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import did_you_mean, invalid_keys
@@ -39,6 +40,7 @@ class ReleasedSpec(SessionSpec):
 
     skeleton_file: str | None = None
     split: Literal["train", "test"] | None = Field(default=None, exclude_if=lambda value: value is None)
+    steps: ExportedSteps | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def declared_split(self) -> Literal["train", "test"] | None:
@@ -111,7 +113,7 @@ def shared_version(root: Store) -> str:
 
 
 def _exported_fields(sample: dict[str, Any]) -> dict[str, Any]:
-    kept = ("format", "game", "view", "fps", "frame_rate", "names", "skeleton_edges", "split")
+    kept = ("format", "game", "view", "fps", "frame_rate", "names", "skeleton_edges", "split", "steps")
     return {key: sample[key] for key in kept if sample.get(key) is not None}
 
 

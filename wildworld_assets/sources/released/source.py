@@ -16,13 +16,20 @@ from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.inputs.collecting import InputLog
 from wildworld_assets.sources.logs.csv_cells import read_sheet
 from wildworld_assets.sources.logs.engine_log import BATCH_TICKS
-from wildworld_assets.sources.released.layout import DEPTH_FILE, SKELETON_FILE, released_spec, shared_version
+from wildworld_assets.sources.released.layout import (
+    DEPTH_FILE,
+    SKELETON_FILE,
+    ReleasedSpec,
+    released_spec,
+    shared_version,
+)
 from wildworld_assets.sources.released.states import (
     check_rows,
     read_skeletons,
     released_states,
     sheet_warnings,
 )
+from wildworld_assets.sources.released.steps import ExportedSteps
 from wildworld_assets.sources.scan import (
     FrameProgress,
     PaneMeter,
@@ -81,6 +88,10 @@ def derived_mode_notice(combat_distance: float) -> str:
     )
 
 
+def _steps_of(spec: SessionSpec) -> ExportedSteps | None:
+    return spec.steps if isinstance(spec, ReleasedSpec) else None
+
+
 class _SheetReading:
     def __init__(self, capture: Capture, combat_distance: float) -> None:
         with capture.open(STATE_FILE) as file:
@@ -91,9 +102,17 @@ class _SheetReading:
             with capture.open(SKELETON_FILE) as file:
                 skeletons = read_skeletons(file, sheet.rows)
         fps, is_mode_derived = capture.spec.fps, "mode" not in sheet.titles
-        self._states = released_states(sheet, skeletons, fps=fps, combat_distance=combat_distance)
+        steps = _steps_of(capture.spec)
+        self._states = released_states(
+            sheet,
+            skeletons,
+            fps=fps,
+            combat_distance=combat_distance,
+            steps=steps.read(sheet) if steps else {},
+        )
         self.inputs = InputLog(STATE_FILE)
         self.metadata = {"ticks": len(self._states), "torn_lines": 0, "derived_mode": is_mode_derived}
+        self.metadata |= steps.metadata if steps else {}
         self.warnings = [derived_mode_notice(combat_distance)] if is_mode_derived else []
         self.warnings += sheet_warnings(sheet, fps)
 
@@ -124,6 +143,7 @@ class Released(Source):
         return {
             **{file: capture.info(file).version for file in files},
             "thresholds.combat_distance": [spec.fps, settings.combat_distance],
+            **({"spec.log": steps.model_dump(mode="json")} if (steps := _steps_of(spec)) else {}),
         }
 
     @contextmanager

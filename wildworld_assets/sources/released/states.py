@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import IO, Any, BinaryIO
@@ -260,13 +260,26 @@ def check_rows(sheet: Sheet) -> None:
         raise LimitError(sheet.name, f"{MAX_TICKS:,} ticks")
 
 
-def released_states(sheet: Sheet, skeletons: Skeletons, *, fps: float, combat_distance: float) -> pa.Table:
-    """Row k is tick k. With no `mode` column, it is combat while a monster is within `combat_distance`."""
+def released_states(
+    sheet: Sheet,
+    skeletons: Skeletons,
+    *,
+    fps: float,
+    combat_distance: float,
+    steps: Mapping[str, pl.Series] | None = None,
+) -> pa.Table:
+    """Row k is tick k. With no `mode` column, it is combat while a monster is within `combat_distance`.
+
+    `steps` are further columns that have been read already.
+    """
+    steps = steps or {}
     npcs, monsters = (_entities(sheet, kind, skeletons) for kind in SKELETON_KINDS)
     tracking = sheet.ids("npc.tracking")
     player = _player_columns(npcs, tracking)
     others = [
-        title for title in sheet.titles if title not in TICK_TITLES and not _ENTITY_TITLE.fullmatch(title)
+        title
+        for title in sheet.titles
+        if title not in (*TICK_TITLES, *steps) and not _ENTITY_TITLE.fullmatch(title)
     ]
     has_mode = "mode" in sheet.titles
     return pa.table(
@@ -286,5 +299,6 @@ def released_states(sheet: Sheet, skeletons: Skeletons, *, fps: float, combat_di
             "npcs": npcs,
             "monsters": monsters,
             "extra": _extras(sheet, {title: title for title in others}),
+            **{name: _arrow(values) for name, values in steps.items()},
         }
     )
