@@ -26,6 +26,7 @@ TUNING = {
     "maze": ("my_way_home", 7),
     "doom": ("doom", 9),
     "arena": ("arena", 0),
+    "waits": ("defend_the_center waits", 8),
 }
 HELD_BACK = {
     "deathmatch": ("deathmatch", 11),
@@ -37,6 +38,7 @@ HELD_BACK = {
     "map12": ("map12", 17),
     "doom": ("doom", 20),
     "arena": ("arena", 5),
+    "waits": ("defend_the_line waits", 18),
 }
 _BUTTONS = (
     "MOVE_FORWARD",
@@ -50,9 +52,12 @@ _BUTTONS = (
 _TELEPORT_UNITS = 64
 
 
-def _moves(chance):
+def _moves(chance, waits):
     """Runs, strafes, shots, short waits, and turns of up to 700 degrees a second."""
     while True:
+        if waits and chance.random() < 0.3:
+            # The monsters go on moving.
+            yield from [[0] * len(_BUTTONS)] * chance.randint(90, 140)
         is_fast = chance.random() < 0.2
         turn = chance.choice([-1, 1]) * (chance.uniform(8, 20) if is_fast else chance.uniform(0, 4))
         buttons = [chance.random() < share for share in (0.75, 0.15, 0.15, 0.35, 0.5, 0.5)]
@@ -65,6 +70,7 @@ def _vizdoom(place, seed):
     import vizdoom
 
     game, chance = vizdoom.DoomGame(), random.Random(seed)
+    place, _, waits = place.partition(" ")
     if place.startswith("map"):
         game.set_doom_map(place)
     else:
@@ -84,7 +90,7 @@ def _vizdoom(place, seed):
     with tempfile.TemporaryDirectory() as scratch, closing(game):
         with chdir(scratch):
             game.init()
-        moves = _moves(chance)
+        moves = _moves(chance, waits)
         for life in count():
             game.new_episode()
             before = None

@@ -19,6 +19,11 @@ filters:
   min_camera_distance: 3.0  # world units
   max_occluded_frames: 15
   max_jump: 10.0            # world units between two ticks
+  # These are not in the paper, and null turns each rule off.
+  max_still_seconds: 2      # a picture that hardly changes for this long is a menu, a pause or a loading screen
+  max_still_change: 0.006   # the share of the picture that a spinner or a loading bar may change in 0.1 s
+  min_cut_score: 3          # log-odds of a cut; lower finds more, and more false ones
+  min_copy_seconds: 2       # footage that sessions share for this long is used once
 
 # Levels at which a session's asset checks warn. They reject nothing.
 checks:
@@ -50,6 +55,5 @@ clips:
   stride: null              # a sample's frames from one clip's start to the next; null: no overlap
   skeleton: visible         # with scaled depth, leave out hidden bones; all: draw every bone, as the paper does
 
-# The settings of further rules, under each one's name: those of plug-ins, and `idle`, which is off until it is
-# named here, as in `idle: {max_seconds: 5, max_motion: 0.5}`.
+# The settings of plug-ins' rules, under each one's name.
 rules: {}

@@ -7,6 +7,7 @@ from wildworld_assets.captions.stages import STEPS as CAPTION
 from wildworld_assets.captions.stages import chosen_captioner
 from wildworld_assets.config.thresholds import Thresholds
 from wildworld_assets.curation.checks import CHECK_CAPTURE, CHECK_KEPT_SAMPLES
+from wildworld_assets.curation.duplicates.stages import DUPLICATES, FIND_SHARED_FOOTAGE
 from wildworld_assets.curation.filters import added_rules
 from wildworld_assets.curation.measure import LIST_STREAMS, SCAN_VIDEOS
 from wildworld_assets.curation.read_log import READ_LOG
@@ -28,14 +29,14 @@ from wildworld_assets.storage import open_store
 from wildworld_assets.wildbench.manifest import FIND_CANDIDATES, MANIFEST
 
 STEPS: tuple[Step, ...] = (
-    *(LIST_STREAMS, READ_LOG, SCAN_VIDEOS),
+    *(LIST_STREAMS, READ_LOG, SCAN_VIDEOS, FIND_SHARED_FOOTAGE),
     *(ALIGN, FILTER, CHECK_CAPTURE, CHECK_KEPT_SAMPLES),
     # Before the captions, so that a model server's outage does not hold up the statistics.
     *(SUMMARISE, DESCRIBE_FRAMES, FIND_CANDIDATES),
     *CAPTION,
     *(FIT_DEPTH, *EXPORT),
 )
-DATASET_STAGES = (STATISTICS, MANIFEST)
+DATASET_STAGES = (DUPLICATES, STATISTICS, MANIFEST)
 
 GRAPH = Graph(STEPS)
 PIPELINE = Pipeline(GRAPH, CuratedSession, lambda thresholds: (added_rules(thresholds), chosen_captioner()))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wildworld_assets.config.thresholds import Thresholds, differences, load_thresholds
+from wildworld_assets.curation.filters import SUPERSEDED_RULE, added_rules
 from wildworld_assets.curation.splits import Splits
 from wildworld_assets.engine.command import Observer
 from wildworld_assets.engine.output import Output, OutputSnapshot
@@ -71,6 +72,10 @@ def tell_changes(project: Project, observer: Observer) -> dict[str, Any]:
         and now.filters.on_defect == "discard"
     ):
         observer.note(_EARLIER_DEFAULTS)
+    if SUPERSEDED_RULE in now.rules.keys() - {rule.name for rule in added_rules(now)}:
+        observer.note(
+            f"rules.{SUPERSEDED_RULE} has no effect. The rule `still` does its work: see filters.max_still_seconds."
+        )
     if before.bench != now.bench:
         out = OutputSnapshot(project.out.store)
         old, new = Splits(out, before.bench), Splits(out, now.bench)

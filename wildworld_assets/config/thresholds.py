@@ -16,7 +16,11 @@ from wildworld_assets.wording import ANY_CASE, invalid_keys, sentence
 Split = Literal["train", "test"]
 
 _NULLS = ("", "~", "null", "Null", "NULL", None)
-_PAPER_VALUES = {"alignment": {"match_reward_ms": None}, "filters": {"on_defect": "discard"}}
+NO_PICTURE_RULES = {"max_still_seconds": None, "min_cut_score": None, "min_copy_seconds": None}
+_PAPER_VALUES = {
+    "alignment": {"match_reward_ms": None},
+    "filters": {"on_defect": "discard", **NO_PICTURE_RULES},
+}
 _SPLIT_KEYS = {"test_share", "pinned_splits"}
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Luma = Annotated[float, Field(ge=0, le=255)]
@@ -49,6 +53,10 @@ class FilterThresholds(_Section):
     min_camera_distance: Annotated[float, Field(ge=0)]
     max_occluded_frames: _Count
     max_jump: Annotated[float, Field(gt=0)]
+    max_still_seconds: Annotated[Annotated[float, Field(ge=0.5)] | None, _if_null(None)]
+    max_still_change: _Share
+    min_cut_score: Annotated[Annotated[float, Field(ge=-5)] | None, _if_null(None)]
+    min_copy_seconds: Annotated[Annotated[float, Field(ge=1.5)] | None, _if_null(None)]
 
     @model_validator(mode="after")
     def _luma_range_is_not_empty(self) -> Self:

@@ -17,11 +17,13 @@ import polars as pl
 from wildworld_assets.config.limits import read_setting_file
 from wildworld_assets.config.settings import EXPECTATIONS, settings
 from wildworld_assets.config.thresholds import CheckThresholds, FilterThresholds, Thresholds
+from wildworld_assets.curation.duplicates.claims import copies_to_reject
 from wildworld_assets.curation.kept_frames import kept_pairs
 from wildworld_assets.curation.lag import lag_remedy, picture_lag
+from wildworld_assets.curation.picture_rules import frozen_frames, picture_metrics
 from wildworld_assets.curation.runs import longest_run
 from wildworld_assets.curation.session import CuratedSession
-from wildworld_assets.curation.stages import aligned_with_luma, sync_inputs, with_motions
+from wildworld_assets.curation.stages import aligned_with_luma, sync_inputs, with_changes, with_motions
 from wildworld_assets.curation.timeline import longest_within_us, period_us, tick_steps_us
 from wildworld_assets.engine.stage import CheckStage, Metrics, Verdict
 from wildworld_assets.errors import UsageError
@@ -30,6 +32,7 @@ from wildworld_assets.tables.curation import (
     CAPTURE_CHECKS,
     ENGINE_STATES,
     FILTERED_SAMPLES,
+    FRAME_CHANGES,
     FRAME_LUMA,
     QR_TIMESTAMPS,
     SAMPLE_CHECKS,
@@ -89,6 +92,11 @@ class Check:
             return {k: limits[v["$PARAMETER"]] if isinstance(v, dict) else v for k, v in self.kwargs.items()}
         except KeyError as error:
             raise UsageError(f"the check {self.name} asks for the unknown threshold {error}.") from error
+
+    def is_off(self, thresholds: Thresholds) -> bool:
+        """Whether a threshold that it takes is null."""
+        resolved = self.resolved(thresholds)
+        return any(isinstance(value, dict) and resolved[key] is None for key, value in self.kwargs.items())
 
     def message(self, metrics: Metrics, thresholds: Thresholds, *, passed: bool) -> str:
         if (value := metrics[self.kwargs["column"]]) is None:
@@ -203,11 +211,14 @@ class Suite:
     def validate(self, metrics: dict[str, Metrics], thresholds: Thresholds) -> dict[str, list[Verdict]]:
         """Each session's verdicts, from one validation: its cost hardly depends on the number of rows."""
         checks = self.checks
+        in_force = [check for check in checks if not check.is_off(thresholds)]
         with _LOCK:
-            failing = _failing_rows(checks, list(metrics.values()), thresholds) if checks and metrics else {}
+            failing = (
+                _failing_rows(in_force, list(metrics.values()), thresholds) if in_force and metrics else {}
+            )
 
         def verdict(check: Check, row: int, values: Metrics) -> Verdict:
-            passed = row not in failing[check.name]
+            passed = row not in failing.get(check.name, ())
             message = check.message(values, thresholds, passed=passed)
             return {"check": check.name, "passed": passed, "message": message}
 
@@ -238,12 +249,25 @@ def _measure_capture(session: CuratedSession) -> Metrics:
 
 def _measure_kept_samples(session: CuratedSession) -> Metrics:
     samples = session.read(FILTERED_SAMPLES)
-    return kept_sample_metrics(
-        aligned_with_luma(session),
-        samples.clear() if session.is_kept_whole else samples,
-        session.thresholds.filters,
-        fps=session.spec.fps,
-        fast_log=session.metadata(ALIGNED_SAMPLES)["fast_log"] or session.spec.frames_stand,
+    frames, filters = with_changes(session, aligned_with_luma(session)), session.thresholds.filters
+    kept = kept_pairs(
+        frames.with_columns(frozen=frozen_frames(frames["change"].to_numpy(), filters)), samples
+    )
+    copied = sum(
+        kept["frame"].is_between(copy.first_frame, copy.last_frame).sum()
+        for copy in copies_to_reject(session.project, session.name)
+    )
+    pictures = picture_metrics(kept.clear() if session.is_kept_whole else kept, filters, session.spec.fps)
+    return (
+        pictures
+        | {"copied_frames": None if filters.min_copy_seconds is None else copied}
+        | kept_sample_metrics(
+            frames,
+            samples.clear() if session.is_kept_whole else samples,
+            filters,
+            fps=session.spec.fps,
+            fast_log=session.metadata(ALIGNED_SAMPLES)["fast_log"] or session.spec.frames_stand,
+        )
     )
 
 
@@ -273,7 +297,7 @@ CHECK_CAPTURE = CheckStage(
 )
 CHECK_KEPT_SAMPLES = CheckStage(
     tables=(SAMPLE_CHECKS,),
-    needs=(FRAME_LUMA, ALIGNED_SAMPLES, FILTERED_SAMPLES),
+    needs=(FRAME_LUMA, FRAME_CHANGES, ALIGNED_SAMPLES, FILTERED_SAMPLES),
     inputs=_inputs(_KEPT_SUITE),
     suite=_KEPT_SUITE,
     measure=_measure_kept_samples,

@@ -145,17 +145,6 @@ def session_held_keys(out: Output, session: str, edges_us: Times, keys: Sequence
     return np.concatenate(places), np.concatenate(columns)
 
 
-def session_activity(out: Output, session: str, edges_us: Times, stick_drift: float) -> NDArray[np.bool_]:
-    """Whether the player did anything in each row's time."""
-    pieces = []
-    for _, edges, rows in _pieces(out, session, edges_us):
-        is_tilted = pc.and_(pc.equal(rows["kind"], "axis"), pc.greater(pc.abs(rows["x"]), stick_drift))
-        doings = rows.filter(pc.or_(pc.is_in(rows["kind"], pa.array(["key", "mouse", "wheel"])), is_tilted))
-        spans = (doings[name].to_numpy() for name in ("start_us", "end_us"))
-        pieces.append(_covered(np.maximum.accumulate(edges), *spans))
-    return np.concatenate(pieces)
-
-
 def movements(held: NDArray[np.bool_], known: NDArray[np.bool_]) -> list[str | None]:
     """Such as `forward and left`, from the columns of all MOVEMENT_KEYS in order. Opposite keys cancel."""
     forward, backward, left, right = held.reshape(len(held), len(MOVEMENT_KEYS), -1).any(axis=2).T.astype(int)

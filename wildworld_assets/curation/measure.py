@@ -16,18 +16,24 @@ from wildworld_assets.curation.splits import (
     remember_replaced,
 )
 from wildworld_assets.engine.fingerprints import changed_keys
-from wildworld_assets.engine.migrations import MISREAD_KEY, was_replaced_unseen, why_misread, why_scan_again
+from wildworld_assets.engine.migrations import (
+    MISREAD_KEY,
+    was_replaced_unseen,
+    why_misread,
+    why_scan_again,
+    with_newer_columns,
+)
 from wildworld_assets.engine.output import OutputSnapshot
 from wildworld_assets.engine.planning import is_current
 from wildworld_assets.engine.project import Project, Session, once_per_project
 from wildworld_assets.engine.receipts import Fingerprint
-from wildworld_assets.engine.stage import Stage, Writes
+from wildworld_assets.engine.stage import Stage, Step, Writes
 from wildworld_assets.sources.base import FIRST_FRAME_KEY, source_of
 from wildworld_assets.sources.capture import Capture, Contents, content_of, is_untouched
 from wildworld_assets.sources.description import SessionSpec
 from wildworld_assets.sources.finding import capture_at
 from wildworld_assets.sources.scan import StreamScan, stamps_by_time
-from wildworld_assets.tables.curation import FRAME_LUMA, QR_TIMESTAMPS, RAW_STREAMS
+from wildworld_assets.tables.curation import FRAME_CHANGES, FRAME_LUMA, QR_TIMESTAMPS, RAW_STREAMS
 
 
 def _streams(session: Session) -> list[dict[str, object]]:
@@ -89,8 +95,15 @@ def _list_streams(session: Session, write: Writes) -> None:
     write.table(RAW_STREAMS, rows, metadata, session.spec.typos)
 
 
+def lacks_changes(session: Session) -> bool:
+    """Whether its scan is from before `frame_changes`, so that it has to be decoded once more."""
+    return session.receipt(FRAME_LUMA) is not None and session.receipt(FRAME_CHANGES) is None
+
+
 class _ScanStage(Stage):
     def why_stale(self, session: Session, fingerprint: Fingerprint) -> str | None:
+        if lacks_changes(session):
+            return "its last scan did not measure what the picture rules need"
         if reason := super().why_stale(session, fingerprint):
             return reason
         scan = session.required_receipt(QR_TIMESTAMPS)
@@ -109,7 +122,7 @@ def video_inputs(session: Session) -> dict[str, object]:
 
 def _restamped(session: Session, write: Writes) -> bool:
     """A corrected `first_frame_ms` needs no decoding."""
-    receipts = [session.receipt(table) for table in (QR_TIMESTAMPS, FRAME_LUMA)]
+    receipts = [session.receipt(table) for table in SCAN_VIDEOS.tables]
     if not all(
         made and changed_keys(made.fingerprint, write.fingerprint) == [FIRST_FRAME_KEY] for made in receipts
     ):
@@ -122,7 +135,8 @@ def _restamped(session: Session, write: Writes) -> bool:
         scan.metadata | {"first_stamp_us": stamps_us[0]},
         scan.warnings,
     )
-    write.table(FRAME_LUMA, session.read(FRAME_LUMA), session.metadata(FRAME_LUMA))
+    for table in (FRAME_LUMA, FRAME_CHANGES):
+        write.table(table, session.read(table), session.metadata(table))
     return True
 
 
@@ -130,7 +144,7 @@ def _is_still_there(project: Project, identity: Identity) -> bool:
     other = project.session(capture_at(project.captures, identity.name))
     return (
         not other.capture.is_waiting
-        and is_current(other, SCAN_VIDEOS)
+        and is_current(other, _SCANNED_VIDEO)
         and identity_of(project.out, identity.name).pictures == identity.pictures
     )
 
@@ -194,6 +208,11 @@ def _scan_videos(session: Session, write: Writes) -> None:
     write.table(
         FRAME_LUMA, frames, {"min_luma": luma.min(), "median_luma": luma.median(), "max_luma": luma.max()}
     )
+    # A source that decodes nothing gives no changes.
+    write.table(
+        FRAME_CHANGES,
+        with_newer_columns(frames, FRAME_CHANGES, list(FRAME_CHANGES.own_columns), frames.columns),
+    )
 
 
 LIST_STREAMS = Stage(
@@ -204,7 +223,7 @@ LIST_STREAMS = Stage(
     group="measure",
 )
 SCAN_VIDEOS = _ScanStage(
-    tables=(QR_TIMESTAMPS, FRAME_LUMA),
+    tables=(QR_TIMESTAMPS, FRAME_LUMA, FRAME_CHANGES),
     after=(RAW_STREAMS,),
     inputs=lambda session: (
         video_inputs(session)
@@ -214,3 +233,7 @@ SCAN_VIDEOS = _ScanStage(
     compute=_scan_videos,
     group="measure",
 )
+_SCANNED_VIDEO = Step(
+    tables=(QR_TIMESTAMPS,), inputs=SCAN_VIDEOS.inputs, code_version=SCAN_VIDEOS.code_version
+)
+"""Is current while the files are those that were scanned, whatever a later release would measure besides."""

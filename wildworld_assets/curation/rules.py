@@ -1,15 +1,15 @@
 """The rules that find defective frames: what each is shown of a session, and what it answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import NonNegativeFloat, PositiveFloat
 
 from wildworld_assets.config.thresholds import FilterThresholds
+from wildworld_assets.curation.duplicates.claims import Copy
 from wildworld_assets.curation.exclusions import Exclusion
 from wildworld_assets.curation.runs import Flags, Span, longest_run, true_runs
 from wildworld_assets.curation.timeline import longest_within_us, tick_steps_us
@@ -23,7 +23,7 @@ class Footage:
 
     session: str
     frames: pl.DataFrame
-    """`tick`, `tick_us`, `sample_first_tick`, `luma`, `camera_pos` and `player_pos`."""
+    """The columns of `aligned_samples`, and `luma`, `change`, `cut_score`, `camera_pos`, `camera_rot`, `player_pos`."""
     overlap_at: Callable[[int], float | None]
     """Character overlap at a tick. A function, since it is costly and few ticks need it."""
     fps: float
@@ -34,9 +34,13 @@ class Footage:
     has_bodies: bool = True
     ticks: Callable[[Sequence[str] | None], pl.DataFrame] | None = None
     """The same rows, with these or all columns of `aligned_samples`, `engine_states` and `frame_luma`."""
-    has_input: Callable[[], Flags] | None = None
-    """Whether the player does anything from each frame to the next. None if the session has no inputs."""
     lag_varies: Flags | None = None
+    episode_ends: Sequence[int] = ()
+    """The last tick of each episode, in order."""
+    copies: Sequence[Copy] = ()
+
+    def part(self, span: Span) -> "Footage":
+        return replace(self, frames=self.frames[span[0] : span[1]])
 
 
 class Evidence(NamedTuple):
@@ -47,7 +51,10 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Defects:
-    """Where a rule finds fault with a session. Places count its aligned frames from 0."""
+    """Where a rule finds fault with a session. Places count its aligned frames from 0.
+
+    Flags may be any array-like of booleans, in which null is no defect.
+    """
 
     frames: Flags | None = None
     """A flag per frame. Trimming cuts out each run that is longer than `most_in_a_row`."""
@@ -218,29 +225,7 @@ def duration(footage: Footage, limits: FilterThresholds) -> Defects:
 
 
 @rule(version=1)
-def idle(footage: Footage, *, max_seconds: PositiveFloat = 5, max_motion: NonNegativeFloat = 0.5) -> Defects:
-    """No input and no motion in the picture. It is not the paper's, and is off until the thresholds name it."""
-    motion, times_s = footage.frames["motion"].to_numpy(), footage.frames["tick_us"].to_numpy() / 1e6
-    if np.isnan(motion).all():
-        return Defects(applies=False)
-    is_quiet = np.diff(footage.frames["sample_first_tick"].to_numpy()) == 0
-    is_quiet &= ~footage.has_input()[:-1] if footage.has_input else True
-    frames = np.zeros(len(motion), bool)
-    for start, stop in true_runs(is_quiet & (motion[1:] <= max_motion)):
-        frames[start : stop + 1] |= times_s[stop] - times_s[start] > max_seconds
-    # At a variable rate, a still screen is one long step.
-    steps = is_quiet & (np.diff(times_s) > max_seconds) & footage.frames_stand
-
-    def explain(run: Span) -> Evidence:
-        seconds = float(times_s[run[1] - 1] - times_s[run[0]])
-        return Evidence(
-            seconds, max_seconds, f"{seconds:,.1f} s with no input or motion, limit {max_seconds:g} s"
-        )
-
-    return Defects(frames=frames, steps=steps, explain=explain)
-
-
-OPTIONAL_RULES = (idle,)
-# A loss is put down to a sample's first reason. These two are last, as they often follow from a cut.
-LAST_RULES = (character_overlap, duration)
-FIRST_RULES = (gap, luma, camera_occlusion, teleport)
+def episode_end(footage: Footage) -> Defects:
+    """The log says that an episode ends between two frames."""
+    episodes = np.searchsorted(footage.episode_ends, footage.frames["tick"].to_numpy())
+    return Defects(steps=np.diff(episodes) > 0, explain=lambda _: Evidence(None, None, "an episode ends"))

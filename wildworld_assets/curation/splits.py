@@ -12,7 +12,7 @@ from wildworld_assets.engine.output import RETIRED, Output
 from wildworld_assets.engine.project import Project, once_per_project
 from wildworld_assets.hashing import digest
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, FILTERED_SAMPLES, QR_TIMESTAMPS, RAW_STREAMS
-from wildworld_assets.wording import did_you_mean, listed
+from wildworld_assets.wording import did_you_mean
 
 _REPLACED = f"{RETIRED}/replaced"
 _SUGGESTIONS = 20
@@ -79,19 +79,6 @@ def _kept_frames(out: Output, session: str) -> int:
     return judged.metadata["kept_frames"] if (judged := out.receipt(FILTERED_SAMPLES, session)) else 0
 
 
-def copies_among(out: Output, sessions: Iterable[str]) -> dict[str, list[str]]:
-    """For each session with kept frames whose RGB stream and starting time others have too, those others."""
-    by_pictures = defaultdict(list)
-    for session in sessions:
-        if _kept_frames(out, session):
-            by_pictures[identity_of(out, session).pictures].append(session)
-    groups = [group for pictures, group in by_pictures.items() if pictures and len(group) > 1]
-    # A few names are enough to say so, however many there are.
-    return {
-        session: [other for other in group[:4] if other != session] for group in groups for session in group
-    }
-
-
 def spare_copies(out: Output, sessions: Iterable[str]) -> list[str]:
     """All but one of each capture's names: the first of those that keep the most frames."""
     chosen: dict[str, str] = {}
@@ -101,12 +88,8 @@ def spare_copies(out: Output, sessions: Iterable[str]) -> list[str]:
     ]
 
 
-def copy_warning(others: list[str]) -> str:
-    return f"it is the same capture as {listed(others)}, and so counts twice. Remove or exclude one."
-
-
 class Splits:
-    """A session's own split, except that a copy of a held-out session is held out too."""
+    """A session's own split, except that a held-out capture under a second name is held out too, if it is kept."""
 
     def __init__(self, out: Output, bench: BenchThresholds) -> None:
         self._out, self._bench = out, bench
@@ -133,7 +116,8 @@ class Splits:
         # A pin overrules a copy that has left the dataset, and no other.
         is_pinned = session in self._bench.pinned_splits
         held_out = self._held_out_now if is_pinned else self._held_out_ever
-        return "test" if identity.pictures in held_out else identity.split(self._bench)
+        follows = identity.pictures in held_out and _kept_frames(self._out, session)
+        return "test" if follows else identity.split(self._bench)
 
 
 @once_per_project

@@ -5,15 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 from pydantic_core import to_jsonable_python
 
 from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.curation.alignment import Alignment, pair_up
+from wildworld_assets.curation.duplicates.claims import copies_to_reject
 from wildworld_assets.curation.exclusions import EXCLUDED_SAMPLES, EXCLUSIONS_KEY, LAST_TICK, Exclusion
 from wildworld_assets.curation.extras import extra_columns
-from wildworld_assets.curation.filters import added_rules, filter_samples, reasons_with
-from wildworld_assets.curation.inputs import edges_of, session_activity
+from wildworld_assets.curation.filters import BOUNDARIES, added_rules, filter_samples, reasons_with
 from wildworld_assets.curation.lag import (
     Lags,
     corrected_pairs,
@@ -23,7 +24,6 @@ from wildworld_assets.curation.lag import (
     with_mouse,
 )
 from wildworld_assets.curation.rules import Footage
-from wildworld_assets.curation.runs import Flags
 from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.engine.stage import Stage, Writes
 from wildworld_assets.errors import CaptureError
@@ -33,14 +33,14 @@ from wildworld_assets.tables.curation import (
     ALIGNED_SAMPLES,
     ENGINE_STATES,
     FILTERED_SAMPLES,
+    FRAME_CHANGES,
     FRAME_LUMA,
     QR_TIMESTAMPS,
     SAMPLE_DEFECTS,
+    SHARED_FOOTAGE,
 )
 from wildworld_assets.tables.schema import Table
 from wildworld_assets.wording import counted
-
-_STICK_DRIFT = 0.15
 
 
 def _added(session: CuratedSession) -> dict[Rule, dict[str, Any]]:
@@ -48,11 +48,11 @@ def _added(session: CuratedSession) -> dict[Rule, dict[str, Any]]:
 
 
 def _unjudged(sample: dict[str, Any]) -> dict[str, Any]:
-    reasons = [] if sample["note"] is None else ["excluded"]
+    reasons = [reason for reason in sample["reasons"] if reason in ("excluded", "duplicate")]
     return sample | {
         "kept": not reasons,
         "reasons": reasons,
-        "defects": [defect for defect in sample["defects"] if defect["reason"] in reasons],
+        "defects": [defect for defect in sample["defects"] if defect["reason"] in (*reasons, *BOUNDARIES)],
         "extreme_luma_frames": None,
         "occluded_frames": None,
     }
@@ -163,9 +163,17 @@ def _ticks(session: CuratedSession, pairs: pl.DataFrame, columns: Sequence[str] 
     )
 
 
-def _has_input(session: CuratedSession, times_us: pl.Series) -> Flags:
-    edges_us = edges_of(times_us.to_numpy(), session.spec.fps)
-    return session_activity(session.project.out, session.name, edges_us, _STICK_DRIFT)
+def with_changes(session: CuratedSession, pairs: pl.DataFrame) -> pl.DataFrame:
+    """With each frame's `change`, and the highest `cut_score` since the pair before. Null before they are measured."""
+    if session.receipt(FRAME_CHANGES) is None:
+        return pairs.with_columns(change=pl.lit(None, pl.Float32), cut_score=pl.lit(None, pl.Float32))
+    changes, frames = session.read(FRAME_CHANGES, ["change", "cut_score"]), pairs["frame"].to_numpy()
+    scores = np.maximum.reduceat(
+        changes["cut_score"].to_numpy()[: frames[-1] + 1], np.append(0, frames[:-1] + 1)
+    )
+    return pairs.with_columns(
+        change=changes["change"].gather(frames), cut_score=pl.Series(scores, nan_to_null=True)
+    )
 
 
 def _exclusions(
@@ -196,12 +204,12 @@ def _judged(
     session: CuratedSession, pairs: pl.DataFrame | None = None
 ) -> tuple[list[dict[str, Any]], list[Exclusion]]:
     """The samples, and the exclusions that were applied."""
-    positions = session.read(ENGINE_STATES, ["tick", "camera_pos", "player_pos"])
+    states = session.read(ENGINE_STATES, ["tick", "camera_pos", "camera_rot", "player_pos", "episode_end"])
     pairs = aligned_with_luma(session, pairs)
     with session.overlaps() as overlap_at:
         footage = Footage(
             session.name,
-            pairs.join(positions, on="tick", maintain_order="left"),
+            with_changes(session, pairs).join(states, on="tick", maintain_order="left"),
             overlap_at,
             session.spec.fps,
             fast_log=session.metadata(ALIGNED_SAMPLES)["fast_log"],
@@ -209,7 +217,8 @@ def _judged(
             frames_stand=session.spec.frames_stand,
             has_bodies=session.metadata(ENGINE_STATES).get("max_joints", 1) > 0,
             ticks=partial(_ticks, session, pairs),
-            has_input=partial(_has_input, session, pairs["tick_us"]) if session.has_inputs else None,
+            episode_ends=states.filter("episode_end")["tick"].to_list(),
+            copies=copies_to_reject(session.project, session.name),
             lag_varies=pairs["lag_varies"].fill_null(False).to_numpy(),
         )
 
@@ -242,6 +251,9 @@ def _filter(session: CuratedSession, write: Writes) -> None:
         "kept_hours": frames["kept"] / session.spec.fps / 3600,
         **{f"hours_lost_to_{reason}": frames[reason] / session.spec.fps / 3600 for reason in known},
     }
+    for name in BOUNDARIES:
+        if count := sum(defect["reason"] == name for defect in defects):
+            metadata[f"{name}s"] = count
     if judged[0]["not_applied"] and not session.is_kept_whole:
         metadata["rules_not_applied"] = judged[0]["not_applied"]
     if by_id := [[entry.first_tick, entry.last_tick] for entry in exclusions if entry.sample_id]:
@@ -267,13 +279,20 @@ ALIGN = Stage(
 )
 FILTER = Stage(
     tables=(FILTERED_SAMPLES, SAMPLE_DEFECTS),
-    needs=(ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, QR_TIMESTAMPS),
+    needs=(ALIGNED_SAMPLES, ENGINE_STATES, FRAME_LUMA, FRAME_CHANGES, QR_TIMESTAMPS),
+    after=(SHARED_FOOTAGE,),
+    reads_other_sessions=True,
     inputs=lambda session: {
         "thresholds.filters": None if session.is_kept_whole else session.thresholds.filters.model_dump(),
         "exclusions": [
             entry.model_dump(exclude={"last_tick"} if entry.sample_id else None)
             for entry in session.exclusions
         ],
+        **(
+            {"copies": list(map(list, copies))}
+            if (copies := copies_to_reject(session.project, session.name))
+            else {}
+        ),
         "spec.fps_view": [session.spec.fps, session.spec.view],
         **sync_inputs(session),
         **{
@@ -283,6 +302,6 @@ FILTER = Stage(
     },
     sections=("filters",),
     compute=_filter,
-    code_version=2,
+    code_version=3,
     group="curate",
 )

@@ -11,7 +11,8 @@ from wildworld_assets.curation.stages import alignment_of, judge_samples
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import CaptureError, StorageError
 from wildworld_assets.sources.finding import list_captures
-from wildworld_assets.tables.curation import ALIGNED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.tables.curation import ALIGNED_SAMPLES, FRAME_CHANGES, QR_TIMESTAMPS
+from wildworld_assets.wording import counted
 
 OUTCOMES = ("kept", "not_aligned", *REASONS)
 
@@ -38,6 +39,11 @@ def hours_under(project: Project, candidates: list[Thresholds]) -> list[dict[str
     """For each candidate, the hours of the dataset's sessions by OUTCOMES. `project` has today's thresholds."""
     captures = list_captures(project.captures)
     names = [n for n in project.out.sessions(ALIGNED_SAMPLES) if n in captures and not captures[n].is_waiting]
+    if older := sum(project.out.receipt(FRAME_CHANGES, name) is None for name in names):
+        project.observer.note(
+            f"warning: stills, cuts and copies are not counted in {counted(older, 'session')}. "
+            "`wildworld run` measures them."
+        )
     projects = [replace(project, thresholds=candidate) for candidate in candidates]
 
     def judge(name: str) -> list[Counter[str]] | None:

@@ -3,13 +3,19 @@
 import dagster as dg
 
 from wildworld_assets.defs.assets import exports, models, wildbench
-from wildworld_assets.defs.assets.dataset import bench_manifest, dataset_samples, dataset_versions, statistics
+from wildworld_assets.defs.assets.dataset import (
+    bench_manifest,
+    dataset_samples,
+    dataset_versions,
+    duplicates,
+    statistics,
+)
 from wildworld_assets.defs.assets.plugins import PLUGINS_JOB, kept_up_to_date, plugin_assets
 from wildworld_assets.defs.assets.sessions import session_tables
-from wildworld_assets.defs.assets.thresholds import SECTION_SPECS, backfill_thresholds, thresholds_status
 from wildworld_assets.defs.jobs import UPDATE_DATASET, UPDATE_SESSIONS
 from wildworld_assets.defs.resources import Locations, logged_command
 from wildworld_assets.defs.sensors import watch_captures
+from wildworld_assets.defs.thresholds import SECTION_SPECS, backfill_thresholds, thresholds_status
 from wildworld_assets.engine.command import Command
 
 
@@ -26,6 +32,7 @@ def build_definitions(locations: Locations, command: Command | None = None) -> d
     return dg.Definitions(
         assets=[
             session_tables,
+            duplicates,
             statistics,
             bench_manifest,
             dataset_samples,

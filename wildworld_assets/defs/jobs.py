@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from wildworld_assets.config.thresholds import Thresholds
-from wildworld_assets.defs.assets.dataset import bench_manifest, dataset_samples, statistics
+from wildworld_assets.defs.assets.dataset import bench_manifest, dataset_samples, duplicates, statistics
 from wildworld_assets.defs.assets.sessions import SESSIONS_JOB, session_tables
 from wildworld_assets.defs.internals import PARTITION_TAG, PLANS_NOTHING, RANGE_TAGS
 from wildworld_assets.defs.partitions import session_names
@@ -22,7 +22,7 @@ _MOST_TAG_BYTES = 2000
 # Every event is in the UI. On the console of the daemon or a worker they would bury all else.
 _LOGGERS = {"console": {"config": {"log_level": "INFO"}}}
 
-_DATASET_ASSETS = (statistics, bench_manifest, dataset_samples)
+_DATASET_ASSETS = (duplicates, statistics, bench_manifest, dataset_samples)
 
 UPDATE_SESSIONS = dg.define_asset_job(
     SESSIONS_JOB,

@@ -9,7 +9,6 @@ from typing import Any
 
 import dagster as dg
 
-from wildworld_assets.defs.assets.thresholds import sections_read_by
 from wildworld_assets.defs.checks import CHECK_KEYS, USABLE_CHECK, evaluation, report_headlines
 from wildworld_assets.defs.instance import latest_materialization
 from wildworld_assets.defs.internals import (
@@ -19,6 +18,7 @@ from wildworld_assets.defs.internals import (
     stored_values,
     version_tags,
 )
+from wildworld_assets.defs.thresholds import sections_read_by
 from wildworld_assets.engine.batch import Progress
 from wildworld_assets.engine.planning import Plan, current_steps, is_current
 from wildworld_assets.engine.project import Session
@@ -162,8 +162,8 @@ class ShownState:
 
 
 def _as_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
-    # The files' hashes tell a reader nothing.
-    shown = ((name, value) for name, value in metadata.items() if name != "contents")
+    # These hashes tell a reader nothing.
+    shown = ((name, value) for name, value in metadata.items() if name not in ("contents", "links"))
     return {name: round(value, 6) if isinstance(value, float) else value for name, value in shown}
 
 

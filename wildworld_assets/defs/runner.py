@@ -9,13 +9,14 @@ from typing import Any
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from wildworld_assets.curation.duplicates import repeat_warnings
+from wildworld_assets.curation.duplicates.claims import shared_footage
+from wildworld_assets.curation.duplicates.stages import DUPLICATES, leak_warning
 from wildworld_assets.curation.exclusions import exclusions_of
-from wildworld_assets.curation.splits import copies_among, copy_warning, unmatched_settings
+from wildworld_assets.curation.measure import lacks_changes
+from wildworld_assets.curation.splits import unmatched_settings
 from wildworld_assets.defs.assets.dataset import dataset_work, report_versions
 from wildworld_assets.defs.assets.exports import export_config, job_name
 from wildworld_assets.defs.assets.plugins import PLUGINS_JOB, due_runs, failure_of, kept_up_to_date
-from wildworld_assets.defs.assets.thresholds import report_sections
 from wildworld_assets.defs.definitions import build_definitions
 from wildworld_assets.defs.instance import (
     COMMAND_TAG,
@@ -35,9 +36,9 @@ from wildworld_assets.defs.jobs import (
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
 from wildworld_assets.defs.resources import Locations
+from wildworld_assets.defs.thresholds import report_sections
 from wildworld_assets.engine.command import Outcome
 from wildworld_assets.engine.guard import refuse_losing_sessions
-from wildworld_assets.engine.output import OutputSnapshot
 from wildworld_assets.engine.planning import plan_sessions, snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.remembered import (
@@ -47,7 +48,7 @@ from wildworld_assets.engine.remembered import (
     record_last_run,
     remember_description,
 )
-from wildworld_assets.engine.stage import Stage
+from wildworld_assets.engine.stage import Stage, Step
 from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.exports.requests import BY_SESSION, remember_options, write_export
 from wildworld_assets.exports.stages import refuse_foreign_index
@@ -60,9 +61,11 @@ from wildworld_assets.sources.finding import list_captures
 from wildworld_assets.versions.freeze import freeze
 from wildworld_assets.versions.frozen import FrozenOutput
 from wildworld_assets.versions.typed_keys import remove_typed_keys
+from wildworld_assets.wording import counted
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
 _SESSIONS_PER_RUN = 250
+_MOST_ROUNDS = 4
 
 
 class Runner:
@@ -132,33 +135,50 @@ class Runner:
         pending = [name for name, plan in plans.items() if plan.work or name in unreported]
         observer = project.observer
         observer.sessions_expected(len(pending))
+        if older := sum(lacks_changes(plans[name].session) for name in pending if plans[name].work):
+            observer.note(
+                f"{counted(older, 'session')} will be decoded once more, to measure what the rules for stills, "
+                "cuts and copies need."
+            )
+        outcomes = {name: plan.outcome for name, plan in plans.items()}
+        for _ in range(_MOST_ROUNDS):
+            if not pending:
+                break
+            self._run_sessions(pending, steps, is_routine=not on_request)
+            for name in pending:
+                outcome = project.command.results.outcomes.get(name, outcomes[name])
+                outcome.computed = list(dict.fromkeys([*outcomes[name].computed, *outcome.computed]))
+                outcomes[name] = outcome
+            before, (project, snapshot) = project, snapshot_of(self._project)
+            # Indexing what was just written makes the next run quick from the start.
+            snapshot.index(pending, [table for step in steps for table in step.tables])
+            # A session may have become the copy of one that was measured after it, or have stopped being one.
+            sharing = shared_footage(before).sessions | shared_footage(project).sessions
+            usable = {
+                name: captures[name]
+                for name in sorted(sharing & captures.keys())
+                if outcomes[name].status == "ok"
+            }
+            pending = [name for name, plan in plan_sessions(project, usable, steps).items() if plan.changed]
+        for warning in unmatched_settings(project, captures):
+            observer.warn(warning)
+        return outcomes
+
+    def _run_sessions(self, names: Sequence[str], steps: Sequence[Step], *, is_routine: bool) -> None:
         job, selection = self.job(UPDATE_SESSIONS.name), None
-        if on_request:
+        if not is_routine:
             job = self._definitions.resolve_implicit_global_asset_job_def()
             selection = [
                 dg.AssetKey(t.name) for step in steps if isinstance(step, Stage) for t in step.tables
             ]
-        for start in range(0, len(pending), _SESSIONS_PER_RUN):
-            names = pending[start : start + _SESSIONS_PER_RUN]
+        for start in range(0, len(names), _SESSIONS_PER_RUN):
+            batch = names[start : start + _SESSIONS_PER_RUN]
             self.execute(
                 job,
-                sessions_config(names, project.thresholds),
-                tags=sessions_tags(names),
+                sessions_config(batch, self._project.thresholds),
+                tags=sessions_tags(batch),
                 asset_selection=selection,
             )
-        outcomes = {
-            name: project.command.results.outcomes.get(name, plan.outcome) for name, plan in plans.items()
-        }
-        if pending:
-            # Indexing what was just written makes the next run quick from the start.
-            snapshot = OutputSnapshot(project.out.store)
-            snapshot.index(pending, [table for step in steps for table in step.tables])
-        usable = [name for name, outcome in outcomes.items() if outcome.status == "ok"]
-        for name, others in copies_among(snapshot, usable).items():
-            outcomes[name].warnings.append(copy_warning(others))
-        for warning in unmatched_settings(project, captures):
-            observer.warn(warning)
-        return outcomes
 
     def update_dataset(self, captures: dict[str, Capture]) -> None:
         """Brings the statistics and the manifest up to date, and takes out sessions that are not in `captures`."""
@@ -167,8 +187,8 @@ class Runner:
         snapshot.save_index()
         if is_stale:
             self.execute(self.job(UPDATE_DATASET.name), dataset_config(project.thresholds))
-        project = snapshot_of(self._project)[0] if is_stale else project
-        for warning in (*repeat_warnings(project), *remove_typed_keys(self._project.out)):
+        leak = leak_warning(project.out.read_document(DUPLICATES.key) or {})
+        for warning in filter(None, (leak, *remove_typed_keys(self._project.out))):
             project.observer.warn(warning)
 
     def export(self, job: Job) -> None:

@@ -20,7 +20,6 @@ from wildworld_assets.curation.splits import unmatched_settings
 from wildworld_assets.defs.assets.dataset import dataset_work
 from wildworld_assets.defs.assets.plugins import PLUGINS_JOB, due_runs, kept_up_to_date
 from wildworld_assets.defs.assets.sessions import SESSIONS_PER_RUN
-from wildworld_assets.defs.assets.thresholds import ThresholdsStatus, report_sections
 from wildworld_assets.defs.instance import UNFINISHED, fail_if_dead
 from wildworld_assets.defs.internals import PARTITION_TAG
 from wildworld_assets.defs.jobs import (
@@ -35,6 +34,7 @@ from wildworld_assets.defs.jobs import (
 )
 from wildworld_assets.defs.partitions import sync_partitions, unreported_sessions
 from wildworld_assets.defs.resources import Locations, ThresholdsConfig
+from wildworld_assets.defs.thresholds import ThresholdsStatus, report_sections
 from wildworld_assets.engine.planning import Plan, snapshot_of
 from wildworld_assets.engine.stage import Stage
 from wildworld_assets.engine.watch import (

@@ -79,10 +79,14 @@ class Batch:
             self._finish(progress)
 
     def _phases(self) -> Iterator[Progress]:
-        """Each session runs on by itself up to the next checks, which take the whole batch at once."""
+        """Each session runs on by itself up to the next step that needs the whole batch."""
         stages: list[Stage] = []
         for step in self._steps:
-            if isinstance(step, Stage):
+            if isinstance(step, Stage) and step.reads_other_sessions:
+                yield from self._compute(stages)
+                self._project.memo.clear()
+                stages = [step]
+            elif isinstance(step, Stage):
                 stages.append(step)
             elif isinstance(step, CheckStage):
                 yield from self._compute(stages)
@@ -205,7 +209,7 @@ def _is_a_settings_fault(session: Session, step: Step) -> bool:
         return True
     made = session.receipt(step.tables[0])
     changed = now.keys() & changed_keys(made.fingerprint, now) if made else set()
-    return all(key.startswith(("spec.", "thresholds.", "exclusions")) for key in changed)
+    return all(key.startswith(("spec.", "thresholds.", "exclusions", "copies")) for key in changed)
 
 
 def _record_verdicts(progress: Progress, stage: CheckStage, verdicts: list[dict[str, Any]] | None) -> None:

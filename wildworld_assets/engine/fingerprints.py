@@ -30,6 +30,7 @@ WORDS = {
     "spec.game_bones": "game or bones in session.json",
     "spec.described": "session.json",
     "exclusions": "exclusions.yaml",
+    "copies": "the footage that it shares with other sessions",
     "thresholds.alignment": "the alignment thresholds",
     "thresholds.filters": "the filter thresholds",
     "thresholds.luma_gap": "the luma or gap thresholds",

@@ -33,6 +33,7 @@ OWN_FOLDERS |= {
     ENCODED_VIDEOS,
     "statistics",
     "bench_manifest",
+    "duplicates",
     "model_cache",
     "versions",
     ".wildworld",

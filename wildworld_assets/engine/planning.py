@@ -144,6 +144,11 @@ def snapshot_of(project: Project) -> tuple[Project, OutputSnapshot]:
     return replace(project, out=snapshot), snapshot
 
 
+def snapshot_in(project: Project) -> OutputSnapshot:
+    """The project's output, for reading many receipts: its own snapshot if it has one."""
+    return project.out if isinstance(project.out, OutputSnapshot) else OutputSnapshot(project.out.store)
+
+
 def plan_sessions(
     project: Project, captures: dict[str, Capture], steps: Sequence[Step] = ()
 ) -> dict[str, Plan]:

@@ -135,6 +135,8 @@ class Stage(Step):
     """The group that its assets show in."""
     after: tuple[Table, ...] = ()
     """Upstream in the graph, though the result does not depend on them."""
+    reads_other_sessions: bool = False
+    """If so, it waits until the whole batch has got this far."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

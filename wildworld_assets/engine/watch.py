@@ -199,7 +199,10 @@ def _is_behind_only_on_settings(plan: Plan, *, was_current: bool) -> bool:
     receipts = (
         plan.session.receipt(table) for step in plan.session.project.graph.routine for table in step.tables
     )
-    if not all(receipt and receipt.complete for receipt in receipts) or "exclusions" in plan.changed:
+    if not all(receipt and receipt.complete for receipt in receipts) or plan.changed & {
+        "exclusions",
+        "copies",
+    }:
         return False
     # A session may have been made before the sensor first saw it.
     is_same_capture = not any(key.startswith(("spec.", "capture.")) for key in plan.changed)

@@ -23,7 +23,9 @@ def menu_pictures(behind: NDArray[np.uint8], frames: int, fps: float) -> Iterato
     menu, row_height, left = behind // 2 + 20, height // 8, width * 3 // 8
     for row, item in enumerate(_MENU_ITEMS):
         origin = left, (row + 3) * row_height
-        cv2.putText(menu, item, origin, cv2.FONT_HERSHEY_DUPLEX, row_height / 36, (235, 225, 200), 1, cv2.LINE_AA)
+        cv2.putText(
+            menu, item, origin, cv2.FONT_HERSHEY_DUPLEX, row_height / 36, (235, 225, 200), 1, cv2.LINE_AA
+        )
     for frame in range(frames):
         picture, seconds = menu.copy(), frame / fps
         if seconds * _BLINKS_PER_SECOND % 1 < 0.5:

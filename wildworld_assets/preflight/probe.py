@@ -85,7 +85,10 @@ def _measure(
     capture: Capture, stream: StreamSpec, span_s: tuple[float, float], *, is_clock: bool
 ) -> pl.DataFrame:
     meter = PaneMeter(
-        rgb=None if is_clock else stream, clock=stream if is_clock else None, progress=_Unwatched()
+        rgb=None if is_clock else stream,
+        clock=stream if is_clock else None,
+        fps=capture.spec.fps,
+        progress=_Unwatched(),
     )
     meter.start(None)
     times_us, beyond, sizes, greys = [], [], [], []

@@ -1,4 +1,4 @@
-"""Scanning a session's video files once each: the QR clock, luma and motion, with frames paired by time."""
+"""Scanning a session's video files once each: the QR clock, luma and changes, with frames paired by time."""
 
 import re
 from collections import deque
@@ -22,6 +22,7 @@ from wildworld_assets.sources.capture import Capture
 from wildworld_assets.sources.description import SessionSpec, StreamSpec
 from wildworld_assets.sources.pictures import open_pictures
 from wildworld_assets.storage import FileInfo
+from wildworld_assets.video.changes import ChangeMeter, small_picture
 from wildworld_assets.video.container import FrameIndex, Resized, Span, VideoSource
 from wildworld_assets.video.display import LumaPlane, Thumbnailer, check_crop
 from wildworld_assets.video.scan import content_hash, scan_frames, scan_packets
@@ -143,14 +144,17 @@ class StoppableProgress:
 
 
 class PaneMeter:
-    def __init__(self, *, rgb: StreamSpec | None, clock: StreamSpec | None, progress: FrameProgress) -> None:
-        self._rgb, self._clock, self._progress = rgb, clock, progress
+    def __init__(
+        self, *, rgb: StreamSpec | None, clock: StreamSpec | None, fps: float, progress: FrameProgress
+    ) -> None:
+        self._rgb, self._clock, self._fps, self._progress = rgb, clock, fps, progress
 
     def start(self, expected_frames: int | None) -> None:
         self.luma: list[float] = []
         self.motion: list[float | None] = []
         self.thumbnails: list[bytes | None] = []
         self._thumbnailer = Thumbnailer(self._rgb.crop if self._rgb else None, _THUMBNAIL_PIXELS)
+        self.changes = ChangeMeter(self._fps)
         self.stamps_us: list[int | None] = []
         self._small: NDArray[Any] | None = None
         self._reader = ClockReader()
@@ -169,6 +173,7 @@ class PaneMeter:
         is_due = len(self.luma) % _THUMBNAIL_EVERY_FRAMES == 0
         self.thumbnails.append(self._thumbnailer.jpeg(picture) if is_due else None)
         self.luma.append(picture.mean())
+        self.changes.measure(small_picture(picture))
         before, self._small = self._small, cv2.resize(picture.codes, _MOTION_SIZE)
         if before is None or before.dtype != self._small.dtype:
             self.motion.append(None)
@@ -179,7 +184,7 @@ class PaneMeter:
 @dataclass(frozen=True)
 class StreamScan:
     frames: pl.DataFrame
-    """The columns of both `qr_timestamps` and `frame_luma`."""
+    """The columns of `qr_timestamps`, `frame_luma` and `frame_changes`."""
     width: int
     height: int
     content_hash: str
@@ -265,6 +270,7 @@ def _scan_files(
         file: PaneMeter(
             rgb=spec.rgb if file == spec.rgb.file else None,
             clock=spec.clock if file == clock_file else None,
+            fps=spec.fps,
             progress=progress if file == spec.rgb.file else _Unreported(progress),
         )
         for file in (clock_file, spec.rgb.file)
@@ -365,6 +371,7 @@ def scan_streams(
         depth_partners = nearest_partners(times_us["rgb"], times_us["depth"], spec.fps)
     frames = seek_columns(rgb).with_columns(
         *depth_columns(depth, depth_partners),
+        *meters[spec.rgb.file].changes.columns(),
         stamp_us=stamps_us,
         time_us=times_us["rgb"],
         luma=pl.Series(meters[spec.rgb.file].luma, dtype=pl.Float64),

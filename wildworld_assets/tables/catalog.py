@@ -6,6 +6,8 @@ MEASUREMENTS = (
     curation.RAW_STREAMS,
     curation.QR_TIMESTAMPS,
     curation.FRAME_LUMA,
+    curation.FRAME_CHANGES,
+    curation.SHARED_FOOTAGE,
     curation.ENGINE_STATES,
     curation.PLAYER_INPUTS,
     curation.DEPTH_SCALES,

@@ -99,6 +99,46 @@ FRAME_LUMA = Table(
     },
 )
 
+FRAME_CHANGES = Table(
+    "frame_changes",
+    "One row per RGB frame: what the `still` and `cut` rules and the search for copies read.",
+    {
+        **_FRAME,
+        "change": (
+            pl.Float32,
+            "The share of the picture that differs from 0.1 s before, not counting what blinks.",
+        ),
+        "cut_score": (
+            pl.Float32,
+            "The log-odds that a cut leads to this frame, from the pictures alone; at least -9.",
+        ),
+        "signature": (pl.Binary, "The picture in grey at 12×6, for up to 36 frames a second."),
+    },
+)
+SHARED_FOOTAGE = Table(
+    "shared_footage",
+    "One row per stretch that was also found in a session measured before this one. `duplicates` says which is used.",
+    {
+        "first_frame": (pl.Int64, "Where it starts."),
+        "last_frame": (pl.Int64, "Where it ends, inclusive."),
+        "other_session": (pl.String, "The other session."),
+        "other_first_frame": (pl.Int64, "Where it starts there."),
+        "other_last_frame": (pl.Int64, "Where it ends there."),
+        "seconds": (pl.Float64, "Its length."),
+    },
+)
+DUPLICATE_COLUMNS = {
+    "session": (pl.String, "The session with the copy."),
+    **TICK_SPAN_COLUMNS,
+    "of_session": (pl.String, "The session whose footage it shows."),
+    "of_first_tick": (pl.Int64, "Where that starts; null if it has no tick there."),
+    "of_last_tick": (pl.Int64, "Where it ends."),
+    "split": (pl.String, "Of `session`."),
+    "cause": (pl.String, "What the other is: `test`, `train`, `excluded`, or held out but `departed`."),
+    "frames": (pl.Int64, "The copy's aligned frames."),
+    "kept_frames": (pl.Int64, "How many of them are in kept samples."),
+}
+"""Of OUT/duplicates/duplicates.parquet."""
 ENGINE_STATES = Table(
     "engine_states",
     "One row per usable tick of the engine log. An unknown scalar is null; an unknown vector holds NaN.",
@@ -183,7 +223,7 @@ FILTERED_SAMPLES = Table(
 
 SAMPLE_DEFECTS = Table(
     "sample_defects",
-    "One row per reason of a rejected sample: where it breaks that rule, and by how much.",
+    "One row per reason of a rejected sample, and per `cut` or `episode_end`: where it is, and by how much.",
     {
         **SAMPLE_ID_COLUMNS,
         "reason": (pl.String, "The rule's name."),

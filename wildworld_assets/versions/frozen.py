@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wildworld_assets.config.thresholds import Thresholds, resolve_thresholds
+from wildworld_assets.config.thresholds import NO_PICTURE_RULES, Thresholds, resolve_thresholds
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.receipts import RECEIPT_KEY
 from wildworld_assets.engine.remembered import needed_plugins, read_last_run
@@ -38,7 +38,7 @@ Json = dict[str, Any]
 VERSIONS, MANIFEST_FILE = "versions", "version.json"
 SHARED_TABLES, SHARED_VIDEOS = f"{VERSIONS}/_tables", f"{VERSIONS}/_videos"
 FROZEN_TABLES = (
-    *MEASUREMENTS,
+    *(table for table in MEASUREMENTS if table not in (tables.FRAME_CHANGES, tables.SHARED_FOOTAGE)),
     *(tables.ALIGNED_SAMPLES, tables.FILTERED_SAMPLES),
     *(SAMPLE_CONTENTS, FRAME_CONTENTS, SEGMENT_CAPTIONS, SAMPLE_CAPTIONS),
 )
@@ -138,7 +138,12 @@ class FrozenOutput(Output):
         """With every session pinned to the split that it had."""
         values = self.manifest["thresholds"]
         splits = {name: session["split"] for name, session in self.manifest["sessions"].items()}
-        return resolve_thresholds(values | {"bench": values["bench"] | {"pinned_splits": splits}})
+        return resolve_thresholds(
+            values
+            | {"bench": values["bench"] | {"pinned_splits": splits}}
+            # A version from before these rules was made without them.
+            | {"filters": NO_PICTURE_RULES | values["filters"]}
+        )
 
     def _files(self, folder: str) -> Listing:
         if folder not in (table.name for table in FROZEN_TABLES):

@@ -3,11 +3,12 @@
 All of it is taken from a grey picture of 96×54, and none depends on a threshold.
 """
 
+import math
 from collections import deque
-from typing import Any
 
 import cv2
 import numpy as np
+import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -18,14 +19,15 @@ Floats = NDArray[np.float32]
 
 SIZE = (96, 54)
 SIGNATURE_SIZE = (12, 6)
-CHANGE_LAG_S = 0.1
-"""`change` compares a frame with the one this long before it, so that it does not depend on the frame rate."""
+CHANGE_SCHEMA = pl.Schema({"change": pl.Float32(), "cut_score": pl.Float32(), "signature": pl.Binary()})
 NO_CUT = -9.0
 """The score of a frame that is too like the one before to be worth scoring."""
 
-_SIGNATURES_PER_SECOND = 30
+_MOST_SIGNATURES_PER_SECOND = 36
 # A blinking cursor is back where it was at one of these.
 _CHANGE_LAGS = (1, 2, 4, 8)
+# A spinner's pixels keep coming back to what they were, and a monster's do not.
+_REVISITED_WEIGHT = 0.2
 # In steps of luma. Less than this is compression noise.
 _LEAST_CHANGE = 8
 _MOST_BLINKING_PIXELS = 0.05 * SIZE[0] * SIZE[1]
@@ -41,12 +43,17 @@ _SCENE_ROWS = slice(3, 43)
 _TILE_WINDOW = np.sqrt(cv2.createHanningWindow((32, 20), cv2.CV_32F))
 _FLOORS = np.array([0.01, 0.004, 0.02], np.float32)
 _LEAST_SPIKE = 0.6
-# A logistic regression, which `python -m benchmarks.picture_rules --fit` makes. A row for each measure of a step:
+# A logistic regression, which `python -m benchmarks.cut_fitting` makes. A row for each measure of a step:
 # its own weight, and those of its busier and its calmer side.
 _CUT_WEIGHTS = np.array(
-    [[0.0, 0, 0]]
+    [[1.66, -1.08, 0.21], [1.11, -1.24, -0.6], [2.88, -0.87, 0.29], [6.01, -2.02, -2.85], [19.5, -4.25, 1.07]]
 )
-_CUT_BIAS = 0.0
+_CUT_BIAS = -15.0
+
+
+def change_lag_frames(fps: float) -> int:
+    """`change` compares a frame with the one 0.1 s before it, so that it does not depend on the frame rate."""
+    return max(1, round(0.1 * fps))
 
 
 def small_picture(luma: LumaPlane) -> Pictures:
@@ -58,7 +65,9 @@ def small_picture(luma: LumaPlane) -> Pictures:
 
 def _reduced(planes: Floats, height: int, width: int) -> Floats:
     """Each plane averaged down to this size, in one call."""
-    stacked = cv2.resize(planes.reshape(-1, planes.shape[2]), (width, height * len(planes)), interpolation=cv2.INTER_AREA)
+    stacked = cv2.resize(
+        planes.reshape(-1, planes.shape[2]), (width, height * len(planes)), interpolation=cv2.INTER_AREA
+    )
     return np.asarray(stacked).reshape(len(planes), height, width)
 
 
@@ -112,8 +121,8 @@ class ChangeMeter:
     """Is shown each frame in order, and then gives the columns of `frame_changes`."""
 
     def __init__(self, fps: float) -> None:
-        self._lag_frames = max(1, round(CHANGE_LAG_S * fps))
-        self._signature_stride = max(1, round(fps / _SIGNATURES_PER_SECOND))
+        self._lag_frames = change_lag_frames(fps)
+        self._signature_stride = math.ceil(fps / _MOST_SIGNATURES_PER_SECOND)
         self._longest_repeat = int(_LONGEST_REPEAT_S * fps)
         self._recent: deque[Pictures] = deque(maxlen=self._lag_frames * max(_CHANGE_LAGS))
         self._distinct: list[tuple[int, Pictures]] = []
@@ -140,30 +149,38 @@ class ChangeMeter:
     def _change(self, picture: Pictures) -> float | None:
         if not self._recent:
             return None
-        fewest = picture.size
+        fewest, new = picture.size, None
         for lag in _CHANGE_LAGS:
             earlier = self._recent[-min(len(self._recent), lag * self._lag_frames)]
             changed = cv2.threshold(cv2.absdiff(picture, earlier), _LEAST_CHANGE, 1, cv2.THRESH_BINARY)[1]
-            fewest = min(fewest, cv2.countNonZero(changed))
+            fewest, new = min(fewest, cv2.countNonZero(changed)), changed if new is None else new & changed
             if not 0 < fewest <= _MOST_BLINKING_PIXELS:
-                break
-        return fewest / picture.size
+                return fewest / picture.size
+        assert new is not None
+        return (_REVISITED_WEIGHT * fewest + (1 - _REVISITED_WEIGHT) * cv2.countNonZero(new)) / picture.size
 
     def _is_repeat(self, frame: int, picture: Pictures) -> bool:
         last_frame, last = self._distinct[-1]
-        return frame - last_frame <= self._longest_repeat and cv2.norm(picture, last, cv2.NORM_L1) < _REPEAT_CHANGE
+        return (
+            frame - last_frame <= self._longest_repeat
+            and cv2.norm(picture, last, cv2.NORM_L1) < _REPEAT_CHANGE
+        )
 
     def _score_cuts(self) -> None:
         frames, pictures = zip(*self._distinct, strict=True)
         spikes, evidence = cut_evidence(np.stack(pictures))
         scores = (evidence * _CUT_WEIGHTS).sum(axis=(1, 2)) + _CUT_BIAS
-        self._cut_scores |= {frames[spike]: score for spike, score in zip(spikes, scores.tolist(), strict=True)}
+        self._cut_scores |= {
+            frames[spike]: score for spike, score in zip(spikes, scores.tolist(), strict=True)
+        }
         self._distinct = self._distinct[-(2 * _CONTEXT - 1) :]
 
-    def columns(self) -> dict[str, list[Any]]:
-        """`change`, `cut_score` and `signature`, each with a value for every frame."""
+    def columns(self) -> pl.DataFrame:
+        """`change`, `cut_score` and `signature`, with a row for every frame."""
         if len(self._distinct) > _CONTEXT:
             self._distinct += self._distinct[-1:] * (_CONTEXT - 1)
             self._score_cuts()
-        scores = [round(max(NO_CUT, self._cut_scores.get(frame, NO_CUT)), 1) for frame in range(len(self._changes))]
-        return {"change": self._changes, "cut_score": scores, "signature": self._signatures}
+        scores = [
+            round(max(NO_CUT, self._cut_scores.get(frame, NO_CUT)), 1) for frame in range(len(self._changes))
+        ]
+        return pl.DataFrame([self._changes, scores, self._signatures], CHANGE_SCHEMA, orient="col")

@@ -1,13 +1,12 @@
 """The assets over all sessions: statistics, the benchmark's manifest, the samples' hash and the frozen versions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dagster as dg
 
-from wildworld_assets.curation.duplicates import repeat_warnings
+from wildworld_assets.curation.duplicates.stages import DUPLICATES, DUPLICATES_KEY, leak_warning
 from wildworld_assets.curation.splits import splits_of
-from wildworld_assets.defs.assets.thresholds import sections_read_by
 from wildworld_assets.defs.checks import report_headlines
 from wildworld_assets.defs.instance import heartbeat, latest_materialization
 from wildworld_assets.defs.internals import version_tags
@@ -22,6 +21,7 @@ from wildworld_assets.defs.resources import (
     plain_failures,
     resources_of,
 )
+from wildworld_assets.defs.thresholds import sections_read_by
 from wildworld_assets.engine.command import Command
 from wildworld_assets.engine.dataset_stage import (
     DatasetStage,
@@ -64,6 +64,11 @@ ABOVE_BENCH_SCORES = [*ABOVE_GENERATED_VIDEOS, "generated_videos"]
 ABOVE_BENCH_RESULTS = [*ABOVE_BENCH_SCORES, "bench_scores"]
 # A new version changes none that a checkpoint was trained on, so it makes nothing stale.
 _VERSIONS_DATA_VERSION = "frozen"
+_NO_LEAK = dg.AssetCheckSpec(
+    "no_leaked_footage",
+    asset=DUPLICATES.name,
+    description="No training sample may show held-out footage, and no sample excluded footage.",
+)
 
 
 @dg.asset(
@@ -88,11 +93,14 @@ def dataset_samples(
     return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(digest(content)))
 
 
-def _asset(stage: DatasetStage, *parents: str) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+def _asset(
+    stage: DatasetStage, *parents: str, check_specs: Sequence[dg.AssetCheckSpec] = ()
+) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
     return dg.asset(
         deps=[*parents, *(section.asset for section in sections_read_by(stage))],
         group_name="dataset",
         kinds={"json"},
+        check_specs=check_specs,
         metadata={DOCUMENT_METADATA: stage.key},
         io_manager_key=READER_KEY,
         resource_defs=READER,
@@ -113,12 +121,34 @@ def _update(stage: DatasetStage, project: Project) -> dict[str, Any]:
     return document
 
 
-def _result(document: dict[str, Any], metadata: dict[str, Any]) -> dg.MaterializeResult[Any]:
+def _result(
+    document: dict[str, Any], metadata: dict[str, Any], checks: Sequence[dg.AssetCheckResult] = ()
+) -> dg.MaterializeResult[Any]:
     content = {key: value for key, value in document.items() if key != "fingerprint"}
-    return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(digest(content)))
+    return dg.MaterializeResult(
+        metadata=metadata, data_version=dg.DataVersion(digest(content)), check_results=checks
+    )
 
 
-@_asset(STATISTICS, "sample_captions", "session_summaries")
+@_asset(DUPLICATES, "filtered_samples", check_specs=[_NO_LEAK])
+def duplicates(context: dg.AssetExecutionContext, config: ThresholdsConfig) -> dg.MaterializeResult[Any]:
+    """The footage that sessions share. One copy of it is used: the held-out one, if there is one."""
+    locations, command = resources_of(context)
+    with plain_failures(command), heartbeat(context.instance, context.run.run_id):
+        project = locations.open(config, command)
+        document = _update(DUPLICATES, project)
+    metadata = {
+        "dagster/row_count": document["stretches"],
+        "uri": dg.MetadataValue.path(project.out.store.uri(DUPLICATES_KEY)),
+        **{name: document[name] for name in ("sessions", "frames", "kept_frames", "leaked_frames")},
+    }
+    leak = leak_warning(document)
+    message = dg.MetadataValue.text(leak or "No kept frame is a copy of held-out or excluded footage.")
+    check = dg.AssetCheckResult(check_name=_NO_LEAK.name, passed=not leak, metadata={"message": message})
+    return _result(document, metadata, [check])
+
+
+@_asset(STATISTICS, "sample_captions", "session_summaries", "duplicates")
 def statistics(
     context: dg.AssetExecutionContext,
     config: ThresholdsConfig,
@@ -157,9 +187,6 @@ def bench_manifest(
             from wildworld_assets.wildbench.page import mark_results
 
             mark_results(project.out)
-        repeats = repeat_warnings(snapshot_of(project)[0])
-    for warning in repeats:
-        context.log.warning(warning)
     metadata = {
         "dagster/row_count": len(document["clips"]),
         "clips": len(document["clips"]),
@@ -169,7 +196,6 @@ def bench_manifest(
             for half, n in document["halves"].items()
             for key in ("clips", "shortfall")
         },
-        "repeats_of_training": dg.MetadataValue.text(" ".join(repeats) or "none"),
         "unavailable_pins": len(document["unavailable_pins"]),
         "coverage": dg.MetadataValue.json(document["coverage"]),
     }
@@ -184,7 +210,7 @@ def _unsynced_parents(instance: dg.DagsterInstance) -> list[int]:
         return record.storage_id if record else 0
 
     newer = []
-    for asset in (statistics, bench_manifest, dataset_samples):
+    for asset in (duplicates, statistics, bench_manifest, dataset_samples):
         own_id = event_id(asset.key)
         newer += [found for found in map(event_id, sorted(asset.dependency_keys)) if found >= own_id]
     return newer

@@ -8,7 +8,6 @@ import dagster as dg
 from pydantic import Field
 
 from wildworld_assets.defs.assets.exports import guarding_exports
-from wildworld_assets.defs.assets.thresholds import report_sections, sections_read_by
 from wildworld_assets.defs.checks import check_specs, report_headlines, suites_of
 from wildworld_assets.defs.instance import COMMAND_TAG, QUIET_CONSOLE, heartbeat
 from wildworld_assets.defs.internals import (
@@ -31,6 +30,7 @@ from wildworld_assets.defs.resources import (
     plain_failures,
     resources_of,
 )
+from wildworld_assets.defs.thresholds import report_sections, sections_read_by
 from wildworld_assets.engine.batch import Batch
 from wildworld_assets.engine.command import Command, Outcome
 from wildworld_assets.engine.stage import Stage

@@ -57,7 +57,7 @@ def _depth_index(capture: Capture, frames: int) -> FrameIndex:
 def index_released(capture: Capture, *, decode: bool, threads: int, progress: FrameProgress) -> StreamScan:
     """Depth is paired by count, as the layout promises. There are no stamps."""
     spec = capture.spec
-    meter = PaneMeter(rgb=spec.rgb, clock=None, progress=progress)
+    meter = PaneMeter(rgb=spec.rgb, clock=None, fps=spec.fps, progress=progress)
     with capture.local_file(RGB_FILE) as path:
         if decode:
             rgb = scan_frames(path, meter, name=RGB_FILE, fps=spec.fps, threads=threads)
@@ -67,6 +67,7 @@ def index_released(capture: Capture, *, decode: bool, threads: int, progress: Fr
     nothing = [None] * len(rgb)
     frames = seek_columns(rgb).with_columns(
         *depth_columns(depth, pl.Series(range(len(rgb)) if depth else nothing, dtype=pl.Int64)),
+        *(meter.changes.columns() if decode else ()),
         stamp_us=pl.Series(nothing, dtype=pl.Int64),
         time_us=rgb.time_us,
         luma=pl.Series(meter.luma if decode else nothing, dtype=pl.Float64),
