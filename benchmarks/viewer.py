@@ -27,7 +27,9 @@ def _multiplied(work):
     captures, out, first = work / "captures", work / "out", "hunt-0000"
     footage.capture_root(captures, source := footage.session(SESSION_S))
     out.mkdir()
-    cuts = [{"session": first, "first_tick": t, "last_tick": t, "note": "a cut"} for t in range(99, 1400, 100)]
+    cuts = [
+        {"session": first, "first_tick": t, "last_tick": t, "note": "a cut"} for t in range(99, 1400, 100)
+    ]
     (out / "exclusions.yaml").write_text(json.dumps({"exclude": cuts}))
     update(captures, out)
     names = [f"hunt-{number:04d}" for number in range(SESSIONS)]
@@ -81,10 +83,15 @@ def many():
             "a search": (lambda n: f"/?q=thrust+boar+hunt-1{n}&sort=-motion", has_a_picture),
             "a condition": (lambda n: f"/?where=frames>9{n}&offset={9000 * (n + 1)}", has_a_picture),
             "a sample's first frame": (lambda n: f"/samples/hunt-200{n}-0000700", _HAS_A_FRAME),
-            "a frame within a session": (lambda n: f"/sessions/hunt-300{n}?tick={1000 + 7 * n}", _HAS_A_FRAME),
+            "a frame within a session": (
+                lambda n: f"/sessions/hunt-300{n}?tick={1000 + 7 * n}",
+                _HAS_A_FRAME,
+            ),
         }
         met = [
-            report(f"{what}, s", _seconds(page, [address + path(n) for n in range(TRIALS)], is_done), at_most=1)
+            report(
+                f"{what}, s", _seconds(page, [address + path(n) for n in range(TRIALS)], is_done), at_most=1
+            )
             for what, (path, is_done) in cases.items()
         ]
         samples = [f"{address}/samples/hunt-210{n}-0000700" for n in range(TRIALS)]
@@ -99,7 +106,9 @@ def long():
         update(work / "captures", work / "out")
         with _viewing(work / "out") as (page, address):
             places = [f"{address}/sessions/hunt-0000?tick={20_000 * (n + 1)}" for n in range(TRIALS)]
-            return report("a frame within an hour's session, s", _seconds(page, places, _HAS_A_FRAME), at_most=1)
+            return report(
+                "a frame within an hour's session, s", _seconds(page, places, _HAS_A_FRAME), at_most=1
+            )
 
 
 if __name__ == "__main__":
