@@ -15,7 +15,7 @@ UNSURE = -1
 
 
 def _versions(truth, chance):
-    """Orders of a recording's frames, each with its labels: whole, with drops, at a quarter of the rate, and spliced."""
+    """Orders of a recording's frames, with their labels: whole, with drops, at a quarter of the rate, and spliced."""
     cuts = np.array([UNSURE if cut is None else cut for cut in truth["cut"]], int)
     frames = np.arange(len(cuts))
     for shown in (frames, frames[chance.random(len(frames)) > 0.04], frames[::4]):

@@ -222,6 +222,7 @@ def scale():
         ]
         index, seconds = FootageIndex(open_store(work / "index")), {}
         hours = [Segment.of_video(Indexed(str(n), "", 30), _hour(sources, n)) for n in range(10)]
+        another = _hour(sources, 0)
         for count in range(1000):
             # Hashing a thousand hours would take minutes. Flipping the same bits of an hour's keeps how they cluster.
             like = hours[count % 10]
@@ -237,10 +238,8 @@ def scale():
                 started = time.process_time()
                 fresh.add(Segment.of_video(Indexed(f"new{count}", "", 30), video))
                 hits = fresh.hits(f"new{count}", video)
-                others = {str(n): None for n in range(10)}
-                links = list(
-                    confirmed_links(video, hits, lambda one: video if one.session in others else None)
-                )
+                # Any hour costs as much to compare with as the one that the hit names.
+                links = list(confirmed_links(video, hits, lambda _: another))
                 seconds[count + 1] = time.process_time() - started
                 print(
                     f"to {count + 1} hours: {seconds[count + 1]:.2f} s of CPU, {len(hits)} hits, {len(links)} links"

@@ -57,7 +57,8 @@ def test_a_window_at_a_lower_rate_has_its_own_steps_actions_and_all_rewards(made
 
 @pytest.mark.parametrize("fps", [7, 10, 16, 30, 50])
 def test_no_window_reaches_into_the_next_episode(made, fps):
-    assert len(windows := windows_of(made, "id", frames=3, fps=fps, stride=1).filter("done")) >= 2
+    windows = windows_of(made, "id", frames=3, fps=fps, stride=1).filter("done")
+    assert len(windows) >= 2
     for item in windows:
         first, end = item["ticks"][0], 40 if item["ticks"][0] < 40 else 100
         assert item["reward"].sum() == sum(range(first + 1, end + 1))

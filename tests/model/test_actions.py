@@ -33,7 +33,8 @@ def shown(checkpoint):
 
 def test_the_action_is_the_condition_and_outcomes_must_be_asked_for(captures, out):
     play(captures, out)
-    assert shown(checkpoint := trained(out, "statectrl", steps=2)) == ACTION_FIELDS
+    checkpoint = trained(out, "statectrl", steps=2)
+    assert shown(checkpoint) == ACTION_FIELDS
     asked = trained(out, "statectrl", "asked", steps=1, state_extras="reward, lives")
     assert shown(asked) == ACTION_FIELDS | {"reward", "lives"}
     with pytest.raises(UsageError, match="names life"):

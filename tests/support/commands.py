@@ -67,9 +67,8 @@ def update(captures, out, thresholds=None, *, on_request=()):
     project = open_project(captures, out, resolve_thresholds(thresholds), jobs=2)
     found = list_captures(project.captures)
     record_last_run(project.out, LastRun(project.captures.uri(), project.thresholds))
-    for _ in Batch(
-        project, list(found), steps_for([*(step.name for step in ROUTINE_STEPS), *on_request])
-    ).run():
+    steps = steps_for([*(step.name for step in ROUTINE_STEPS), *on_request])
+    for _ in Batch(project, list(found), steps).run():
         pass
     retire_sessions(project, departed_sessions(project, found))
     remove_typed_keys(project.out)

@@ -49,7 +49,8 @@ class _List:
 def _find_list(text: str) -> _List:
     found, depth, list_depth, previous = _List(), 0, None, None
     for event in yaml.parse(text, yaml.CBaseLoader):
-        assert event.start_mark and event.end_mark
+        assert event.start_mark
+        assert event.end_mark
         start, end = event.start_mark.index, event.end_mark.index
         if isinstance(event, yaml.CollectionEndEvent):
             if depth == list_depth:

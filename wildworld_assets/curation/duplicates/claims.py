@@ -1,7 +1,7 @@
 """Which copy of shared footage is used: every other session's frames are put down as copies of it.
 
-Sessions claim their footage in turn, and a claim spreads along the links to whatever is not claimed yet. So two sessions
-need not have been compared, as long as each was found to be like a third.
+Sessions claim their footage in turn, and a claim spreads along the links to whatever is not claimed yet. So two
+sessions need not have been compared, as long as each was found to be like a third.
 """
 
 import math
