@@ -95,7 +95,10 @@ def _likeness(name: str, known: str) -> float:
     if name == known:
         return 1
     has_swapped_letters = len(name) > 2 and name[0] == known[0] and sorted(name) == sorted(known)
-    if has_swapped_letters or name == f"{known}.txt":
+    has_a_wrong_letter = (
+        len(name) == len(known) > 3 and name[0] == known[0] and sum(map(str.__ne__, name, known)) == 1
+    )
+    if has_swapped_letters or has_a_wrong_letter or name == f"{known}.txt":
         return _ALIKE
     return SequenceMatcher(None, name, known).ratio() if len(name) < 2 * len(known) else 0
 

@@ -32,7 +32,20 @@ def test_the_first_command(tmp_path):
     manifest = document(out, "bench_manifest/manifest.json")
     assert {clip["half"] for clip in manifest["clips"]} == {"cooperative", "one_on_one"}
 
-    for session in samples["session"].unique():
+    defects = table(out, "sample_defects", "doom-0009")
+    [(menu_first, menu_last)] = defects.filter(reason="still")["first_tick", "last_tick"].rows()
+    assert (menu_first, menu_last) == pytest.approx((211, 315), abs=3)
+    # The respawn is 14 s into play, after the menu's 3 s.
+    kept = samples.filter("kept", session="doom-0009")
+    assert not any(first <= 595 < last for first, last in kept["first_tick", "last_tick"].rows())
+    assert 595 in defects.filter(reason="cut")["first_tick"]
+    copies = pl.read_parquet(out / "duplicates/duplicates.parquet")
+    assert copies["session", "of_session", "cause"].rows() == [("reposted-clip", "doom-0020", "test")]
+    assert not samples.filter(session="reposted-clip")["kept"].any()
+    report = (out / "statistics/report.html").read_text()
+    assert "a copy of held-out footage in doom-0020" in report
+
+    for session in {*samples["session"]} - {"reposted-clip"}:
         assert lags_found(out, session) == list(range(-10, 11))
 
     words = open_dataset(out).windows(stride=10).table["caption"].str.count_matches(r"\S+")
@@ -43,7 +56,7 @@ def test_the_first_command(tmp_path):
     assert write_times(out) == written
 
     thresholds = out / "thresholds.yaml"
-    thresholds.write_text(thresholds.read_text().replace("on_defect: discard", "on_defect: trim"))
+    thresholds.write_text(thresholds.read_text().replace("min_frames: 81", "min_frames: 10"))
     run_demo()
     assert (
         table(out, "filtered_samples").filter("kept")["frames"].sum() > samples.filter("kept")["frames"].sum()
@@ -65,9 +78,9 @@ def test_an_interrupted_demo_leaves_no_short_session_and_goes_on(out, monkeypatc
     assert wildworld("demo", "--out", out).status == 130
     assert reading.file_names(out / "captures") == {"doom-0001"}
     assert wildworld("demo", "--out", out).status == 0
-    assert [len(reading.log(folder)) for folder in (out / "captures").iterdir()] == [7, 7]
+    assert [len(reading.log(folder)) for folder in (out / "captures").glob("doom-*")] == [7, 7]
     assert next(ticks) == 18
-    pins = {"bench": {"pinned_splits": {"doom-0001": "train", "doom-0002": "test"}}}
+    pins = {"bench": {"pinned_splits": {"doom-0001": "train", "doom-0002": "test", "reposted-clip": "train"}}}
     assert load_thresholds(out / "thresholds.yaml") == resolve_thresholds(pins)
 
 

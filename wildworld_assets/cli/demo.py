@@ -21,6 +21,8 @@ SESSION_SECONDS = 25
 # last two have fights that are long enough for benchmark clips.
 SPLIT_OF_SEED = {9: "train", 10: "train", 19: "test", 20: "test"}
 _ARENA_SPLIT_OF_SEED = {0: "train", 3: "train", 5: "test", 6: "test"}
+_MENU_S, _RESPAWN_S = 6, 14
+_COPY = "reposted-clip"
 
 
 class DemoGame(StrEnum):
@@ -45,6 +47,7 @@ filters:
   max_gap_periods: {filters.max_gap_periods:g}  # a longer pause between two ticks is a hitch
   min_luma: {filters.min_luma:g}  # a darker frame, on a scale of 0 to 255, is too dark
   min_camera_distance: {filters.min_camera_distance:g}  # metres; a wall has pushed a closer camera in
+  max_still_seconds: {filters.max_still_seconds:g}  # a picture that stands for longer is a menu or a pause
 
 bench:
   pinned_splits:  # the benchmark's clips come from the test sessions
@@ -66,7 +69,8 @@ def demo(
     folder = local_folder(out, option="--out")
     captures, thresholds_file = folder / "captures", folder / "thresholds.yaml"
     with folder_errors(folder):
-        if missing := [seed for seed in game.splits if not (captures / session_name(game, seed)).exists()]:
+        missing = [seed for seed in game.splits if not (captures / session_name(game, seed)).exists()]
+        if missing:
             _refuse_another_dataset(folder, captures)
             _record(game, missing, captures)
         if not thresholds_file.exists():
@@ -97,6 +101,7 @@ def _record(chosen: DemoGame, seeds: list[int], captures: Path) -> None:
 
     from wildworld_assets.games.arena import Arena
     from wildworld_assets.games.doom import Doom
+    from wildworld_assets.games.interruptions import Interrupted, write_copy
     from wildworld_assets.storage.local import scratch_folder
 
     is_doom = chosen is DemoGame.DOOM
@@ -114,14 +119,32 @@ def _record(chosen: DemoGame, seeds: list[int], captures: Path) -> None:
             if not (captures / name).exists():
                 # Faults would leave few stretches as long as a benchmark clip.
                 has_faults = is_doom or chosen.splits[seed] == "train"
+                is_interrupted = seed == min(chosen.splits)
+                played = Interrupted(game, _MENU_S, _RESPAWN_S) if is_interrupted else game
                 with scratch_folder(workshop) as scratch:
-                    record_with_progress(game, scratch / name, SESSION_SECONDS, seed if has_faults else None)
+                    record_with_progress(
+                        played, scratch / name, SESSION_SECONDS, seed if has_faults else None
+                    )
+                    if seed == max(chosen.splits) and not (captures / _COPY).exists():
+                        ticks = round(SESSION_SECONDS * game.fps)
+                        write_copy(
+                            scratch / name / "rgb.mp4",
+                            scratch / _COPY,
+                            range(ticks // 4, ticks // 2),
+                            fps=game.fps,
+                        )
+                        (scratch / _COPY).rename(captures / _COPY)
                     (scratch / name).rename(captures / name)
-                stderr.print(f" {name}  {game.summary}.", soft_wrap=True)
+                planted = " A menu and a respawn are planted in it." if is_interrupted else ""
+                stderr.print(f" {name}  {game.summary}.{planted}", soft_wrap=True)
+    stderr.print(
+        f" {_COPY}  A smaller, brighter copy of part of the last session, which is held out.", soft_wrap=True
+    )
 
 
 def _pins(game: DemoGame) -> str:
-    return "\n".join(f"    {session_name(game, seed)}: {split}" for seed, split in game.splits.items())
+    splits = {session_name(game, seed): split for seed, split in game.splits.items()} | {_COPY: "train"}
+    return "\n".join(f"    {name}: {split}" for name, split in splits.items())
 
 
 def _thresholds_text(game: DemoGame) -> str:

@@ -106,11 +106,8 @@ def _flags(rule: Rule, given: Any, wanted: int, meaning: str) -> Flags:
 
 def _checked(rule: Rule, found: Any, frames: int) -> Defects:
     """A plug-in's answer as plain arrays, and functions whose faults are put down to it."""
-    found = (
-        found
-        if isinstance(found, Defects)
-        else Defects(frames=_flags(rule, found, frames, "one for each tick"))
-    )
+    if not isinstance(found, Defects):
+        return Defects(frames=_flags(rule, found, frames, "one for each tick"))
     changes: dict[str, Any] = {}
     if found.frames is not None:
         changes["frames"] = _flags(rule, found.frames, frames, "one for each tick")

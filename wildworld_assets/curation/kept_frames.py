@@ -10,6 +10,7 @@ import polars as pl
 from wildworld_assets.config.thresholds import BenchThresholds
 from wildworld_assets.curation.splits import Splits
 from wildworld_assets.engine.output import Output
+from wildworld_assets.tables.curation import FILTERED_SAMPLES
 from wildworld_assets.tables.schema import Table
 from wildworld_assets.tables.training import SAMPLE_CAPTIONS, SAMPLE_CONTENTS
 
@@ -159,3 +160,18 @@ def kept_samples(out: Output, bench: BenchThresholds) -> pl.DataFrame:
     return samples.with_columns(split=splits).join(
         captions, on="sample_id", how="left", maintain_order="left"
     )
+
+
+def picture_findings(out: Output) -> dict[str, float]:
+    """What the rules on the picture found in all sessions, from receipts alone."""
+    receipts = (out.receipt(FILTERED_SAMPLES, session) for session in out.sessions(FILTERED_SAMPLES))
+    found = [receipt.metadata for receipt in receipts if receipt]
+
+    def seconds_lost_to(reason: str) -> float:
+        return round(3600 * float(sum(own.get(f"hours_lost_to_{reason}", 0) for own in found)), 3)
+
+    return {
+        "still_seconds": seconds_lost_to("still"),
+        "copy_seconds": seconds_lost_to("duplicate"),
+        "cuts": sum(own.get("cuts", 0) for own in found),
+    }

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from wildworld_assets.config.thresholds import ClipSettings
 from wildworld_assets.curation.exclusions import exclusions_of
-from wildworld_assets.curation.kept_frames import kept_samples
+from wildworld_assets.curation.kept_frames import kept_samples, picture_findings
 from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.curation.splits import splits_of
 from wildworld_assets.engine.dataset_stage import DatasetStage, Json, data_versions
@@ -273,7 +273,7 @@ def _index_release(project: Project) -> Json:
     )
     shared = {
         EDGES_FILE: orjson.dumps(_merged_edges(project, samples)),
-        CARD_FILE: dataset_card(totals, project.thresholds).encode(),
+        CARD_FILE: dataset_card(totals | picture_findings(project.out), project.thresholds).encode(),
     }
     lines = [checksum_line(hashlib.sha256(content).hexdigest(), name) for name, content in shared.items()]
     for sample_id, files in samples.select("sample_id", "files").iter_rows():
@@ -384,7 +384,11 @@ RELEASE = ExportIndex(
     key=INDEX_KEYS[RELEASE_SAMPLES][0],
     other_keys=INDEX_KEYS[RELEASE_SAMPLES][1:],
     inputs=lambda project: (
-        _inputs(project, RELEASE_SAMPLES) | {"thresholds.used": used_thresholds(project.thresholds)}
+        _inputs(project, RELEASE_SAMPLES)
+        | {
+            "thresholds.used": used_thresholds(project.thresholds),
+            "sessions.findings": picture_findings(project.out),
+        }
     ),
     compute=_index_release,
     stage=EXPORT_RELEASE,

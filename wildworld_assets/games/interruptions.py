@@ -1,9 +1,11 @@
-"""What a person's recording has and a bot's lacks, planted on purpose: a menu, and a respawn."""
+"""What people's recordings have and a bot's lack, planted on purpose: a menu, a respawn and a copy."""
 
+import json
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,6 +13,9 @@ from numpy.typing import NDArray
 
 from wildworld_assets.recorder.folder import Description
 from wildworld_assets.recorder.games import Game, Step
+from wildworld_assets.sources.description import SESSION_FILE
+from wildworld_assets.video.encoding import VideoWriter, lossy_rgb
+from wildworld_assets.video.reader import FrameAddress, Selection
 
 _MENU_ITEMS = ("Resume", "Options", "Save game", "Quit")
 _MENU_SECONDS = 3
@@ -63,3 +68,21 @@ class Interrupted:
                 if tick == round(self.respawn_s * self.fps):
                     for _ in islice(steps, round(self.skipped_s * self.fps)):
                         pass
+
+
+def write_copy(original: Path, folder: Path, frames: range, *, fps: float) -> None:
+    """A session that is these frames of another's video as someone might repost them: smaller and brighter."""
+    addresses = [FrameAddress(frame, None, None) for frame in frames]
+    pictures = [
+        cv2.convertScaleAbs(cv2.resize(picture, None, None, 0.5, 0.5, cv2.INTER_AREA), alpha=1.1, beta=8)
+        for picture in Selection(lambda: original.open("rb"), original.name, addresses).rgb()
+    ]
+    height, width = (side // 2 * 2 for side in pictures[0].shape[:2])
+    folder.mkdir()
+    with VideoWriter(
+        folder / original.name, lossy_rgb((height, width), encoder="libx264"), fps=fps
+    ) as writer:
+        for picture in pictures:
+            writer.write(np.ascontiguousarray(picture[:height, :width]))
+    description = {"format": 1, "fps": fps, "sync": "index", "rgb": {"file": original.name}}
+    (folder / SESSION_FILE).write_text(json.dumps(description), encoding="utf-8")

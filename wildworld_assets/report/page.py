@@ -85,6 +85,7 @@ def session_row(out: Output, name: str, split: str) -> Row | None:
         # Both are shares of the recorded frames, so that the second is never the greater.
         "matched_share": receipts[ALIGNED_SAMPLES].metadata["matched_ticks"] / frames,
         "kept_share": filtered["kept_frames"] / frames,
+        "cuts": filtered.get("cuts", 0),
         "main_loss": reason if hours_lost else None,
         "warnings": [warning for receipt in receipts.values() for warning in receipt.warnings],
         "findings": findings,

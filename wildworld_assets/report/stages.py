@@ -3,10 +3,12 @@
 import numpy as np
 import polars as pl
 
+from wildworld_assets.curation.duplicates.stages import DUPLICATES
 from wildworld_assets.curation.inputs import edges_of, session_held_keys
+from wildworld_assets.curation.kept_frames import picture_findings
 from wildworld_assets.curation.read_log import WITHHELD_KEY
 from wildworld_assets.curation.session import KEPT_FRAME_TABLES, CuratedSession
-from wildworld_assets.curation.splits import copies_among, copy_warning, splits_of
+from wildworld_assets.curation.splits import splits_of
 from wildworld_assets.curation.stages import sync_inputs
 from wildworld_assets.dataset.frame_contents import sample_contents, step_contents
 from wildworld_assets.engine.dataset_stage import DatasetStage, Json, data_versions
@@ -133,18 +135,24 @@ def _failures(project: Project) -> dict[str, str]:
 
 def _session_rows(project: Project) -> list[Json]:
     names, splits = data_versions(project, SESSION_SUMMARIES), splits_of(project)
-    rows = [row for name in names if (row := session_row(project.out, name, splits.of(name)))]
-    copies = copies_among(project.out, names)
-    for row in rows:
-        if row["name"] in copies:
-            row["warnings"].append(copy_warning(copies[row["name"]]))
-    return rows
+    return [row for name in names if (row := session_row(project.out, name, splits.of(name)))]
+
+
+def _found_in_pictures(project: Project) -> Json:
+    copies = project.out.read_document(DUPLICATES.key) or {}
+    return picture_findings(project.out) | {
+        "copies": {name: copies.get(name, 0) for name in ("stretches", "sessions", "frames", "kept_frames")},
+        "longest_copies": copies.get("longest", []),
+    }
 
 
 def _statistics(project: Project) -> Json:
     sessions = list(data_versions(project, SESSION_SUMMARIES))
     merged = merge_summaries(project.out.read(SESSION_SUMMARIES, session) for session in sessions)
-    statistics = dataset_statistics(merged, sessions=len(sessions)) | {"failed_sessions": _failures(project)}
+    statistics = dataset_statistics(merged, sessions=len(sessions)) | {
+        "pictures": _found_in_pictures(project),
+        "failed_sessions": _failures(project),
+    }
     out, rows = project.out, _session_rows(project)
     update_index(
         out, {row["name"]: row["rows_version"] for row in rows}, {row["name"]: row["split"] for row in rows}
@@ -163,6 +171,7 @@ STATISTICS = DatasetStage(
     inputs=lambda project: {
         "sessions.summaries": data_versions(project, SESSION_SUMMARIES),
         "sessions.failed": _failures(project),
+        "sessions.findings": _found_in_pictures(project),
         "sessions.rows": _session_rows(project),
         "thresholds.used": project.thresholds.model_dump(include={"alignment", "filters"}),
     },

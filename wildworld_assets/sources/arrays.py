@@ -53,7 +53,7 @@ class Array:
         """By its first row, which is read only if its rows are bytes."""
         if self.dtype.hasobject:
             # How h5py marks rows of any length.
-            is_bytes = (self.dtype.metadata or {}).get("vlen") in (bytes, np.uint8)
+            is_bytes = dict(self.dtype.metadata or {}).get("vlen") in [bytes, np.uint8]
         else:
             is_bytes = self.dtype.kind in "SV" or (self.dtype == np.uint8 and len(self.shape) == 2)
         if self.fault or not is_bytes or not (self.shape and self.shape[0]):

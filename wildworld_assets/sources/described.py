@@ -1,5 +1,7 @@
 """A recording that session.json or captures.json describes."""
 
+from typing import Any
+
 from wildworld_assets.config.limits import MAX_DOCUMENT_BYTES
 from wildworld_assets.hashing import digest
 from wildworld_assets.plugins import source
@@ -29,10 +31,10 @@ def _layout(capture: Capture) -> Description:
         return capture.layout
     if capture.folder is not None and has_layouts(capture.store):
         return {}
-    started = None
+    started: dict[str, Any] | None = None
     for layout in layouts_of(capture.store):
         if layout.is_for(capture.name):
-            description = for_session(layout.description, capture.name)
+            description: dict[str, Any] = for_session(layout.description, capture.name)
             is_there = list(map(capture.has, named_files(description)))
             if all(is_there) or (any(is_there) and layout.sessions is not None):
                 return description

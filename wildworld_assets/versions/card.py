@@ -21,6 +21,9 @@ _CARD = """\
 | Samples held out | {test:,} |
 | Samples with depth | {with_depth:,} |
 | Captions by | {caption_sources} |
+| Left out as still pictures, such as menus | {still} |
+| Left out as copies of other footage | {copy} |
+| Cuts at which samples were split | {cuts:,} |
 | Samples whose `mode` was derived from the distance to a monster, not logged | {derived_mode:,} |
 | Samples that came filtered already, and to which the filters below were not applied | {unjudged:,} |
 | Video frames copied from the captures, bit for bit | {copied_frames:,} |
@@ -74,6 +77,7 @@ def _in_words(totals: dict[str, Any]) -> dict[str, Any]:
         | {f"{noun}s": counted(totals[f"{noun}s"], noun) for noun in ("sample", "session", "frame")}
         | {name: _as_text(totals[name]) for name in ("games", "caption_sources")}
         | {"duration": duration(totals["seconds"])}
+        | {name: duration(totals[f"{name}_seconds"]) for name in ("still", "copy")}
     )
 
 
@@ -103,6 +107,9 @@ open_dataset(OUT, version="{name}")
 | Samples held out | {test:,} |
 | Samples with depth | {with_depth:,} |
 | Captions by | {caption_sources} |
+| Left out as still pictures, such as menus | {still} |
+| Left out as copies of other footage | {copy} |
+| Cuts at which samples were split | {cuts:,} |
 
 Cite it by its name and hash. Captions are written by a model or from a template, and no person has checked them.
 The version needs the captures' videos, which `version.json` lists. It holds only those that were encoded from pictures.

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from wildworld_assets.curation.encoded_videos import VIDEO_KEY, why_encode_again
-from wildworld_assets.curation.kept_frames import kept_samples
+from wildworld_assets.curation.kept_frames import kept_samples, picture_findings
 from wildworld_assets.curation.splits import splits_of
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.planning import snapshot_of
@@ -170,6 +170,7 @@ def _totals(project: Project) -> Json:
         "with_depth": samples["has_depth"].sum(),
         "games": sorted(set(samples["game"]) - {""}),
         "caption_sources": sorted(set(samples["source"]) - {None}),
+        **picture_findings(project.out),
     }
 
 

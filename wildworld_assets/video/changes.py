@@ -68,7 +68,7 @@ def _reduced(planes: Floats, height: int, width: int) -> Floats:
     stacked = cv2.resize(
         planes.reshape(-1, planes.shape[2]), (width, height * len(planes)), interpolation=cv2.INTER_AREA
     )
-    return np.asarray(stacked).reshape(len(planes), height, width)
+    return np.asarray(stacked, np.float32).reshape(len(planes), height, width)
 
 
 def _cheap_measures(logs: Floats) -> Floats:
@@ -110,7 +110,9 @@ def cut_evidence(pictures: Pictures) -> tuple[NDArray[np.intp], Floats]:
 
     The first three pictures and the last two are only context.
     """
-    logs = np.asarray(cv2.LUT(pictures.reshape(-1, SIZE[0]), _LOG_OF_CODE)).reshape(pictures.shape)
+    logs = np.asarray(cv2.LUT(pictures.reshape(-1, SIZE[0]), _LOG_OF_CODE), np.float32).reshape(
+        pictures.shape
+    )
     cheap = _beside_neighbours(sliding_window_view(_cheap_measures(logs), 5, axis=0))
     spikes = np.flatnonzero((cheap[..., 0] - cheap[..., 1:].mean(axis=2)).sum(axis=1) > _LEAST_SPIKE)
     tiles = [_beside_neighbours(_tile_mismatches(logs[first : first + 6]).T) for first in spikes]
@@ -153,7 +155,10 @@ class ChangeMeter:
         for lag in _CHANGE_LAGS:
             earlier = self._recent[-min(len(self._recent), lag * self._lag_frames)]
             changed = cv2.threshold(cv2.absdiff(picture, earlier), _LEAST_CHANGE, 1, cv2.THRESH_BINARY)[1]
-            fewest, new = min(fewest, cv2.countNonZero(changed)), changed if new is None else new & changed
+            fewest, new = (
+                min(fewest, cv2.countNonZero(changed)),
+                changed if new is None else cv2.bitwise_and(new, changed),
+            )
             if not 0 < fewest <= _MOST_BLINKING_PIXELS:
                 return fewest / picture.size
         assert new is not None

@@ -29,7 +29,7 @@ _LISTS = {
 }
 _NOT_MEASURES = ("first_tick", "last_tick", "stage")
 _PRIVATE = ("words", "rows_version", "window_caption")
-_SESSION_ORDERS = ("name", "split", "frames", "matched_share", "kept_share", "main_loss", "warnings")
+_SESSION_ORDERS = ("name", "split", "frames", "matched_share", "kept_share", "cuts", "main_loss", "warnings")
 
 
 class Page(BaseModel, extra="forbid", str_max_length=_MOST_CHARACTERS):

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from wildworld_assets.curation.duplicates.stages import no_duplicates, read_duplicates
 from wildworld_assets.curation.splits import Splits
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.windows import Library
@@ -78,8 +79,9 @@ class Snapshot:
 
     @cached_property
     def copies(self) -> pl.DataFrame:
-        names = [f"{side}{name}" for side in ("", "of_") for name in ("session", "first_tick", "last_tick")]
-        return pl.DataFrame(schema={name: pl.String if "session" in name else pl.Int64 for name in names})
+        """Those of which both sides can be shown. A frozen version keeps no list."""
+        copies = no_duplicates() if self.version else read_duplicates(self.out)
+        return copies.drop_nulls().filter(pl.col("of_session").is_in(list(self.splits)))
 
     def check_session(self, name: str) -> None:
         """Only a name that the index has ever becomes part of a path."""

@@ -105,8 +105,8 @@ def projections(
         count = len(own) - _STEPS_PER_MOMENT + 1
         moments = (
             sum((cells[k : k + count] for k in range(1, _STEPS_PER_MOMENT)), cells[:count])
-            / _STEPS_PER_MOMENT
-        )
+            / np.float32(_STEPS_PER_MOMENT)
+        ).astype(np.float32, copy=False)
         starts = np.arange(0, len(own) - _WINDOW_STEPS + 1, stride)
         places = starts + _STEPS_PER_MOMENT * np.arange(_MOMENTS)[:, None]
         moves = _is_moving(moments[: -2 * _STEPS_PER_MOMENT], moments[2 * _STEPS_PER_MOMENT :])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -179,8 +180,19 @@ def _rows(project: Project) -> Iterator[Json]:
                 }
 
 
+def no_duplicates() -> pl.DataFrame:
+    return pl.DataFrame(schema={name: dtype for name, (dtype, _) in DUPLICATE_COLUMNS.items()})
+
+
+def read_duplicates(out: Output) -> pl.DataFrame:
+    """The list that the last run made. Empty for an output of an earlier release."""
+    with suppress(FileNotFoundError), out.store.open(DUPLICATES_KEY) as file:
+        return pl.read_parquet(file.read())
+    return no_duplicates()
+
+
 def _list_duplicates(project: Project) -> Json:
-    rows = pl.DataFrame(list(_rows(project)), {name: dtype for name, (dtype, _) in DUPLICATE_COLUMNS.items()})
+    rows = pl.DataFrame(list(_rows(project)), no_duplicates().schema)
     with project.out.store.writing(DUPLICATES_KEY) as path:
         rows.write_parquet(path)
     is_leak = (pl.col("cause") == "excluded") | ((pl.col("cause") != "train") & (pl.col("split") == "train"))
@@ -195,6 +207,7 @@ def _list_duplicates(project: Project) -> Json:
         "frames_by_cause": dict(sorted(frames_by_cause.items())),
         "kept_frames": rows["kept_frames"].sum(),
         "leaked_frames": leaks["kept_frames"].sum(),
+        "longest": rows.sort("frames", descending=True, maintain_order=True).head(_NAMES_SHOWN).to_dicts(),
         "leaks": [
             f"{one} (of {other})"
             for one, other in leaks["session", "of_session"].unique(maintain_order=True).iter_rows()

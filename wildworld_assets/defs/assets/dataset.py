@@ -1,6 +1,6 @@
 """The assets over all sessions: statistics, the benchmark's manifest, the samples' hash and the frozen versions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
@@ -131,7 +131,7 @@ def _result(
 
 
 @_asset(DUPLICATES, "filtered_samples", check_specs=[_NO_LEAK])
-def duplicates(context: dg.AssetExecutionContext, config: ThresholdsConfig) -> dg.MaterializeResult[Any]:
+def duplicates(context: dg.AssetExecutionContext, config: ThresholdsConfig) -> Iterator[Any]:
     """The footage that sessions share. One copy of it is used: the held-out one, if there is one."""
     locations, command = resources_of(context)
     with plain_failures(command), heartbeat(context.instance, context.run.run_id):
@@ -145,7 +145,7 @@ def duplicates(context: dg.AssetExecutionContext, config: ThresholdsConfig) -> d
     leak = leak_warning(document)
     message = dg.MetadataValue.text(leak or "No kept frame is a copy of held-out or excluded footage.")
     check = dg.AssetCheckResult(check_name=_NO_LEAK.name, passed=not leak, metadata={"message": message})
-    return _result(document, metadata, [check])
+    yield _result(document, metadata, [check])
 
 
 @_asset(STATISTICS, "sample_captions", "session_summaries", "duplicates")

@@ -35,9 +35,8 @@ from wildworld_assets.wording import counted
 
 Json = dict[str, Any]
 _TOOL, _INFO = "LeRobot", "meta/info.json"
-_SPLITS: dict[str, Split] = {"train": "train"} | dict.fromkeys(
-    ("test", "val", "valid", "validation", "eval"), "test"
-)
+_SPLITS: dict[str, Split] = {"train": "train"}
+_SPLITS |= dict.fromkeys(("test", "val", "valid", "validation", "eval"), "test")
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _KNOWN, _TASK = "game.inputs_known", "task"
 """Our own export says at which frames the action is known."""
@@ -119,7 +118,7 @@ def _flat_names(names: Any) -> list[str]:
 
 
 def _action_columns(features: Json) -> list[str]:
-    whole = [key for key in ("action", "actions") if key in features]
+    whole: list[str] = [key for key in ("action", "actions") if key in features]
     return whole[:1] or [key for key in features if key.startswith(("action.", "actions."))]
 
 

@@ -91,7 +91,9 @@ def _step_count(arrays: Collection[Array], of_steps: Collection[str], pictures: 
     if lengths:
         return next(iter(lengths.values()))
     counts = Counter(array.shape[0] for array in arrays if array.shape)
-    return pictures if pictures in counts else max(counts, key=lambda rows: (counts[rows], rows), default=0)
+    if pictures is not None and pictures in counts:
+        return pictures
+    return max(counts, key=lambda rows: (counts[rows], rows), default=0)
 
 
 def _check_size(arrays: Collection[Array], rows: int, file: str) -> None:

@@ -41,7 +41,9 @@ class ExportedSteps(BaseModel, frozen=True):
         else:
             values = sheet.numbers("action").to_numpy()[:, None]
         lists = pl.Series(values).arr.to_list()
-        return pl.select(pl.when(pl.Series(np.isfinite(values).all(axis=1))).then(lists)).to_series()
+        return pl.select(
+            pl.when(pl.Series(np.asarray(np.isfinite(values).all(axis=1)))).then(lists)
+        ).to_series()
 
     def read(self, sheet: Sheet) -> dict[str, pl.Series]:
         """Its `columns`, from state.csv."""
@@ -49,7 +51,7 @@ class ExportedSteps(BaseModel, frozen=True):
         def column(name: str) -> pl.Series:
             if name == "action":
                 return self._actions(sheet)
-            dtype = STEP_COLUMNS[name][0]
+            dtype: Any = STEP_COLUMNS[name][0]
             return sheet.texts(name) if dtype == pl.String else sheet.numbers(name).cast(dtype)
 
         return {name: column(name) for name in self.columns}
