@@ -55,6 +55,7 @@ def _no_settings_from_the_shell(tmp_path_factory):
             if name.startswith(("WILDWORLD_", "AWS_", "DAGSTER_", "S3_", "FSSPEC_S3_")):
                 patch.delenv(name)
         patch.setenv("WILDWORLD_IMAGE_MODEL", "off")
+        patch.setenv("WILDWORLD_SEARCH_MODEL", "off")
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         patch.setenv("AWS_CONFIG_FILE", os.devnull)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))

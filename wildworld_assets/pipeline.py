@@ -24,6 +24,7 @@ from wildworld_assets.errors import StorageError, UsageError
 from wildworld_assets.exports.stages import STEPS as EXPORT
 from wildworld_assets.llm.prompt import ModelRoles
 from wildworld_assets.report.stages import STATISTICS, SUMMARISE
+from wildworld_assets.search.stages import EMBED_FRAMES
 from wildworld_assets.sources.shared_description import describe_from
 from wildworld_assets.storage import open_store
 from wildworld_assets.wildbench.manifest import FIND_CANDIDATES, MANIFEST
@@ -34,7 +35,7 @@ STEPS: tuple[Step, ...] = (
     # Before the captions, so that a model server's outage does not hold up the statistics.
     *(SUMMARISE, DESCRIBE_FRAMES, FIND_CANDIDATES),
     *CAPTION,
-    *(FIT_DEPTH, *EXPORT),
+    *(FIT_DEPTH, EMBED_FRAMES, *EXPORT),
 )
 DATASET_STAGES = (DUPLICATES, STATISTICS, MANIFEST)
 

@@ -7,13 +7,10 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from wildworld_assets.captions.summaries import Passage, summarise
 from wildworld_assets.captions.template import Row, logged_action, movement_in_words
-from wildworld_assets.curation.encoded_videos import video_opener
 from wildworld_assets.curation.kept_frames import ACTION, DOINGS, States, conditions, kept_pairs, kept_pieces
 from wildworld_assets.curation.runs import SEGMENT_KEY, action_segments, in_whole_runs, whole_samples
 from wildworld_assets.curation.session import CuratedSession
@@ -38,7 +35,6 @@ from wildworld_assets.sources.description import NameKind, SessionSpec
 from wildworld_assets.tables.curation import QR_TIMESTAMPS
 from wildworld_assets.tables.schema import Table
 from wildworld_assets.tables.training import SAMPLE_CAPTIONS, SEGMENT_CAPTIONS
-from wildworld_assets.video.reader import FrameAddress, Selection
 from wildworld_assets.wording import counted
 
 SHORT_SIDE_PIXELS = 480
@@ -297,18 +293,10 @@ def sample_passages(segments: pl.DataFrame, fps: float) -> dict[str, list[Passag
     return passages
 
 
-def rgb_frames(session: CuratedSession, frames: list[int]) -> Iterator[NDArray[np.uint8]]:
-    """Decodes the session's RGB frames with these numbers, in that order."""
-    rgb, rows = session.spec.rgb, session.read(QR_TIMESTAMPS, FrameAddress._fields)[frames].rows()
-    addresses = list(map(FrameAddress._make, rows))
-    video = video_opener(session.project.out, session.capture, rgb.file, session.metadata(QR_TIMESTAMPS))
-    return Selection(video, rgb.file, addresses, rgb.crop, session.threads).rgb()
-
-
 def read_pictures(session: CuratedSession, shots: Sequence[Shot]) -> Generator[tuple[int, bytes]]:
     """The shots' frames by number, as JPEG, in one pass. The video is opened when the first is taken."""
     frames = [frame for shot in shots for frame in shot.frames]
     session.expect(len(frames))
-    for frame, picture in zip(frames, rgb_frames(session, frames), strict=True):
+    for frame, picture in zip(frames, session.rgb_frames(frames), strict=True):
         session.advance()
         yield frame, jpeg(picture, short_side=SHORT_SIDE_PIXELS)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from wildworld_assets.captions.model_captions import (
     describe_segments,
     refused_ticks,
-    rgb_frames,
     summarise_samples,
 )
 from wildworld_assets.captions.template import TEMPLATE_SOURCE, sample_caption, segment_caption
@@ -66,7 +65,7 @@ def template_segments(session: CuratedSession, frames: pl.DataFrame) -> pl.DataF
     def caption(segment: dict[str, Any]) -> str:
         def pictures() -> Iterator[NDArray[np.uint8]]:
             own = frames.filter(pl.col("tick").is_between(segment["first_tick"], segment["last_tick"]))
-            yield from rgb_frames(session, own["frame"].to_list())
+            yield from session.rgb_frames(own["frame"].to_list())
 
         text = chosen.call(segment=lambda: segment, names=lambda: session.spec.names, pictures=pictures)
         if not (isinstance(text, str) and text.strip()):

@@ -38,17 +38,17 @@ def train(
     plugin: Plugins = None,
 ) -> None:
     """Train one of the paper's models into OUT/checkpoints/NAME. Repeat the command to resume it."""
+    from wildworld_assets.config.extras import require_extra
     from wildworld_assets.defs.assets.models import TRAIN_MODEL, checkpoints, config_of
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.model.checkpoint import Checkpoint
     from wildworld_assets.model.presets import method_named, settings_for
-    from wildworld_assets.model.requirements import require_extra
 
     known = method_named(method)
     shorthands = {"steps": steps, "lora_rank": lora}
     settings = [*(changes or ()), *(f"{key}={value}" for key, value in shorthands.items() if value)]
     settings_for(known, preset, settings)
-    require_extra()
+    require_extra("models")
     with open_with_progress(out, None) as project:
         checkpoint = Checkpoint.of(project.out, name or known)
         values = {"method": known, "name": checkpoint.name, "preset": preset, "settings": settings}
@@ -82,16 +82,16 @@ def generate(
     plugin: Plugins = None,
 ) -> None:
     """Write <clip_id>.mp4 for each clip of the benchmark, for `wildworld bench score`."""
+    from wildworld_assets.config.extras import require_extra
     from wildworld_assets.defs.assets.models import GENERATE_VIDEOS, config_of, generated_videos
     from wildworld_assets.defs.runner import open_runner
     from wildworld_assets.hashing import digest
     from wildworld_assets.model.generation import plan_generation
     from wildworld_assets.model.provenance import leaked_clips
-    from wildworld_assets.model.requirements import require_extra
     from wildworld_assets.wildbench.inputs import open_clips
     from wildworld_assets.wording import counted
 
-    require_extra()
+    require_extra("models")
     with open_with_progress(out, None) as project:
         plan = plan_generation(project, name, autoregressive=autoregressive, to=to)
         folder = plan.folder.uri()

@@ -27,6 +27,7 @@ class Environment(BaseSettings):
     prompts: str = ""
     font: str = ""
     image_model: str = "facebook/dinov2-small"
+    search_model: str = ""
     instance_role: bool = False
     backfill: bool = True
     jobs: NonNegativeInt = 0

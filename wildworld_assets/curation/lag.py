@@ -43,6 +43,7 @@ _DRIFT_FRAMES_PER_WINDOW = 250
 # In the units of `_steady_frames`, where a frame that is in step adds about 0.5.
 _EDGE_MARGIN = 6
 _EDGE_FRAMES = 4
+_EVENT_FRAMES = 9
 _NEAR_END_FRAMES = 80
 
 
@@ -264,6 +265,26 @@ def _confirmed(motions: Motions, windows: Iterable[_Window]) -> list[_Window]:
     return found
 
 
+def _rests_on_one_event(motions: Motions, window: _Window, usual_lag: int) -> bool:
+    """A menu changes the picture just as the camera stops, which fits a lag of one frame and shows none."""
+
+    def jolts_at(values: Floats, lag: int) -> Floats:
+        return jolts(_part(values, window.start - lag, window.stop - lag, np.nan))
+
+    seen = jolts_at(motions.picture, 0)
+    own, usual = (
+        np.array([jolts_at(cause, lag) for cause in motions.causes]) for lag in (window.lag, usual_lag)
+    )
+    peak = int(uniform_filter1d(((own - usual) * seen).sum(axis=0), _EVENT_FRAMES).argmax())
+    others = np.abs(np.arange(len(seen)) - peak) > _EVENT_FRAMES // 2
+
+    def fit(causes: Floats) -> float:
+        shares = causes[:, others] @ seen[others] / (np.linalg.norm(causes[:, others], axis=1) + 1e-9)
+        return float(np.linalg.norm(shares.clip(0)))
+
+    return fit(own) <= fit(usual)
+
+
 def _runs(windows: list[_Window]) -> list[list[_Window]]:
     """Neighbours of one lag, in order. A window that no other bears out is left out."""
     found = sorted(windows, key=lambda window: (window.lag, window.start))
@@ -328,11 +349,13 @@ def _lags(motions: Motions) -> Lags | None:
     usual_lag = overall or 0
     promising = list(_promising_windows(motions, usual_lag))
     dissent = _confirmed(motions, (window for window in promising if window.lag != usual_lag))
+    dissent = [window for window in dissent if not _rests_on_one_event(motions, window, usual_lag)]
     is_drifting = len(dissent) >= max(3, count / _DRIFT_FRAMES_PER_WINDOW)
     if not (is_drifting or _runs(dissent)):
         return None if overall is None else Lags.steady(count, overall)
     if is_drifting or any(map(_is_decisive, _runs(dissent))):
-        lags = _steady_parts(motions, _runs(_confirmed(motions, promising)))
+        assent = _confirmed(motions, (window for window in promising if window.lag == usual_lag))
+        lags = _steady_parts(motions, _runs([*assent, *dissent]))
     else:
         lags = Lags.steady(count, usual_lag)
     for run in filterfalse(_is_decisive, _runs(dissent)):

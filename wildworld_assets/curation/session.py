@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from wildworld_assets.curation.encoded_videos import video_opener
 from wildworld_assets.curation.exclusions import Exclusion, exclusions_of
 from wildworld_assets.curation.inputs import MOVEMENT_KEYS, Inputs, edges_of, movements, session_inputs
 from wildworld_assets.curation.kept_frames import STATE_COLUMNS, KeptFrames, kept_frames, kept_pieces
@@ -16,6 +18,7 @@ from wildworld_assets.curation.timeline import Timeline
 from wildworld_assets.engine.project import Session
 from wildworld_assets.geometry import Camera, intrinsics_as_shown, largest_overlap
 from wildworld_assets.tables.curation import ALIGNED_SAMPLES, ENGINE_STATES, FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.video.reader import FrameAddress, Selection
 
 OVERLAP_COLUMNS = ("tick", "camera_K", "camera_pos", "camera_rot", "npcs.list.element.joints")
 KEPT_FRAME_TABLES = (FILTERED_SAMPLES, ALIGNED_SAMPLES, ENGINE_STATES, QR_TIMESTAMPS)
@@ -92,6 +95,12 @@ class CuratedSession(Session):
         """From each of these times to the next, and for one more period."""
         edges_us = edges_of(times_us.to_numpy(), self.spec.fps)
         return session_inputs(self.project.out, self.name, edges_us, keys, axes)
+
+    def rgb_frames(self, frames: list[int]) -> Iterator[NDArray[np.uint8]]:
+        """Decodes the RGB frames with these numbers, in that order."""
+        rgb, rows = self.spec.rgb, self.read(QR_TIMESTAMPS, FrameAddress._fields)[frames].rows()
+        video = video_opener(self.project.out, self.capture, rgb.file, self.metadata(QR_TIMESTAMPS))
+        return Selection(video, rgb.file, list(map(FrameAddress._make, rows)), rgb.crop, self.threads).rgb()
 
     def release_memory(self) -> None:
         for name in ("kept", "_times"):

@@ -38,6 +38,7 @@ from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import available_cores
 from wildworld_assets.engine.remembered import check_needs, recall_description
 from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.search.index import MomentIndex, open_index
 from wildworld_assets.sources.finding import capture_at
 from wildworld_assets.sources.inputs.actions import ActionSpace, common_space
 from wildworld_assets.storage import Store
@@ -146,6 +147,10 @@ class Library:
         return Timeline(
             times_us[first : last + 1], sample["fps"], frames_stand=bool(sample.get("frames_stand"))
         )
+
+    @cached_property
+    def moments(self) -> MomentIndex:
+        return open_index(self.out)
 
     def footage(self, session: str) -> SessionFootage:
         return self._shelved(session).footage
@@ -276,7 +281,7 @@ class Windows:
         return self._of_chosen(window_table(self._library.out, self._cuts(), self._table_columns))
 
     def _of_chosen(self, table: pl.DataFrame) -> pl.DataFrame:
-        return table if len(self) == table.height else table[np.asarray(self._chosen)]
+        return table if isinstance(self._chosen, range) else table[np.asarray(self._chosen)]
 
     def table_with(self, *fields: Any) -> pl.DataFrame:
         """`table` with the log's other fields that these names, expressions or SQL conditions use."""
@@ -286,8 +291,25 @@ class Windows:
 
     def filter(self, *predicates: Any, **equalities: Any) -> Self:
         """The windows whose rows polars' `filter` keeps. A predicate may also be an SQL condition."""
-        table, chosen = self.table_with(*predicates, *equalities), copy(self)
-        rows = chosen_rows(table, predicates, equalities, self._fields)
+        table = self.table_with(*predicates, *equalities)
+        return self._of_rows(chosen_rows(table, predicates, equalities, self._fields))
+
+    def search(self, words: str | None = None, *, like: str | None = None, top: int = 100) -> Self:
+        """The `top` windows that look most like the words, or like the moment SESSION:TICK, best first.
+
+        Their `table` has a `score`. It needs the extra `search`, and the embeddings that `wildworld search` makes.
+        """
+        if top < 1:
+            raise UsageError(f"top is {top}, but must be 1 or more.")
+        index = self._library.moments
+        scores = index.best_of_windows(index.scores(words, like), self.table)
+        rows = scores.arg_sort(descending=True, nulls_last=True).head(min(top, scores.count()))
+        chosen = self._of_rows(rows.to_numpy().astype(np.int64))
+        vars(chosen)["table"] = chosen.table.with_columns(scores.gather(rows))
+        return chosen
+
+    def _of_rows(self, rows: NDArray[np.int64]) -> Self:
+        chosen = copy(self)
         chosen._chosen, vars(chosen)["table"] = np.asarray(self._chosen, np.int64)[rows], self.table[rows]
         if self._why_no_action:
             spaces = pl.from_dicts(self._samples, {"session": pl.String, "action_space": pl.String})

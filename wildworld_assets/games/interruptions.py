@@ -46,7 +46,7 @@ class Interrupted:
     game: Game
     menu_s: float
     respawn_s: float
-    skipped_s: float = 2
+    skipped_s: float = 8
     """The respawn is a jump over this much play."""
 
     @property

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wildworld_assets.config.extras import require_extra
 from wildworld_assets.model.conditions import Conditions
-from wildworld_assets.model.requirements import require_extra
 
 if TYPE_CHECKING:
     from wildworld_assets.model.world_model import WorldModel
@@ -14,7 +14,7 @@ __all__ = ["Conditions", "load_model"]
 
 def load_model(checkpoint: str | Path) -> "WorldModel":
     """From a checkpoint's folder, such as `out/checkpoints/statectrl`, which may be on s3://."""
-    require_extra()
+    require_extra("models")
     from wildworld_assets.model.checkpoint import Checkpoint
     from wildworld_assets.model.world_model import WorldModel
 

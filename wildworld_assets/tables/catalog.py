@@ -11,6 +11,7 @@ MEASUREMENTS = (
     curation.ENGINE_STATES,
     curation.PLAYER_INPUTS,
     curation.DEPTH_SCALES,
+    curation.FRAME_EMBEDDINGS,
 )
 JUDGEMENTS = (
     curation.ALIGNED_SAMPLES,

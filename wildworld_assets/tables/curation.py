@@ -280,6 +280,11 @@ VERDICT_COLUMNS = {
 CAPTURE_CHECKS = Table("capture_checks", "One row per warning check of the capture.", VERDICT_COLUMNS)
 SAMPLE_CHECKS = Table("sample_checks", "One row per blocking check of the kept samples.", VERDICT_COLUMNS)
 
+FRAME_EMBEDDINGS = Table(
+    "frame_embeddings",
+    "About one row a second: what `wildworld search` compares. Made on request, and empty without the extra `search`.",
+    {**_FRAME, "embedding": (pl.Binary, "A vector of length 1, as float16.")},
+)
 DEPTH_SCALES = Table(
     "depth_scales",
     "One row: the world units per depth code that the session's joints give. Made on request.",

@@ -37,8 +37,9 @@ from wildworld_assets.wording import did_you_mean, some_of
 Json = dict[str, Any]
 VERSIONS, MANIFEST_FILE = "versions", "version.json"
 SHARED_TABLES, SHARED_VIDEOS = f"{VERSIONS}/_tables", f"{VERSIONS}/_videos"
+_NOT_FROZEN = (tables.FRAME_CHANGES, tables.SHARED_FOOTAGE, tables.FRAME_EMBEDDINGS)
 FROZEN_TABLES = (
-    *(table for table in MEASUREMENTS if table not in (tables.FRAME_CHANGES, tables.SHARED_FOOTAGE)),
+    *(table for table in MEASUREMENTS if table not in _NOT_FROZEN),
     *(tables.ALIGNED_SAMPLES, tables.FILTERED_SAMPLES),
     *(SAMPLE_CONTENTS, FRAME_CONTENTS, SEGMENT_CAPTIONS, SAMPLE_CAPTIONS),
 )
@@ -130,7 +131,7 @@ class FrozenOutput(Output):
     def __init__(self, live: Output, manifest: Json) -> None:
         super().__init__(open_store(live.store.uri(f"{VERSIONS}/{manifest['name']}")))
         self.store.guard = live.store.guard
-        self.manifest, self._live = manifest, Output(live.store)
+        self.manifest, self.live = manifest, Output(live.store)
         self.name, self.captures = str(manifest["name"]), str(manifest["captures"])
 
     @cached_property
@@ -163,23 +164,23 @@ class FrozenOutput(Output):
             raise FileNotFoundError(f"version {self.name} has no {table.key(session)}")
         key = shared_key(table.name, version)
         try:
-            with self._live.store.open(key) as file:
+            with self.live.store.open(key) as file:
                 parquet = pq.ParquetFile(file)
                 if version.encode() not in (parquet.metadata.metadata or {}).get(RECEIPT_KEY, b""):
                     raise FileNotFoundError(key)
                 yield parquet
         except (FileNotFoundError, pa.ArrowException) as error:
             raise StorageError(
-                f"{self._live.store.uri(key)}, a table of version {self.name}, is missing or damaged. "
+                f"{self.live.store.uri(key)}, a table of version {self.name}, is missing or damaged. "
                 "Restore it from a copy."
             ) from error
 
     def encoded_video(self, key: str) -> AbstractContextManager[BinaryIO]:  # type: ignore[override]
-        if not self._live.store.info(shared := shared_video_key(key)):
+        if not self.live.store.info(shared := shared_video_key(key)):
             raise StorageError(
-                f"{self._live.store.uri(shared)}, a video of version {self.name}, is missing. Restore it from a copy."
+                f"{self.live.store.uri(shared)}, a video of version {self.name}, is missing. Restore it from a copy."
             )
-        return self._live.store.open(shared)
+        return self.live.store.open(shared)
 
     def description(self, session: str) -> SessionSpec:
         described = self.manifest["descriptions"][self.manifest["sessions"][session]["description"]]
@@ -189,7 +190,7 @@ class FrozenOutput(Output):
         """In `root` or, if it is not there, where the last run found its captures."""
         entry, spec = self.manifest["sessions"][session], self.description(session)
         key = posixpath.join(entry["folder"], entry["files"][spec.rgb.file]["name"])
-        if not root.info(key) and (last_run := read_last_run(self._live)):
+        if not root.info(key) and (last_run := read_last_run(self.live)):
             root = moved if (moved := open_store(last_run.captures)).info(key) else root
         capture = FrozenCapture(root, session, {}, entry["folder"], self.name, entry["files"])
         vars(capture)["spec"] = spec

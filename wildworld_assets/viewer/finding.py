@@ -118,6 +118,10 @@ def find_samples(snapshot: Snapshot, query: SampleQuery) -> Json:
     samples = snapshot.samples.filter(True, *_conditions(query))
     if query.where:
         samples = _meeting(samples, query.where)
+    if query.picture or query.like:
+        index = snapshot.moments
+        best = index.best_of_samples(index.scores(query.picture, query.like))
+        samples = samples.join(best, on="sample_id").sort("score", "sample_id", descending=[True, False])
     if query.sort:
         samples = _sorted(samples, query.sort, measures(snapshot.samples))
     page = samples.slice(query.offset, query.limit).iter_rows(named=True)

@@ -18,9 +18,15 @@ from wildworld_assets.hashing import digest
 from wildworld_assets.report.page import session_row
 from wildworld_assets.report.sample_index import rows_version, sample_index, stored_index
 from wildworld_assets.report.stages import DETAILS_KEY, STATISTICS
+from wildworld_assets.search.index import MomentIndex, open_index
 from wildworld_assets.sources.finding import capture_at
 from wildworld_assets.storage import open_store
-from wildworld_assets.tables.curation import ALIGNED_SAMPLES, FILTERED_SAMPLES, QR_TIMESTAMPS
+from wildworld_assets.tables.curation import (
+    ALIGNED_SAMPLES,
+    FILTERED_SAMPLES,
+    FRAME_EMBEDDINGS,
+    QR_TIMESTAMPS,
+)
 from wildworld_assets.tables.schema import Table
 from wildworld_assets.versions.frozen import open_version
 from wildworld_assets.wording import did_you_mean
@@ -57,6 +63,7 @@ class Snapshot:
         self._captures = open_store(captures)
         self._library = Library(self.out, self._captures)
         self.frames = lru_cache(_SESSIONS_REMEMBERED)(self._read_frames)
+        self._moments, self._opening_moments = lru_cache(1)(lambda _: open_index(self.out)), Lock()
 
     def _index_of_tables(self) -> pl.DataFrame:
         """For an output of an earlier release, or one whose first run is under way."""
@@ -82,6 +89,13 @@ class Snapshot:
         """Those of which both sides can be shown. A frozen version keeps no list."""
         copies = no_duplicates() if self.version else read_duplicates(self.out)
         return copies.drop_nulls().filter(pl.col("of_session").is_in(list(self.splits)))
+
+    @property
+    def moments(self) -> MomentIndex:
+        """Opened again after `wildworld search` has embedded more."""
+        files = self.live.store.files(FRAME_EMBEDDINGS.name)
+        with self._opening_moments:
+            return self._moments(digest({name: file.version for name, file in files.items()}))
 
     def check_session(self, name: str) -> None:
         """Only a name that the index has ever becomes part of a path."""

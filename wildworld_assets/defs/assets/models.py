@@ -86,10 +86,10 @@ def _listing(
 
 
 def _train(project: Project, config: TrainConfig) -> None:
+    from wildworld_assets.config.extras import require_extra
     from wildworld_assets.model.presets import method_named, settings_for
-    from wildworld_assets.model.requirements import require_extra
 
-    require_extra()
+    require_extra("models")
     from wildworld_assets.model.training import TrainingRequest, train
 
     method = method_named(config.method)
@@ -143,11 +143,11 @@ def checkpoints(
 
 
 def _generate(project: Project, config: GenerateConfig) -> object:
+    from wildworld_assets.config.extras import require_extra
     from wildworld_assets.model.generation import plan_generation
-    from wildworld_assets.model.requirements import require_extra
     from wildworld_assets.wildbench.inputs import open_clips
 
-    require_extra()
+    require_extra("models")
     plan = plan_generation(project, config.checkpoint, autoregressive=config.autoregressive, to=config.to)
     with _only_writer(project, plan.folder.uri()):
         plan.run(open_clips(project.out, config.manifest))
