@@ -110,8 +110,8 @@ def test_a_rule_trims_is_counted_and_follows_its_version_and_settings(captures, 
     ("answer", "said"),
     [
         ('ticks["nothing"]', "line 7) raised ColumnNotFoundError"),
-        ('ticks["luma"]', "line 5) gave Series of Float64, but must give a Series of booleans"),
-        ('ticks["luma"].head(3) > 0', "gave flags of shape (3,), but must give 100"),
+        ('ticks["luma"]', "line 5) gave Series of Float64, but must give 100 booleans"),
+        ('ticks["luma"].head(3) > 0', "gave 3 flags, but must give 100"),
         ("None", "gave NoneType"),
     ],
 )

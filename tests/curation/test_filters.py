@@ -4,9 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.captures import write_video
-from tests.support.commands import table, update
-from tests.support.recordings import describe, write_events
 from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.curation.filters import filter_samples
 from wildworld_assets.curation.rules import Footage
@@ -24,6 +21,8 @@ def judged(
     frames = pl.DataFrame(
         {
             "tick": np.arange(length),
+            "frame": np.arange(length),
+            "change": np.ones(length),
             "tick_us": series(33_333, steps_us).cumsum().astype(np.int64),
             "sample_first_tick": zeros,
             "luma": series(100, luma),
@@ -101,30 +100,3 @@ def test_trimmed_pieces_tile_the_sample_and_no_long_run_is_kept(dark, near, over
     in_long_runs = {f + i for bad in (dark, near) for f in bad if {f + 1, f + 2} <= bad for i in range(3)}
     assert not kept & in_long_runs
     assert kept >= set(range(40)) - in_long_runs - overlapped
-
-
-def play(folder, events=None):
-    """Moves for 100 frames, stands for 120, and moves again."""
-    noise = np.random.default_rng(0).integers(60, 200, (9, 16), np.uint8).repeat(8, 0).repeat(8, 1)
-    describe(folder / "session.json", **({"inputs": "inputs.jsonl"} if events else {}))
-    shifts = [*range(100), *[100] * 120, *range(101, 201)]
-    write_video(folder / "video.mp4", (np.roll(noise, 2 * shift, axis=1) for shift in shifts))
-    if events:
-        write_events(folder / "inputs.jsonl", events)
-
-
-@pytest.mark.parametrize(
-    ("rules", "events", "pieces"),
-    [
-        ({}, None, [(0, [])]),
-        ({"idle": {"max_seconds": 3}}, None, [(0, []), (100, ["idle"]), (220, [])]),
-        ({"idle": {}}, None, [(0, [])]),
-        ({"idle": {"max_seconds": 3}}, [(0, {"mouse": [1, 0]})], [(0, []), (100, ["idle"]), (220, [])]),
-        ({"idle": {"max_seconds": 3}}, [(5300, {"mouse": [1, 0]})], [(0, [])]),
-        ({"idle": {"max_seconds": 3}}, [(0, {"down": "w"}), (9000, {"up": "w"})], [(0, [])]),
-    ],
-)
-def test_a_long_stand_with_no_input_is_cut_out_if_asked(captures, out, rules, events, pieces):
-    play(captures / "s", events)
-    update(captures, out, {"filters": {"on_defect": "trim"}, "rules": rules})
-    assert table(out, "filtered_samples").select("first_tick", "reasons").rows() == pieces

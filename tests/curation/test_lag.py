@@ -1,13 +1,14 @@
 import shutil
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.recorder import reading
 from tests.support.captures import write_log
 from tests.support.commands import PAPER, SHARED, needs_shared, table, update
 from tests.support.lags import lags_found
-from wildworld_assets.curation.lag import estimate_lag
+from wildworld_assets.curation.lag import estimate_lag, measure_lags
 from wildworld_assets.games.doom import Doom
 from wildworld_assets.recorder import Encoders, record_game
 
@@ -31,6 +32,23 @@ def test_stillness_brevity_and_chance_give_no_answer():
         assert {estimate_lag(speeds(s, frames), [speeds(s + 500, frames)]).frames for s in range(100)} == {
             None
         }
+
+
+def test_a_menu_that_opens_as_the_camera_speeds_up_is_no_lag():
+    chance, turned = np.random.default_rng(0), speeds(3, 600)
+    turned[160:200], turned[200:211], turned[211:316] = np.linspace(1, 0, 40) ** 4, np.linspace(0, 1, 11), 0
+    seen = 10 * turned + chance.random(600) / 2
+    seen[211] = 19
+    frames = pl.DataFrame(
+        {
+            "frame": np.arange(600),
+            "sample_first_tick": 0,
+            "motion": seen,
+            "camera_pos": np.outer(turned.cumsum(), [1, 0, 0]),
+            "camera_rot": np.tile([0.0, 0, 0, 1], (600, 1)),
+        }
+    )
+    assert not np.any(measure_lags(frames))
 
 
 @needs_shared

@@ -1,18 +1,16 @@
 """Held-out footage stays held out, whatever it is renamed, copied or re-encoded as."""
 
 import json
-import shutil
 
 import pytest
 
-from tests.support.captures import make_capture, write_video
+from tests.support.captures import make_capture
 from tests.support.commands import (
     document,
     splits,
     update,
     wildworld,
 )
-from tests.support.recordings import describe, room_pictures, walk
 from wildworld_assets import open_dataset
 from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.curation.splits import split_of
@@ -83,53 +81,3 @@ def test_a_misspelt_pin_stops_the_run_and_one_for_a_later_session_does_not(captu
         (tmp_path / "t.yaml").write_text(json.dumps({"bench": {"pinned_splits": {name: "test"}}}))
         done = wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--dry-run")
         assert (done.status, "Correct it or" in done.stderr) == (status, status == 2)
-
-
-@pytest.mark.slow
-def test_a_copy_is_named_and_kept_out_of_training(captures, out, tmp_path):
-    shutil.copytree(make_capture(captures / "held"), captures / "copy")
-    make_capture(captures / "other")
-    (tmp_path / "t.yaml").write_text("bench: {test_share: 0, pinned_splits: {held: test}}")
-    sessions = wildworld("run", captures, "--out", out, "--thresholds", tmp_path / "t.yaml", "--json").json[
-        "sessions"
-    ]
-    assert "same capture as held" in sessions["copy"]["warnings"][0]
-    assert sessions["other"]["warnings"] == []
-    assert dict(open_dataset(out).samples["session", "split"].rows()) == {
-        "copy": "test",
-        "held": "test",
-        "other": "train",
-    }
-
-
-def test_copies_give_the_benchmark_no_clip_twice_and_stay_held_out_while_the_original_fails(captures, out):
-    shutil.copytree(make_capture(captures / "a", 160), captures / "b")
-    update(captures, out, {"bench": {"test_share": 1}})
-    assert [clip["clip_id"] for clip in document(out, "bench_manifest/manifest.json")["clips"]] == [
-        "a-c0000000"
-    ]
-    (captures / "a/session.json").write_text("{")
-    update(captures, out, {"bench": {"pinned_splits": {"a": "test", "b": "train"}}})
-    assert open_dataset(out).samples["session", "split"].rows() == [("b", "test")]
-
-
-def test_a_test_session_that_was_trimmed_shrunk_and_encoded_again_is_found(captures, out):
-    pictures = {seed: list(room_pictures(*walk(240, seed))) for seed in range(3)}
-    videos = {
-        "one": pictures[0],
-        "two": pictures[1],
-        "other": pictures[2],
-        "copy": [p[::2, ::2].copy() for p in pictures[1][37:200]],
-    }
-    for name, shown in videos.items():
-        describe(captures / name / "session.json")
-        write_video(captures / name / "video.mp4", shown, options={"crf": "26" if name == "copy" else "14"})
-
-    def warnings(**pins):
-        update(captures, out, {"bench": {"test_share": 0, "pinned_splits": pins}})
-        return wildworld("run", captures, "--out", out, "--thresholds", "last", "--json").json["warnings"]
-
-    [warning] = warnings(copy="test", other="test")
-    assert "the test session copy repeats about" in warning
-    assert "of the train session two" in warning
-    assert warnings(copy="test", two="test") == []

@@ -63,7 +63,7 @@ def test_no_window_reaches_into_the_next_episode(made, fps):
         first, end = item["ticks"][0], 40 if item["ticks"][0] < 40 else 100
         assert item["reward"].sum() == sum(range(first + 1, end + 1))
         assert (item["done"].sum(), item["inputs"]["known"][0]) == (1, True)
-        assert item["inputs"]["held"][0, actions("id")[first]]
+        assert item["inputs"]["held"][0, open_dataset(made).keys.index(BUTTONS[actions("id")[first]].lower())]
 
 
 @pytest.mark.parametrize("jitter_us", [0, 30_000])

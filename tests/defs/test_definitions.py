@@ -25,7 +25,7 @@ def test_the_graph_loads_and_has_the_promised_shape():
         "engine_states",
         "thresholds_alignment",
     }
-    assert parents["filtered_samples"] == {"aligned_samples", "thresholds_filters"}
+    assert parents["filtered_samples"] == {"aligned_samples", "shared_footage", "thresholds_filters"}
     assert parents["segment_captions"] == {"filtered_samples"}
     assert parents["sample_captions"] == {"segment_captions"}
     assert "sample_captions" in parents["statistics"]

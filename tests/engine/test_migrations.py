@@ -43,7 +43,7 @@ def test_a_stored_output_opens_and_keeps_its_values_and_paid_captions(stored, re
     statuses = {name: session["status"] for name, session in now["sessions"].items()}
     assert statuses == {"dark": "ok", "torn": "failed", "whole": "ok"}
     assert now["model_usage"]["calls"] == 0
-    assert table(out, "segment_captions").equals(captions)
+    assert table(out, "segment_captions").select(captions.columns).equals(captions)
     for name, rows in before.items():
         assert table(out, name).select(rows.columns).equals(rows), name
     assert first_window(out, captures)[0] == window[0]

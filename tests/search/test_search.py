@@ -142,7 +142,9 @@ def test_windows_samples_and_versions_are_chosen_by_a_search(embedded, out):
 
 
 def test_excluded_footage_is_not_found(embedded, captures, out):
-    (out / "exclusions.yaml").write_text("exclude: [{session: b, first_tick: 30, last_tick: 59}]")
+    (out / "exclusions.yaml").write_text(
+        "exclude: [{session: b, first_tick: 30, last_tick: 59, note: private}]"
+    )
     update(captures, out, SETTINGS)
     assert {(m["session"], m["tick"] >= 30) for m in search(out, "green", "--top", 99)} == {
         ("a", False),

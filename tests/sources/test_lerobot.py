@@ -159,7 +159,9 @@ def test_our_export_comes_back_as_it_went(captures, out, tmp_path, kind):
     update(shared, again := tmp_path / "again", SHORT)
     after, now = whole_samples(again), open_dataset(again)
     for keys in (["reward"], ["done"], *(["inputs", key] for key in ("action", "known", "held", "axes"))):
-        np.testing.assert_array_equal(joined(after, *keys), joined(before, *keys), strict=True)
+        # LeRobot's policies take a vector as floats.
+        is_same_type = (kind, keys[-1]) != ("keys", "action")
+        np.testing.assert_array_equal(joined(after, *keys), joined(before, *keys), strict=is_same_type)
     assert list(map(number_of, joined(after, "rgb"))) == list(map(number_of, joined(before, "rgb")))
     assert (now.keys, now.axes) == (was.keys, was.axes)
     assert now.samples["split", "caption"].rows() == was.samples["split", "caption"].rows()

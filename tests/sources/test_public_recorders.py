@@ -60,7 +60,9 @@ def test_a_still_screen_stands_and_raw_motion_is_the_one_that_counts(captures, o
         (2.5, "mouse/raw", {"dx": 1, "dy": 0}),
     ]
     write_owamcap(captures, [*range(31), *range(90, 150)], repeats + cursor + raw)
-    update(captures, out)
+    update(captures, out, {"filters": {"min_frames": 10}})
+    assert open_dataset(out).samples["frames"].to_list() == [31, 60]
+    update(captures, out, {"filters": {"max_still_seconds": 3}})
     item, presses = window(out, 40, fps=10)
     assert list(map(number_of, item["rgb"])) == [*range(0, 30, 3), *[30] * 20, *range(31, 61, 3)]
     assert presses == {"w": 1}

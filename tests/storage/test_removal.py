@@ -223,5 +223,5 @@ def test_nothing_else_in_the_product_deletes():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and node.attr in deleting and ast.unparse(node.value) != "np"
     }
-    # That one deletes no file, but a row of Dagster's: our own last repeat of a check's verdict.
-    assert callers - {"defs/internals.py"} == {f"storage/{n}.py" for n in ("base", "local", "s3")}
+    # The browser's cache is a scratch folder of its own.
+    assert callers - {"viewer/video_cache.py"} == {f"storage/{n}.py" for n in ("base", "local", "s3")}

@@ -31,6 +31,8 @@ REPOSITORY = Path(__file__).parents[2]
 SHARED = REPOSITORY.parent / "shared"
 WILDWORLD = str(Path(sys.executable).parent / "wildworld")
 PAPER = {"preset": "paper"}
+KEEP_COPIES = {"filters": {"min_copy_seconds": None}}
+"""For captures that show the same footage."""
 
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the reference material is not beside the checkout"

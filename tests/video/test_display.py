@@ -20,7 +20,7 @@ from tests.support.captures import (
     write_spec,
     write_video,
 )
-from tests.support.commands import SHARED, needs_shared, table, update, wildworld
+from tests.support.commands import KEEP_COPIES, SHARED, needs_shared, table, update, wildworld
 from wildworld_assets import open_dataset
 from wildworld_assets.dataset.camera import CameraTrack
 from wildworld_assets.dataset.skeleton import project
@@ -211,7 +211,7 @@ def test_times_that_begin_again_go_on(tmp_path):
 
 @needs_shared
 def test_the_awkward_captures(out):
-    outcomes = update(SHARED / "awkward", out)
+    outcomes = update(SHARED / "awkward", out, KEEP_COPIES)
     assert "nanoseconds" in outcomes.pop("log-in-nanoseconds").error
     assert {name for name, outcome in outcomes.items() if outcome.warnings} == {"hdr", "size-changes"}
     for name in outcomes:

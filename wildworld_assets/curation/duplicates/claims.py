@@ -76,6 +76,25 @@ def _outside(frames: Frames, taken: Iterable[Copy]) -> Iterator[Frames]:
         yield first, last
 
 
+def _joined(copies: Iterable[Copy]) -> list[Copy]:
+    """One stretch may have been reached in pieces, along several links."""
+    joined: list[Copy] = []
+    for copy in copies:
+        last = joined[-1] if joined else None
+        if (
+            last
+            and (copy.first_frame, copy.of_session, copy.cause)
+            == (last.last_frame + 1, last.of_session, last.cause)
+            and abs(copy.of_first_frame - last.of_last_frame) <= _ROUNDING_FRAMES
+        ):
+            joined[-1] = last._replace(
+                last_frame=copy.last_frame, of_last_frame=max(copy.of_last_frame, last.of_last_frame)
+            )
+        else:
+            joined.append(copy)
+    return joined
+
+
 class Claims:
     """Frames belong to the first session that claims them."""
 
@@ -111,7 +130,7 @@ class Claims:
         return {
             session: others
             for session, taken in self._taken.items()
-            if (others := sorted(copy for copy in taken if copy.of_session != session))
+            if (others := _joined(sorted(copy for copy in taken if copy.of_session != session)))
         }
 
 

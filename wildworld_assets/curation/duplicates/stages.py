@@ -26,7 +26,6 @@ from wildworld_assets.tables.curation import (
     FILTERED_SAMPLES,
     FRAME_CHANGES,
     QR_TIMESTAMPS,
-    RAW_STREAMS,
     SHARED_FOOTAGE,
 )
 from wildworld_assets.wording import counted, some_of
@@ -141,8 +140,8 @@ class _SharedFootageStage(Stage):
 
 FIND_SHARED_FOOTAGE = _SharedFootageStage(
     tables=(SHARED_FOOTAGE,),
-    needs=(FRAME_CHANGES, QR_TIMESTAMPS, RAW_STREAMS),
-    inputs=lambda session: {},
+    needs=(FRAME_CHANGES, QR_TIMESTAMPS),
+    inputs=lambda session: {"capture.files": _log_identity(session)},
     compute=_find_shared_footage,
     group="measure",
 )
