@@ -41,19 +41,21 @@ def test_a_short_pause_and_a_wait_in_a_moving_world_stay(captures, out):
     waiting = [play(0)[-1].copy() for _ in range(100)]
     for frame, picture in enumerate(waiting):
         picture[30:50, frame : frame + 8] = 250
-    assert pieces(captures, out, [*play(0), *play(0)[-1:] * 40, *waiting]) == [(0, 239, [])]
+    paused = [*play(0)[:50], *play(0)[50:51] * 40, *play(0)[50:]]
+    assert pieces(captures, out, [*paused, *waiting]) == [(0, 239, [])]
 
 
 def test_a_cut_splits_and_a_flash_or_a_dropped_frame_does_not(captures, out):
     first = [picture // 2 + 120 if 30 <= n < 33 else picture for n, picture in enumerate(play(0)) if n != 60]
-    assert pieces(captures, out, [*first, *play(1)]) == [(0, 98, []), (99, 198, [])]
+    closer = [picture[:72, :128].repeat(2, axis=0).repeat(2, axis=1) for picture in play(1)]
+    assert pieces(captures, out, [*first, *closer]) == [(0, 98, []), (99, 198, [])]
     assert table(out, "sample_defects")["reason", "first_tick", "last_tick"].rows() == [("cut", 98, 99)]
 
 
 def test_other_limits_decode_nothing_and_what_if_sweeps_them(captures, out):
     pieces(captures, out, [*play(0), *play(0)[-1:] * 75])
     cases = wildworld("what-if", "--out", out, "--sweep", "max_still_seconds=2,3", "--json").json["cases"]
-    kept_frames = [round(case["kept_hours"] * 3600 * 30) for case in cases[-2:]]
+    kept_frames = [round(case["hours"]["kept"] * 3600 * 30) for case in cases[-2:]]
     assert kept_frames == [pytest.approx(100, abs=3), 175]
     computed = update(captures, out, {"filters": {"max_still_seconds": 3, "min_cut_score": 5}})["s"].computed
     assert "filtered_samples" in computed

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -90,11 +91,11 @@ class MomentIndex:
         moments = self._scored(scores).drop("session").with_row_index("place").sort("tick")
         spans = windows.select("sample_id", "first_tick", "last_tick").with_row_index("row")
 
-        def found(tick: pl.Expr, side: str) -> pl.DataFrame:
+        def found(tick: pl.Expr, side: Literal["forward", "backward", "nearest"]) -> pl.DataFrame:
             ordered = spans.with_columns(tick=tick).sort("tick")
             joined = ordered.join_asof(
                 moments, on="tick", by="sample_id", strategy=side, check_sortedness=False
-            )  # type: ignore[arg-type]
+            )
             return joined.sort("row")
 
         first = found(pl.col("first_tick"), "forward")["place"].fill_null(len(scores)).to_numpy().astype(int)
