@@ -55,7 +55,7 @@ def test_a_cut_splits_and_a_flash_or_a_dropped_frame_does_not(captures, out):
 def test_other_limits_decode_nothing_and_what_if_sweeps_them(captures, out):
     pieces(captures, out, [*play(0), *play(0)[-1:] * 75])
     cases = wildworld("what-if", "--out", out, "--sweep", "max_still_seconds=2,3", "--json").json["cases"]
-    kept_frames = [round(case["hours"]["kept"] * 3600 * 30) for case in cases[-2:]]
+    kept_frames = [round(case["hours"]["kept"] * 3600 * 30) for case in cases[2::2]]
     assert kept_frames == [pytest.approx(100, abs=3), 175]
     computed = update(captures, out, {"filters": {"max_still_seconds": 3, "min_cut_score": 5}})["s"].computed
     assert "filtered_samples" in computed
