@@ -60,7 +60,10 @@ def test_the_examples_in_the_docs_work(captures, out, tmp_path, monkeypatch):
     write_video(replay / "screen.mp4", (numbered_picture(step, grey=150) for step in range(160)))
     (replay / "replay.txt").write_text("".join(f"{step / 10}\n" for step in range(160)))
     _, what_if, *_ = run_commands_of("docs/extending.md")
-    assert table(out, "filtered_samples", "dodges")["reasons"].to_list() == [["dodging"]]
+    assert table(out, "filtered_samples", "dodges")["reasons"].to_list() == [
+        ["duration"],
+        ["dodging", "duration"],
+    ]
     assert "motion_id=3" in what_if.stdout
     assert table(out, "engine_states", HELD_OUT)["player_pos"][10].to_list() == [1, 0, 0]
     assert table(out, "segment_captions").select("caption", "source").rows() == [

@@ -33,8 +33,10 @@ def test_the_first_command(tmp_path):
     assert {clip["half"] for clip in manifest["clips"]} == {"cooperative", "one_on_one"}
 
     defects = table(out, "sample_defects", "doom-0009")
-    [(menu_first, menu_last)] = defects.filter(reason="still")["first_tick", "last_tick"].rows()
-    assert (menu_first, menu_last) == pytest.approx((211, 315), abs=3)
+    stills = defects.filter(reason="still")
+    # The menu is up from tick 211 to 315. The player stands still for half a second before it.
+    assert 190 <= stills["first_tick"].min() <= 211
+    assert stills["last_tick"].max() == pytest.approx(315, abs=3)
     # The respawn is 14 s into play, after the menu's 3 s.
     kept = samples.filter("kept", session="doom-0009")
     assert not any(first <= 595 < last for first, last in kept["first_tick", "last_tick"].rows())

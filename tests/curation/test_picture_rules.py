@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support.captures import write_video
+from tests.support.captures import numbered_picture, write_video
 from tests.support.commands import PAPER, table, update, wildworld
 from tests.support.recordings import describe, room_pictures, walk
 from tests.support.steps import actions, step_rows, step_session
@@ -78,3 +78,8 @@ def test_an_episodes_end_splits_under_every_preset_and_rejects_nothing(captures,
         (90, 189, True),
     ]
     assert table(out, "sample_defects").filter(pl.col("reason") == "episode_end")["first_tick"][0] == 89
+
+
+def test_a_banner_over_a_calm_scene_is_no_cut(captures, out):
+    pictures = [numbered_picture(step) for step in range(980, 1080)]
+    assert pieces(captures, out, pictures) == [(0, 99, [])]

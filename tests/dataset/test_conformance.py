@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from tests.support.captures import number_of
-from tests.support.commands import SHARED, needs_shared, table, update
+from tests.support.commands import KEEP_COPIES, SHARED, needs_shared, table, update
 from wildworld_assets import open_dataset
 from wildworld_assets.dataset.skeleton import project
 from wildworld_assets.video.display import luma_plane
@@ -32,6 +32,8 @@ def folder(tmp_path_factory):
     for session in SESSIONS:
         shutil.copytree(SHARED / "conformance/captures" / session, folder / "captures" / session)
     settings = {"bench": {"test_share": 0}, "clips": {"frames": 17, "height": 272, "width": 400}}
+    # They all show the same footage.
+    settings |= KEEP_COPIES
     update(folder / "captures", folder / "out", settings, on_request=["release_samples", "training_clips"])
     return folder
 

@@ -23,7 +23,7 @@ from wildworld_assets.storage import open_store
 pytestmark = pytest.mark.slow
 
 SETTINGS = {"WILDWORLD_SETTLE_S": "0", "WILDWORLD_POLL_S": "2"}
-SOUND_WITHOUT = {"state.jsonl": ["raw_streams", "qr_timestamps", "frame_luma"]}
+SOUND_WITHOUT = {"state.jsonl": ["raw_streams", "qr_timestamps", "frame_luma", "frame_changes"]}
 LAUNCH = """mutation($params: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $params) { ... on LaunchBackfillSuccess { backfillId } }
 }"""

@@ -72,7 +72,9 @@ def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captur
         assert chart.evaluate("async (image) => (await image.decode(), image.naturalWidth)") > 100
 
         page.goto(f"{site}/assets/frame_luma?view=checks")
-        expect(page.get_by_role("row", name="message luma")).to_contain_text("should be at most 0.05")
+        expect(page.get_by_role("row", name="message It fails for 1 of 3 sessions: dusk.")).to_contain_text(
+            "should be at most 0.05"
+        )
         expect(page.get_by_text("Succeeded")).to_have_count(0)
         page.get_by_role("tab", name="Partitions").last.click()
         for count in ("Failed (1)", "Passed (2)", "Missing (1)"):

@@ -92,9 +92,10 @@ def still(footage: Footage, limits: FilterThresholds) -> Defects:
 
     def explain(run: Span) -> Evidence:
         seconds = round(float(_seconds_shown(footage.part(run)).sum()), 3)
-        return Evidence(
-            seconds, least_s, f"{seconds:,.1f} s in which the picture hardly changes, limit {least_s:g} s"
-        )
+        # A dropped frame splits a sample, and so a stretch.
+        part = "" if seconds >= least_s else " of a longer stretch"
+        message = f"{seconds:,.1f} s{part} in which the picture hardly changes, limit {least_s:g} s"
+        return Evidence(seconds, least_s, message)
 
     return Defects(frames=frames, steps=steps, explain=explain)
 

@@ -43,6 +43,8 @@ _SCENE_ROWS = slice(3, 43)
 _TILE_WINDOW = np.sqrt(cv2.createHanningWindow((32, 20), cv2.CV_32F))
 _FLOORS = np.array([0.01, 0.004, 0.02], np.float32)
 _LEAST_SPIKE = 0.6
+# A banner or a counter that changes on a calm scene stands out as much as a cut does.
+_LEAST_CUT_SHARE = 0.15
 # A logistic regression, which `python -m benchmarks.cut_fitting` makes. A row for each measure of a step:
 # its own weight, and those of its busier and its calmer side.
 _CUT_WEIGHTS = np.array(
@@ -105,6 +107,10 @@ def _beside_neighbours(five_steps: Floats) -> Floats:
     return np.stack([five_steps[..., 2], sides.max(axis=0), sides.min(axis=0)], axis=-1)
 
 
+def _changed_share(before: Pictures, after: Pictures) -> float:
+    return float((cv2.absdiff(before, after) > _LEAST_CHANGE / 2).mean())
+
+
 def cut_evidence(pictures: Pictures) -> tuple[NDArray[np.intp], Floats]:
     """The indexes of the pictures that stand out from their neighbours, and five measures by three for each.
 
@@ -115,6 +121,9 @@ def cut_evidence(pictures: Pictures) -> tuple[NDArray[np.intp], Floats]:
     )
     cheap = _beside_neighbours(sliding_window_view(_cheap_measures(logs), 5, axis=0))
     spikes = np.flatnonzero((cheap[..., 0] - cheap[..., 1:].mean(axis=2)).sum(axis=1) > _LEAST_SPIKE)
+    spikes = spikes[
+        [_changed_share(*pictures[first + 2 : first + 4]) >= _LEAST_CUT_SHARE for first in spikes]
+    ]
     tiles = [_beside_neighbours(_tile_mismatches(logs[first : first + 6]).T) for first in spikes]
     return spikes + _CONTEXT, np.concatenate([cheap[spikes], np.reshape(tiles, (-1, 2, 3))], axis=1)
 
