@@ -89,7 +89,7 @@ def test_see_the_graph_and_checks_then_materialize_a_session_and_backfill(captur
         expect(page.get_by_text("torn: rgb.mp4 has no video stream").first).to_be_visible()
         keep_picture(page, "failed-run")
 
-        page.goto(f"{site}/thresholds")
+        page.goto(f"{site}/assets/thresholds")
         expect(page.get_by_role("row").filter(has_text="sessions_out_of_date").first).to_contain_text("3")
 
         page.goto(f"{site}/assets/filtered_samples?view=partitions&partition=noon")

@@ -142,13 +142,14 @@ def arena(
     seconds: Seconds = 60,
     seed: Seed = 0,
     size: Resolution = Resolution.SMALL,
+    new_maps: Annotated[bool, typer.Option("--new-maps", help="Play each round on a map of its own.")] = False,
     faults: Faults = False,
     encoder: Encoder = "libx265",
 ) -> None:
     """Play a hunting game with jointed bodies and record it. A session that is there already is left as it is."""
     from wildworld_assets.games.arena import Arena
 
-    game_of = partial(Arena, size=size.size)
+    game_of = partial(Arena, size=size.size, new_maps=new_maps)
     _record_sessions("arena", game_of, to, range(seed, seed + sessions), seconds, faults, encoder)
 
 

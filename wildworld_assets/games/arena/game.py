@@ -27,6 +27,7 @@ _UNWILLED = ("flinch", "get knocked down")
 _EIGHT_WAYS = math.sin(math.pi / 8)
 METRES_PER_DEPTH_CODE = 0.002
 _SKY_CODE = 2**16 - 1
+_MAP_SEED = 0
 
 
 def _is_seen(fighter: Fighter, arm: SpringArm, depth: NDArray[np.float32]) -> bool:
@@ -109,11 +110,14 @@ def as_input(player: Hunter, heading: complex, mouse_counts: int) -> dict[str, A
 
 
 class Arena:
-    """Plays round after round. The same seed gives the same play, at any size."""
+    """Plays round after round. The same seed gives the same play, at any size.
+
+    Every round is on one map, as in a real game, unless `new_maps`.
+    """
 
     fps = TICKS_PER_SECOND
 
-    def __init__(self, seed: int, *, size: Size = (180, 320)) -> None:
+    def __init__(self, seed: int, *, size: Size = (180, 320), new_maps: bool = False) -> None:
         if find_spec("panda3d") is None:
             raise UsageError(
                 'the arena needs Panda3D. Install it with `uv sync --extra arena` or `pip install ".[arena]"`.'
@@ -122,7 +126,7 @@ class Arena:
 
         # Fails before a recording's folder is made.
         with open_renderer(size):
-            self._seed, self._size = seed, size
+            self._seed, self._size, self._new_maps = seed, size, new_maps
         chance, weapons = random.Random(f"party {seed}"), catalogue.WEAPONS
         companions = chance.sample(weapons, chance.randint(1, 2)) if seed % 2 else []
         self.weapons = [weapons[seed // 2 % len(weapons)], *companions]
@@ -144,9 +148,10 @@ class Arena:
         chance, looks = random.Random(f"hunt {self._seed}"), np.random.default_rng(self._seed)
         with open_renderer(self._size) as renderer:
             for round_number in count():
-                hunt = Hunt(Land(chance), self.weapons, chance)
+                land = Land(chance if self._new_maps else random.Random(_MAP_SEED))
+                hunt = Hunt(land, self.weapons, chance)
                 arm, hand, after_cut = SpringArm(hunt), MouseHand(chance), round_number > 0
-                renderer.stage(hunt, looks)
+                renderer.stage(hunt, looks if self._new_maps else np.random.default_rng(_MAP_SEED), looks)
                 while not hunt.is_over:
                     rgb, depth = renderer.draw(arm, hunt.hour)
                     state = describe(hunt, arm, depth)
