@@ -18,7 +18,9 @@ def train(
     ],
     out: Out,
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="Default: the method's.")] = "",
-    preset: Annotated[str, typer.Option(metavar="cpu|paper", help="A small model, or Wan2.2 5B.")] = "cpu",
+    preset: Annotated[
+        str, typer.Option(metavar="cpu|gpu|paper", help="For two cores, one GPU, or Wan2.2 5B.")
+    ] = "cpu",
     steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: the preset's.")] = None,
     dataset: Annotated[
         str,

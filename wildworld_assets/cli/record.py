@@ -142,7 +142,9 @@ def arena(
     seconds: Seconds = 60,
     seed: Seed = 0,
     size: Resolution = Resolution.SMALL,
-    new_maps: Annotated[bool, typer.Option("--new-maps", help="Play each round on a map of its own.")] = False,
+    new_maps: Annotated[
+        bool, typer.Option("--new-maps", help="Play each round on a map of its own.")
+    ] = False,
     faults: Faults = False,
     encoder: Encoder = "libx265",
 ) -> None:

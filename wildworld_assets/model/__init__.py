@@ -18,4 +18,8 @@ def load_model(checkpoint: str | Path) -> "WorldModel":
     from wildworld_assets.model.checkpoint import Checkpoint
     from wildworld_assets.model.world_model import WorldModel
 
-    return WorldModel.load(Checkpoint.at(checkpoint))
+    if (found := Checkpoint.at(checkpoint)).config().network_version == 1:
+        from wildworld_assets.model.first_release import FirstReleaseModel
+
+        return FirstReleaseModel.load(found)
+    return WorldModel.load(found)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Final, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,6 +15,7 @@ from wildworld_assets.storage import Store, open_store
 from wildworld_assets.wording import did_you_mean, invalid_keys, some_of
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
+NETWORK_VERSION: Final = 2
 
 
 class TrainedOn(BaseModel, frozen=True):
@@ -37,10 +38,19 @@ class Config(BaseModel, frozen=True):
     step: int = 0
     """That of the last save."""
     weights_hash: str = ""
+    network_version: Literal[1, 2] = NETWORK_VERSION
 
     @property
     def is_finished(self) -> bool:
         return self.step >= self.settings.steps
+
+
+def _migrated(document: dict[str, Any]) -> dict[str, Any]:
+    """The first release's configs name no network, and have settings that only its own network reads."""
+    if "network_version" in document or not isinstance(settings := document.get("settings"), dict):
+        return document
+    known = {key: value for key, value in settings.items() if key in Settings.model_fields}
+    return document | {"network_version": 1, "settings": known}
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,7 @@ class Checkpoint:
             )
         document = Output(self.store).read_document(CONFIG_FILE)
         try:
-            return Config.model_validate(document or {})
+            return Config.model_validate(_migrated(document or {}))
         except ValidationError as error:
             why = f": {invalid_keys(error)}" if document else ""
             raise StorageError(

@@ -23,6 +23,15 @@ def signed(pictures: Pictures) -> Tensor:
     return torch.from_numpy(np.array(pictures)).movedim(-1, 0) / 127.5 - 1
 
 
+def by_latent_frame(values: Tensor, frames_per_latent: int) -> Tensor:
+    """(batch, frames, ...) to (batch, latent frames, frames_per_latent, ...).
+
+    The first frame has a latent frame of its own, and so is repeated.
+    """
+    padded = torch.cat([values[:, :1]] * (frames_per_latent - 1) + [values], 1)
+    return padded.unflatten(1, (-1, frames_per_latent))
+
+
 class Codec(ABC):
     """A latent is (channels, latent frames, rows, columns). Its first frame holds the first picture alone."""
 
@@ -57,56 +66,52 @@ class Codec(ABC):
 
 
 class CosineCodec(Codec):
-    """Keeps each block's lowest frequencies, for each colour. It has no weights, so it suits any game."""
+    """Keeps each block's lowest frequencies, as JPEG does. It has no weights, so it suits any game."""
 
+    # Brightness, red less blue, and green less both.
+    _COLOURS = np.array([[1, 1, 1], [1, 0, -1], [-1, 2, -1]]) / np.sqrt([[3], [2], [6]])
+    # How much weaker than a step in space is one in time, and one from brightness to colour.
+    _TIME_STEP, _COLOUR_STEP = 1.5, 1.4
     # Brings a latent's std near the noise's.
-    _GAIN = 4
+    _GAIN = 1.5
     # Thin bones are dim in a small picture.
-    _SKELETON_GAIN = 8
+    _SKELETON_GAIN = 4
 
     @cached_property
-    def _basis(self) -> Tensor:
-        """Orthonormal (frequencies, frames, rows, columns)."""
+    def _basis_and_gains(self) -> tuple[Tensor, Tensor]:
+        """Orthonormal (channels, frames, rows, columns, colours), and a gain that lifts the weaker channels."""
         frames, side = self.settings.frames_per_latent, self.settings.pixels_per_latent
         in_time, in_space = (dct(np.eye(length), axis=0, norm="ortho") for length in (frames, side))
-        ranked = sorted(
-            product(range(frames), range(side), range(side)), key=lambda f: (1.5 * f[0] + f[1] + f[2], f)
-        )
-        kept = ranked[: self.settings.latent_channels // 3]
-        basis = [np.einsum("t,y,x->tyx", in_time[t], in_space[y], in_space[x]) for t, y, x in kept]
-        return torch.tensor(np.array(basis), dtype=torch.float32)
-
-    @property
-    def _scale(self) -> float:
-        return float(self._GAIN / self._basis[0].numel() ** 0.5)
+        kept = sorted(
+            (self._TIME_STEP * t + y + x + self._COLOUR_STEP * bool(colour), t, y, x, colour)
+            for t, y, x, colour in product(range(frames), range(side), range(side), range(3))
+        )[: self.settings.latent_channels]
+        basis = [
+            np.einsum("t,y,x,c->tyxc", in_time[t], in_space[y], in_space[x], self._COLOURS[colour])
+            for _, t, y, x, colour in kept
+        ]
+        gains = [self._GAIN * (1 + weakness) / (side * frames**0.5) for weakness, *_ in kept]
+        return torch.tensor(np.array(basis), dtype=torch.float32), torch.tensor(gains)
 
     def _frequencies(self, pictures: Pictures, black: float, white: float) -> Tensor:
-        _, frames, side, _ = self._basis.shape
-        padded, basis = np.concatenate([pictures[:1]] * (frames - 1) + [pictures]), self._basis.flatten(1).T
-        blocks = torch.from_numpy(padded).unflatten(2, (-1, side)).unflatten(1, (-1, side))
-        # A latent frame at a time fits the processor's cache.
-        parts = [
-            part.permute(5, 1, 3, 0, 2, 4).flatten(3).float().mul_((white - black) / 255).add_(black) @ basis
-            for part in blocks.split(frames)
-        ]
-        return torch.stack(parts).permute(1, 4, 0, 2, 3).flatten(0, 1) * self._scale
+        basis, gains = self._basis_and_gains
+        _, frames, side, _, _ = basis.shape
+        padded = np.concatenate([pictures[:1]] * (frames - 1) + [pictures])
+        values = torch.from_numpy(padded).float().mul_((white - black) / 255).add_(black)
+        blocks = values.unflatten(2, (-1, side)).unflatten(1, (-1, side)).unflatten(0, (-1, frames))
+        return torch.einsum("ftrysxc,ktyxc,k->kfrs", blocks, basis, gains)
 
     def encode(self, pictures: Pictures) -> Tensor:
         return self._frequencies(pictures, -1, 1)
 
     def _decode(self, latents: Tensor) -> Tensor:
-        blocks = torch.einsum("ckfrs,ktyx->cftrysx", latents.cpu().unflatten(0, (3, -1)), self._basis)
-        return blocks.reshape(3, -1, *self.settings.size)[:, -CLIP_FRAMES:] / self._scale
+        basis, gains = self._basis_and_gains
+        blocks = torch.einsum("kfrs,k,ktyxc->cftrysx", latents.cpu(), 1 / gains, basis)
+        return blocks.reshape(3, -1, *self.settings.size)[:, -CLIP_FRAMES:]
 
     def encode_masked(self, first_frame: Pictures) -> Tensor:
         """The first picture is held throughout."""
         return self.encode(first_frame[None]).repeat(1, self.settings.latent_frames, 1, 1)
-
-    def encode_held(self, pictures: Tensor) -> Tensor:
-        """A batch of latents, from (batch, latent frames, 3, height, width) that each stand for their frames."""
-        basis = self._basis.sum(1).to(pictures) * self._scale
-        blocks = pictures.unflatten(4, (-1, basis.shape[1])).unflatten(3, (-1, basis.shape[1]))
-        return torch.einsum("bfcrysx,kyx->bckfrs", blocks, basis).flatten(1, 2)
 
     def encode_skeleton(self, pictures: Pictures) -> Tensor:
         return self._frequencies(pictures, 0, self._SKELETON_GAIN)

@@ -28,8 +28,8 @@ def precision_of(settings: Settings, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=settings.precision == "bfloat16")
 
 
-def needed_bytes(method: Method, settings: Settings, *, to_train: bool) -> int:
-    """By one process, at the least."""
+def needed_bytes(method: Method, settings: Settings, *, to_train: bool, processes: int = 1) -> int:
+    """By each process, at the least. Several share the weights, their gradients and the optimizer's state."""
     weights: int = sum(weight.numel() for weight in empty_network(method, settings).parameters())
     if not to_train:
         return _FLOAT_BYTES * weights
@@ -40,12 +40,16 @@ def needed_bytes(method: Method, settings: Settings, *, to_train: bool) -> int:
     if settings.gradient_checkpointing:
         per_token = per_layer + settings.layers * settings.token_width
     activation_bytes: int = tokens * per_token * getattr(torch, settings.precision).itemsize
-    return _FLOAT_BYTES * weights * (1 + _COPIES_TO_TRAIN * (not settings.lora_rank)) + activation_bytes
+    copies = 1 + _COPIES_TO_TRAIN * (not settings.lora_rank)
+    return _FLOAT_BYTES * weights * copies // processes + activation_bytes
 
 
 def check_memory(method: Method, settings: Settings, *, processes: int = 1, to_train: bool) -> None:
     """Raises UsageError if the machine has too few GPUs or too little memory for this model."""
-    needed, gpus = needed_bytes(method, settings, to_train=to_train), torch.cuda.device_count()
+    needed, gpus = (
+        needed_bytes(method, settings, to_train=to_train, processes=processes),
+        torch.cuda.device_count(),
+    )
     if 0 < gpus < processes:
         raise UsageError(f"{processes} processes need a GPU each, and there are {gpus}.")
     if gpus:
@@ -54,7 +58,7 @@ def check_memory(method: Method, settings: Settings, *, processes: int = 1, to_t
         needed *= processes
         where, free = "this machine, which has no GPU,", psutil.virtual_memory().available
     if needed > free:
-        remedy = " Try --lora RANK, a smaller batch, or --preset cpu." if to_train else ""
+        remedy = " Try more GPUs, --lora RANK, a smaller batch, or a smaller --preset." if to_train else ""
         raise UsageError(
             f"{method} needs at least {needed / 1e9:,.1f} GB of memory, "
             f"and {where} has {free / 1e9:,.1f} GB free.{remedy}"

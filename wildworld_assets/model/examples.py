@@ -1,11 +1,13 @@
 """The windows that a run trains and validates on, and the order in which it draws them."""
 
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader
 
 from wildworld_assets.config.thresholds import Split
 from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
@@ -13,7 +15,7 @@ from wildworld_assets.dataset.loader import Dataset, dataset_of
 from wildworld_assets.engine.command import Observer
 from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import UsageError
-from wildworld_assets.model.batches import Example, control_tensors
+from wildworld_assets.model.batches import Example, collate, control_tensors
 from wildworld_assets.model.checkpoint import Config
 from wildworld_assets.model.codecs import open_codec
 from wildworld_assets.model.latent_cache import LatentCache, Window
@@ -24,7 +26,7 @@ from wildworld_assets.versions.frozen import open_version
 from wildworld_assets.wording import counted, some_of
 
 _VALIDATION_WINDOWS = 16
-_REMEMBERED_BYTES = 2**31
+_REMEMBERED_BYTES = 2**30
 _LACKS = {
     "camera": "camera poses",
     "skeleton": "joints with camera poses to draw them by",
@@ -32,7 +34,6 @@ _LACKS = {
 }
 
 
-@lru_cache(2)
 def _shuffled(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
@@ -52,6 +53,7 @@ class Examples:
         self.config, self._observer = config, observer
         self.cache = LatentCache(out.store, version, open_codec(settings, device))
         self._dataset = dataset_of(version, open_store(version.captures), version.thresholds)
+        self._remembered: dict[int, Example] = {}
         self.train = self._windows("train", settings.steps * settings.batch * config.processes)
         self.validation = self._windows("test", _VALIDATION_WINDOWS)
         if not self.train:
@@ -90,8 +92,13 @@ class Examples:
 
     def encode(self) -> int:
         """Gives the number of files that the cache lacked."""
-        parts, windows = ("prompt", "video", *CONDITIONS[self.config.method]), [*self.train, *self.validation]
-        return sum(self.cache.fill(part, windows, self._dataset.footage, self._observer) for part in parts)
+        parts, windows = ("video", *CONDITIONS[self.config.method]), [*self.train, *self.validation]
+        wanted = {"prompt": [*windows, self._unprompted]} | dict.fromkeys(parts, windows)
+        return sum(self.cache.fill(*each, self._dataset.footage, self._observer) for each in wanted.items())
+
+    @property
+    def _unprompted(self) -> Window:
+        return replace(self.train[0], prompt="")
 
     def fit_scales(self) -> None:
         """Puts the training windows' vocabularies and scales in the config."""
@@ -117,18 +124,29 @@ class Examples:
         if "camera" in given:
             state = cache.state(window) if "state" in given else ()
             example |= control_tensors(self.config, cache.camera(window), *state)
-        return example
+        return example | {"empty_text": self._empty_text}
 
     @cached_property
-    def _remembered(self) -> Callable[[int], Example]:
-        example_bytes = sum(tensor.nbytes for tensor in self.example(self.train[0]).values())
-        return lru_cache(_REMEMBERED_BYTES // example_bytes)(lambda index: self.example(self.train[index]))
+    def _empty_text(self) -> Tensor:
+        return torch.from_numpy(self.cache.read("prompt", self._unprompted)["text"])
 
-    def of_step(self, step: int, process: int) -> list[Example]:
-        """Depends on nothing but its arguments, so a resumed run draws what an unbroken one does."""
+    def __getitem__(self, index: int) -> Example:
+        if (example := self._remembered.get(index)) is None:
+            example = self.example(self.train[index])
+            if len(self._remembered) * sum(tensor.nbytes for tensor in example.values()) < _REMEMBERED_BYTES:
+                self._remembered[index] = example
+        return example
+
+    def loader(self, steps_done: int) -> DataLoader:
+        """Every process's batches in turn, for the steps that are left: those that an unbroken run would draw."""
         settings, count = self.config.settings, len(self.train)
-        first = ((step - 1) * self.config.processes + process) * settings.batch
-        draws = (divmod(draw, count) for draw in range(first, first + settings.batch))
-        return [
-            self._remembered(int(_shuffled(count, settings.seed, epoch)[index])) for epoch, index in draws
-        ]
+        step_draws = settings.batch * self.config.processes
+        epochs = range(-(-settings.steps * step_draws // count))
+        order = np.concatenate([_shuffled(count, settings.seed, epoch) for epoch in epochs])
+        return DataLoader(
+            self,
+            settings.batch,
+            sampler=order[steps_done * step_draws : settings.steps * step_draws].tolist(),
+            collate_fn=partial(collate, settings=settings),
+            num_workers=settings.loader_workers,
+        )

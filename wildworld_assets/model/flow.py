@@ -1,5 +1,6 @@
 """Flow matching: the loss, and sampling. A noisy latent is `(1 - sigma) * clean + sigma * noise`."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import torch
@@ -8,58 +9,45 @@ from torch import Tensor, nn
 from wildworld_assets.model.presets import Settings
 from wildworld_assets.model.state_encoder import Batch
 
-_SKETCH_WEIGHT = 10
-
 
 def _shifted(sigmas: Tensor, shift: float) -> Tensor:
     return shift * sigmas / (1 + (shift - 1) * sigmas)
 
 
-def _predict(
-    network: nn.Module, settings: Settings, noisy: Tensor, sigma: Tensor, batch: Batch
-) -> tuple[Tensor, Batch]:
-    """The settings' target. The first latent frame goes in clean, whatever `noisy` has there."""
-    first = batch["masked"][:, :, :1]
+def _velocity(network: nn.Module, noisy: Tensor, sigma: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
+    """The first latent frame goes in clean, whatever `noisy` has there."""
     sigmas = nn.functional.pad(sigma[:, None].expand(-1, noisy.shape[2] - 1), (1, 0))
-    if settings.target == "clean":
-        # The best linear guess at the clean latent, so that a narrow network need not learn to ignore noise.
-        noisy = noisy * ((1 - sigma) / ((1 - sigma) ** 2 + sigma**2)).view(-1, 1, 1, 1, 1)
-    output, losses = network(torch.cat([first, noisy[:, :, 1:]], 2), sigmas, batch)
-    return output, losses
+    velocity, losses = network(torch.cat([batch["masked"][:, :, :1], noisy[:, :, 1:]], 2), sigmas, batch)
+    return velocity, losses
 
 
 def flow_losses(network: nn.Module, settings: Settings, batch: Batch, random: torch.Generator) -> Batch:
-    """`video`; the `sketch`, `decoder` and `predictor` that the network has; and their weighted `total`."""
+    """`video`; StateCtrl's `decoder` and `predictor`; and their weighted `total`."""
     clean = batch["latents"]
     noise = torch.randn(clean.shape, generator=random).to(clean)
-    draws = torch.rand(2, len(clean), generator=random).to(clean)
-    sigma = _shifted(draws[0], settings.noise_shift).where(draws[1] >= settings.pure_noise_share, 1)
-    noisy = clean.lerp(noise, sigma.view(-1, 1, 1, 1, 1))
-    predicted, losses = _predict(network, settings, noisy, sigma, batch)
-    target = clean if settings.target == "clean" else noise - clean
-    video = (predicted - target)[:, :, 1:].square().mean()
-    weights = {
-        "decoder": settings.decoder_weight,
-        "predictor": settings.predictor_weight,
-        "sketch": _SKETCH_WEIGHT,
-    }
+    sigma = _shifted(torch.rand(len(clean), generator=random).to(clean), settings.noise_shift)
+    velocity, losses = _velocity(network, clean.lerp(noise, sigma.view(-1, 1, 1, 1, 1)), sigma, batch)
+    video = (velocity - (noise - clean))[:, :, 1:].square().mean()
+    weights = {"decoder": settings.decoder_weight, "predictor": settings.predictor_weight}
     return losses | {"video": video, "total": video + sum(weights[name] * losses[name] for name in losses)}
+
+
+def sampling_steps(settings: Settings, like: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each step's noise level, and the next one's."""
+    return pairwise(
+        _shifted(torch.linspace(1, 0, settings.sampling_steps + 1), settings.noise_shift).to(like)
+    )
 
 
 @torch.no_grad()
 def sample(network: nn.Module, settings: Settings, batch: Batch, seed: int) -> Tensor:
-    """Latents, by Euler steps from noise."""
+    """Latents, by Euler steps from noise. Guidance steers away from the empty prompt."""
     given = batch["masked"]
     latents = torch.randn(given.shape, generator=torch.Generator().manual_seed(seed)).to(given)
-    sigmas = _shifted(torch.linspace(1, 0, settings.sampling_steps + 1), settings.noise_shift).to(given)
-    for sigma, next_sigma in pairwise(sigmas):
-        each = sigma.expand(len(given))
-        predicted = _predict(network, settings, latents, each, batch)[0]
+    for sigma, next_sigma in sampling_steps(settings, given):
+        velocity = _velocity(network, latents, each := sigma.expand(len(given)), batch)[0]
         if settings.guidance != 1:
-            unprompted = batch | {"text": torch.zeros_like(batch["text"])}
-            predicted = _predict(network, settings, latents, each, unprompted)[0].lerp(
-                predicted, settings.guidance
-            )
-        velocity = (latents - predicted) / sigma if settings.target == "clean" else predicted
+            unprompted = _velocity(network, latents, each, batch | {"text": batch["empty_text"]})[0]
+            velocity = unprompted.lerp(velocity, settings.guidance)
         latents = latents + (next_sigma - sigma) * velocity
     return torch.cat([given[:, :, :1], latents[:, :, 1:]], 2)

@@ -7,6 +7,7 @@ from wildworld_assets.curation.timeline import CLIP_FRAMES
 from wildworld_assets.engine.output import GENERATED
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
+from wildworld_assets.model import load_model
 from wildworld_assets.model.checkpoint import Checkpoint
 from wildworld_assets.model.conditions import Conditions
 from wildworld_assets.model.generated import RECORD_FILE, Record, cache_key_of
@@ -33,9 +34,7 @@ class Generation:
     record: Record
 
     def _load(self) -> "WorldModel":
-        from wildworld_assets.model.world_model import WorldModel
-
-        model = WorldModel.load(self.checkpoint)
+        model = load_model(self.checkpoint.store.uri())
         if not (config := model.config).is_finished:
             self.project.observer.warn(
                 f"{self.checkpoint.name} is unfinished: step {config.step:,} of {config.settings.steps:,}."

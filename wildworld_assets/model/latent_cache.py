@@ -17,14 +17,14 @@ from wildworld_assets.engine.output import LATENTS
 from wildworld_assets.errors import StorageError
 from wildworld_assets.exports.clip_states import Arrays, state_arrays
 from wildworld_assets.hashing import digest
-from wildworld_assets.model.batches import Example, first_frame_tensors, skeleton_tensors, target_tensors
+from wildworld_assets.model.batches import Example
 from wildworld_assets.model.codecs import Codec
 from wildworld_assets.model.conditions import DAMAGED, read_arrays, stretched
 from wildworld_assets.storage import Store
 from wildworld_assets.tables import curation as tables
 from wildworld_assets.versions.frozen import FrozenOutput
 
-_CODE_VERSION = 1
+_CODE_VERSION = 2
 _PICTURE_SETTINGS = {"height", "width", "codec", "codec_weights"}
 _PICTURE_SETTINGS |= {"latent_channels", "frames_per_latent", "pixels_per_latent"}
 _SETTINGS_OF = {
@@ -61,10 +61,7 @@ class LatentCache:
             part: [_CODE_VERSION, codec.settings.model_dump(include=names)]
             for part, names in _SETTINGS_OF.items()
         }
-        self._cache_keys["skeleton"] += [
-            version.thresholds.clips.all_bones,
-            bool(codec.settings.sketch_depths),
-        ]
+        self._cache_keys["skeleton"].append(version.thresholds.clips.all_bones)
 
     def _folder(self, part: str) -> str:
         return f"{LATENTS}/{part}-{digest(self._cache_keys[part])}"
@@ -152,8 +149,8 @@ class LatentCache:
         ticks, windows = self._joined(group)
         pictures = footage.rgb(ticks, self.codec.settings.size)
         for indices in windows:
-            given = first_frame_tensors(self.codec, pictures[indices[0]])
-            yield _halves(given | target_tensors(self.codec, pictures[indices]))
+            masked = self.codec.encode_masked(pictures[indices[0]])
+            yield _halves({"masked": masked, "latents": self.codec.encode(pictures[indices])})
 
     def _skeleton(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         (ticks, windows), (height, width) = self._joined(group), self.codec.settings.size
@@ -162,9 +159,8 @@ class LatentCache:
         surfaces = None if self._version.thresholds.clips.all_bones else footage.surfaces(ticks, camera.size)
         drawn = skeleton_pictures(states, camera, footage.capture.spec.skeleton_edges, surfaces)
         pictures = stretched(drawn, (height, width))
-        first_frames = footage.rgb(ticks[windows[:, 0]], (height, width))
-        for indices, first_frame in zip(windows, first_frames, strict=True):
-            yield _halves(skeleton_tensors(self.codec, pictures[indices], first_frame))
+        for indices in windows:
+            yield _halves({"skeleton": self.codec.encode_skeleton(pictures[indices])})
 
     def _camera(self, footage: SessionFootage, group: Sequence[Window]) -> Iterator[Arrays]:
         ticks, windows = self._joined(group)

@@ -11,10 +11,8 @@ from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from wildworld_assets.model.bodies import Flesh
-from wildworld_assets.model.canvas import as_tokens, fold_frames
+from wildworld_assets.model.codecs import by_latent_frame
 from wildworld_assets.model.presets import CONDITIONS, PATCH, Method, Settings
-from wildworld_assets.model.sketch import Sketch
 from wildworld_assets.model.state_alignment import StateAlignment
 from wildworld_assets.model.state_encoder import Batch, StateEncoder
 from wildworld_assets.model.state_fields import StateFields
@@ -44,11 +42,15 @@ class CameraAdapter(nn.Module):
         self.residual_blocks = nn.Sequential(_ResidualBlock(settings.token_width))
 
     def forward(self, rays: Tensor) -> Tensor:
-        folded = fold_frames(rays, self.frames_per_latent)
-        return as_tokens(nn.Sequential(self.unshuffle, self.conv, self.residual_blocks), folded)
+        """(batch, frames, 6, rows, columns) to (batch, tokens, width)."""
+        folded = by_latent_frame(rays, self.frames_per_latent).transpose(2, 3).flatten(2, 3)
+        features = self.residual_blocks(self.conv(self.unshuffle(folded.flatten(0, 1))))
+        return features.flatten(2).mT.reshape(len(rays), -1, features.shape[1])
 
 
 class StateControl(nn.Module):
+    """The state's embeddings, aligned with the video's tokens, and their way into the middle blocks."""
+
     def __init__(self, fields: StateFields, settings: Settings) -> None:
         super().__init__()
         self.encoder, self.alignment = StateEncoder(fields, settings), StateAlignment(settings)
@@ -60,9 +62,16 @@ class StateControl(nn.Module):
         for parameter in self.injections.parameters():
             nn.init.zeros_(parameter)
 
+    def forward(self, batch: Batch) -> tuple[Tensor, Batch]:
+        """(batch, the video's tokens, twice the state's width), and the decoder's and the predictor's losses."""
+        # Geometry needs full precision.
+        with torch.autocast("cuda" if batch["view"].is_cuda else "cpu", enabled=False):
+            embeddings = self.encoder(batch)
+            return self.alignment(batch, embeddings), self.encoder.losses(batch, embeddings)
+
 
 class Network(nn.Module):
-    """`sketch`, `flesh` and `state` are set apart from the constructor, since no starting weights hold them."""
+    """`state` is set apart from the constructor, since no starting weights hold it."""
 
     def __init__(self, method: Method, settings: Settings) -> None:
         super().__init__()
@@ -81,25 +90,27 @@ class Network(nn.Module):
         self.control_adapter = CameraAdapter(settings) if "camera" in given else None
         has_reference = is_fun and "skeleton" in given
         self.ref_conv = nn.Conv2d(channels, settings.token_width, PATCH, PATCH) if has_reference else None
-        self.sketch: Sketch | None = None
-        self.flesh: Flesh | None = None
         self.state: StateControl | None = None
 
     def forward(self, latents: Tensor, sigmas: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
-        """The output for noisy (batch, channels, frames, rows, columns), and the conditions' own losses.
+        """The velocity of noisy (batch, channels, frames, rows, columns), and the state's own losses.
 
         `sigmas` is (batch, frames), from 0 for clean to 1.
         """
-        backbone, stacked = self.backbone, self._stacked(latents, batch)
-        tokens = backbone.patch_embedding(stacked).flatten(2).mT
-        video_tokens, (examples, _, frames, rows, columns) = tokens.shape[1], latents.shape
-        if self.control_adapter is not None:
-            tokens = tokens + self.control_adapter(batch["rays"])
-        sketch, state, losses = self._controls(batch)
-        guess = latents[:, :, :1]
-        if self.sketch is not None:
-            tokens = tokens + as_tokens(self.sketch.to_tokens, 4 * (sketch - batch["thumbnail"][:, None]))
-            guess = self.sketch.as_latents(sketch)
+        state, losses = self.state(batch) if self.state is not None else (None, {})
+        return self.transformed(self.embedded(latents, batch), latents, sigmas, batch["text"], state), losses
+
+    def embedded(self, latents: Tensor, batch: Batch) -> Tensor:
+        """The video's tokens, with the first frame, the skeleton and the camera."""
+        tokens = self.backbone.patch_embedding(self._stacked(latents, batch)).flatten(2).mT
+        return tokens if self.control_adapter is None else tokens + self.control_adapter(batch["rays"])
+
+    def transformed(
+        self, tokens: Tensor, latents: Tensor, sigmas: Tensor, prompt: Tensor, state: Tensor | None
+    ) -> Tensor:
+        """What the blocks make of `tokens`, in the shape of `latents`."""
+        backbone, video_tokens = self.backbone, tokens.shape[1]
+        examples, _, frames, rows, columns = latents.shape
         if self.ref_conv is not None:
             # The Fun checkpoint expects a reference picture as one more frame. An empty one stands for none.
             reference = self.ref_conv(torch.zeros_like(latents[:, :, 0])).flatten(2).mT
@@ -108,7 +119,7 @@ class Network(nn.Module):
         all_frames = sigmas.shape[1]
         rotary = backbone.rope(latents[:, :, :1].expand(-1, -1, all_frames, -1, -1))
         time, modulation, text, _ = backbone.condition_embedder(
-            (_TIMESTEPS * sigmas).flatten(), batch["text"], None, timestep_seq_len=all_frames
+            (_TIMESTEPS * sigmas).flatten(), prompt, None, timestep_seq_len=all_frames
         )
         modulation = modulation.unflatten(2, (6, -1)).repeat_interleave(video_tokens // frames, 1)
         recomputes = self.settings.gradient_checkpointing and torch.is_grad_enabled()
@@ -121,28 +132,7 @@ class Network(nn.Module):
             (backbone.norm_out(by_frame.float()) * (1 + scale) + shift).type_as(tokens)
         )
         patches = patches.reshape(examples, frames, rows // PATCH, columns // PATCH, PATCH, PATCH, -1)
-        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(latents.shape).float()
-        # A clean latent is predicted as a correction: of the sketch, or else of the first frame.
-        return (output + guess if self.settings.target == "clean" else output), losses
-
-    def _controls(self, batch: Batch) -> tuple[Tensor, Tensor | None, Batch]:
-        """The sketch, the state's tokens, and their losses. Geometry needs full precision."""
-        sketch = scenery = batch["thumbnail"][:, None]
-        state, losses = None, {}
-        with torch.autocast("cuda" if sketch.is_cuda else "cpu", enabled=False):
-            bodies = self.flesh and self.flesh(batch)
-            if self.state is not None:
-                tokens = self.state.encoder(batch)
-                bodies = self.state.alignment.bodies(batch, tokens["entity"])
-                losses = self.state.encoder.losses(batch, tokens)
-            if self.sketch is not None:
-                scenery = self.sketch(batch, bodies and bodies.is_scenery)
-                sketch = scenery.lerp(bodies.colours, bodies.cover) if bodies else scenery
-                if "thumbnails" in batch:
-                    losses["sketch"] = (sketch - batch["thumbnails"])[:, 1:].square().mean()
-            if self.state is not None and bodies:
-                state = self.state.alignment(bodies, scenery, tokens["global"])
-        return sketch, state, losses
+        return patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(latents.shape).float()
 
     def _block(self, layer: int, tokens: Tensor, state: Tensor | None, *context: Tensor) -> Tensor:
         if self.state is not None and str(layer) in self.state.injections:

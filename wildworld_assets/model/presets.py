@@ -42,7 +42,6 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     text_width: PositiveInt = 4096
     text_tokens: PositiveInt = 512
     rays_per_latent: PositiveInt = 16
-    sketch_depths: NonNegativeInt = 0
     state_width: Annotated[int, Field(gt=0, multiple_of=4)] = 512
     state_layers: PositiveInt = 4
     state_extras: str = ""
@@ -55,12 +54,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     weights: str = _WAN
     layout: Literal["ti2v", "fun"] = "fun"
-    target: Literal["velocity", "clean"] = "velocity"
 
     steps: PositiveInt = 250_000
     batch: PositiveInt = 1
     stride: NonNegativeInt = 0
-    optimizer: Literal["adam", "muon"] = "adam"
+    loader_workers: NonNegativeInt = 2
     learning_rate: _Positive = 1e-5
     weight_decay: _Weight = 0
     decay_share: _Share = 0
@@ -68,10 +66,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     gradient_checkpointing: bool = True
     precision: Literal["float32", "bfloat16"] = "bfloat16"
     noise_shift: _Positive = 5
-    pure_noise_share: _Share = 0
     prompt_dropout: _Share = 0.1
     id_dropout: _Share = 0.05
-    recolouring: _Share = 0
     decoder_weight: _Weight = 0.1
     predictor_weight: _Weight = 0.1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -86,14 +82,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             PATCH * self.pixels_per_latent,
             self.frames_per_latent * self.pixels_per_latent**2,
         )
-        is_cosine = self.codec == "cosine"
         faults = {
             f"height and width must be multiples of {token_pixels}": any(s % token_pixels for s in self.size),
             f"frames_per_latent must divide {CLIP_FRAMES - 1}": (CLIP_FRAMES - 1) % self.frames_per_latent,
-            f"the cosine codec's latent_channels must be a multiple of 3, up to {3 * block}": is_cosine
-            and (self.latent_channels % 3 or self.latent_channels > 3 * block),
-            "recolouring needs the cosine codec": self.recolouring and not is_cosine,
-            "the sketch needs the cosine codec: set sketch_depths=0": self.sketch_depths and not is_cosine,
+            f"the cosine codec has at most {3 * block} latent_channels": self.codec == "cosine"
+            and self.latent_channels > 3 * block,
             "LoRA adapts starting weights, and none are named": self.lora_rank and not self.weights,
         }
         if fault := next((fault for fault, is_so in faults.items() if is_so), None):
@@ -127,43 +120,60 @@ _PAPER: dict[Method, dict[str, Any]] = {
     "skelctrl": {"weights": "alibaba-pai/Wan2.2-Fun-5B-Control"},
     "statectrl": {"weights": _FUN_CAMERA},
 }
-_CPU: dict[str, Any] = {
-    "height": 128,
-    "width": 224,
-    "layers": 2,
-    "heads": 2,
-    "head_width": 32,
-    "feed_forward_width": 192,
-    "text_width": 64,
-    "text_tokens": 1,
-    "rays_per_latent": 1,
-    "sketch_depths": 4,
-    "state_width": 48,
-    "state_layers": 1,
+_FROM_NOTHING: dict[str, Any] = {
+    "weights": "",
     "codec": "cosine",
     "codec_weights": "",
-    "latent_channels": 96,
-    "weights": "",
-    "target": "clean",
-    "pure_noise_share": 0.8,
-    "sampling_steps": 1,
+    "pixels_per_latent": 8,
+    "text_width": 64,
+    "text_tokens": 1,
     "guidance": 1,
-    "steps": 500,
-    "recolouring": 0.6,
+    "stride": 8,
+    "weight_decay": 0.05,
+    "decay_share": 0.5,
+}
+_GPU = _FROM_NOTHING | {
+    "height": 176,
+    "width": 320,
+    "latent_channels": 48,
+    "rays_per_latent": 2,
+    "layers": 12,
+    "heads": 12,
+    "head_width": 64,
+    "feed_forward_width": 3072,
+    "state_width": 256,
+    "state_layers": 2,
+    "steps": 30_000,
     "batch": 4,
-    "stride": 15,
-    "save_every": 100,
-    "optimizer": "muon",
-    "learning_rate": 8e-3,
-    "weight_decay": 1,
-    "decay_share": 0.7,
+    "learning_rate": 3e-4,
+    "sampling_steps": 30,
+}
+_CPU = _FROM_NOTHING | {
+    "height": 64,
+    "width": 112,
+    "latent_channels": 16,
+    "rays_per_latent": 1,
+    "layers": 4,
+    "heads": 2,
+    "head_width": 64,
+    "feed_forward_width": 256,
+    "state_width": 64,
+    "state_layers": 1,
+    "steps": 3000,
+    "batch": 2,
+    "learning_rate": 2e-3,
+    "sampling_steps": 10,
+    "save_every": 500,
+    "loader_workers": 0,
     "gradient_checkpointing": False,
     "precision": "float32",
-    "prompt_dropout": 0.8,
-    "decoder_weight": 0.003,
-    "predictor_weight": 0.003,
 }
-PRESETS: dict[str, dict[Method, dict[str, Any]]] = {"cpu": dict.fromkeys(METHODS, _CPU), "paper": _PAPER}
+PRESETS: dict[str, dict[Method, dict[str, Any]]] = {
+    "cpu": dict.fromkeys(METHODS, _CPU),
+    "gpu": dict.fromkeys(METHODS, _GPU),
+    "paper": _PAPER,
+}
+"""They differ in size, codec and schedule. The network and its objective are the same."""
 
 
 def method_named(name: str) -> Method:
@@ -181,7 +191,9 @@ def method_named(name: str) -> Method:
 def settings_for(method: Method, preset: str, changes: Sequence[str] = ()) -> Settings:
     """`changes` are KEY=VALUE, and a later one wins."""
     if preset not in PRESETS:
-        raise UsageError(f"there is no preset {preset}. There are {listed(list(PRESETS))}.")
+        raise UsageError(
+            f"there is no preset {preset}{did_you_mean(preset, PRESETS)}. There are {listed(list(PRESETS))}."
+        )
     if malformed := [change for change in changes if "=" not in change]:
         raise UsageError(f"{malformed[0]!r} must have the form KEY=VALUE.")
     changed = {key.strip(): value.strip() for key, value in (change.split("=", 1) for change in changes)}

@@ -1,22 +1,47 @@
-"""Training in several processes. Each runs this module, and the first reports to the command by its output."""
+"""Training under `accelerate launch`. Each process runs this module, and the first reports by its output."""
 
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import orjson
+import torch
+from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin, InitProcessGroupKwargs
 
 from wildworld_assets.engine.command import Observer
 from wildworld_assets.engine.output import Output
 from wildworld_assets.errors import WildWorldError
 from wildworld_assets.model.checkpoint import Checkpoint, Config
 from wildworld_assets.model.examples import Examples
-from wildworld_assets.model.trainer import Trainer, new_accelerator
+from wildworld_assets.model.trainer import Trainer
 from wildworld_assets.storage import open_store
 from wildworld_assets.storage.local import scratch_folder, scratch_home
 
 _MARK = "wildworld:"
 _LAST_LINES = 30
+# The others wait while the first process writes the weights, which may be 20 GB on their way to a bucket.
+_LONGEST_WAIT = timedelta(hours=2)
+
+
+def new_accelerator(*, sharded: bool = False) -> Accelerator:
+    """With `sharded`, FSDP splits the weights, gradients and optimizer's state between the processes."""
+    is_on_cpu = not torch.cuda.is_available()
+    if not sharded:
+        return Accelerator(cpu=is_on_cpu)
+    plugin = FullyShardedDataParallelPlugin(
+        fsdp_version=2,
+        reshard_after_forward=True,
+        auto_wrap_policy="transformer_based_wrap",
+        transformer_cls_names_to_wrap=["WanTransformerBlock"],
+        state_dict_type="SHARDED_STATE_DICT",
+    )
+    waiting = InitProcessGroupKwargs(backend="gloo" if is_on_cpu else "nccl", timeout=_LONGEST_WAIT)
+    accelerator = Accelerator(cpu=is_on_cpu, fsdp_plugin=plugin, kwargs_handlers=[waiting])
+    if is_on_cpu:
+        # Accelerate shards only on GPUs unless told, but torch can do so here too.
+        accelerator.state.distributed_type, accelerator.state.fsdp_plugin = DistributedType.FSDP, plugin
+    return accelerator
 
 
 class _Messenger(Observer):
@@ -37,15 +62,10 @@ class _Messenger(Observer):
 
 
 def train_in_processes(out: Output, checkpoint: Checkpoint, config: Config, observer: Observer) -> None:
-    """Trains into `checkpoint` under torch's launcher, and passes the progress to `observer`."""
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={config.processes}"]
-    launcher += [
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-        "-m",
-        __name__,
-    ]
+    """Trains into `checkpoint`, and passes the progress to `observer`."""
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_machines=1"]
+    launcher += [f"--num_processes={config.processes}", "--main_process_port=0", "--mixed_precision=no"]
+    launcher += ["--dynamo_backend=no", "--module", __name__]
     error, others = None, []
     with scratch_folder(scratch_home()) as folder:
         job = folder / "job.json"
@@ -73,10 +93,10 @@ def train_in_processes(out: Output, checkpoint: Checkpoint, config: Config, obse
 
 def _work(job: Path) -> None:
     location, name, document = orjson.loads(job.read_bytes())
-    out, messenger, accelerator = Output(open_store(location)), _Messenger(), new_accelerator()
+    out, messenger, accelerator = Output(open_store(location)), _Messenger(), new_accelerator(sharded=True)
     try:
         examples = Examples(out, Config.model_validate(document), accelerator.device, messenger)
-        Trainer(examples, Checkpoint.of(out, name), messenger).run()
+        Trainer(accelerator, examples, Checkpoint.of(out, name), messenger).run()
     except WildWorldError as error:
         messenger.send("error", str(error))
         sys.exit(1)

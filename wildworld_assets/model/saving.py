@@ -1,63 +1,44 @@
 """A checkpoint's tensors. They are written in an order that a kill at any moment leaves whole."""
 
 import hashlib
+import pickle
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, unquote
 
 import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import nn
+from torch.distributed.checkpoint.api import CheckpointException
 
 from wildworld_assets.errors import StorageError
 from wildworld_assets.model.checkpoint import WEIGHTS_FILE, Checkpoint, Config
-from wildworld_assets.model.optimizers import Optimizers
 from wildworld_assets.model.starting_weights import check_fit, trained_weights
-from wildworld_assets.storage import remove
+from wildworld_assets.storage import LocalStore, remove
+from wildworld_assets.storage.local import scratch_folder, scratch_home
 
-_OPTIMIZER = "optimizer"
-
-
-def _optimizer_key(step: int) -> str:
-    return f"{_OPTIMIZER}/{step}.safetensors"
+LOGS, _OPTIMIZER = "logs", "optimizer"
+_UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError, CheckpointException)
 
 
-def _write(checkpoint: Checkpoint, key: str, tensors: dict[str, Tensor], step: int) -> str:
-    """Gives the file's hash."""
-    with checkpoint.store.writing(key) as path:
-        save_file(
-            {name: t.detach().cpu().contiguous() for name, t in tensors.items()}, path, {"step": str(step)}
-        )
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _read(checkpoint: Checkpoint, key: str) -> tuple[dict[str, Tensor], int]:
-    try:
-        with checkpoint.store.local_file(key) as path, safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name) for name in list(file.keys())}, int(file.metadata()["step"])
-    except (FileNotFoundError, SafetensorError, TypeError, KeyError) as error:
-        raise StorageError(
-            f"{checkpoint.store.uri(key)} is missing or damaged. Restore it from a copy."
-        ) from error
-
-
-def save(
-    checkpoint: Checkpoint, config: Config, network: nn.Module, optimizers: Optimizers, step: int
-) -> None:
-    """The weights' file names the step that counts. A finished run keeps no optimizer."""
-    if not checkpoint.exists:
-        checkpoint.write_config(config)
-    if step < config.settings.steps:
-        _write(checkpoint, _optimizer_key(step), optimizers.state(), step)
-    weights_hash = _write(checkpoint, WEIGHTS_FILE, trained_weights(network), step)
-    earlier = {f"{_OPTIMIZER}/{file}" for file in checkpoint.store.files(_OPTIMIZER)} - {_optimizer_key(step)}
-    remove(checkpoint.store, earlier & {*map(_optimizer_key, range(0, step, config.settings.save_every))})
-    checkpoint.store.drop_if_empty(_OPTIMIZER)
-    checkpoint.write_config(config.model_copy(update={"step": step, "weights_hash": weights_hash}))
+def _damaged(checkpoint: Checkpoint, key: str) -> StorageError:
+    return StorageError(f"{checkpoint.store.uri(key)} is missing or damaged. Restore it from a copy.")
 
 
 def load_weights(checkpoint: Checkpoint, network: nn.Module) -> int:
     """Gives their step."""
-    (tensors, step), weights = _read(checkpoint, WEIGHTS_FILE), trained_weights(network)
+    try:
+        with checkpoint.store.local_file(WEIGHTS_FILE) as path, safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+            step = int(file.metadata()["step"])
+    except (FileNotFoundError, SafetensorError, TypeError, KeyError) as error:
+        raise _damaged(checkpoint, WEIGHTS_FILE) from error
+    weights = trained_weights(network)
     check_fit(weights, tensors, f"{checkpoint.store.uri(WEIGHTS_FILE)} does not fit its config")
     with torch.no_grad():
         for name, weight in weights.items():
@@ -65,10 +46,71 @@ def load_weights(checkpoint: Checkpoint, network: nn.Module) -> int:
     return step
 
 
-def restore(checkpoint: Checkpoint, config: Config, network: nn.Module, optimizers: Optimizers) -> int:
-    """Gives the number of steps that have been taken."""
-    if not config.step and not checkpoint.store.info(WEIGHTS_FILE):
-        return 0
-    if (step := load_weights(checkpoint, network)) < config.settings.steps:
-        optimizers.restore(_read(checkpoint, _optimizer_key(step))[0])
-    return step
+class Saver:
+    """Moves Accelerate's state to and from a store. Every process calls it, and carries its share of the files."""
+
+    def __init__(self, accelerator: Accelerator, checkpoint: Checkpoint) -> None:
+        self._accelerator, self._checkpoint, self._store = accelerator, checkpoint, checkpoint.store
+        self._share = slice(accelerator.process_index, None, accelerator.num_processes)
+        # The weights have a file of their own, which leaves out the frozen ones.
+        accelerator.register_save_state_pre_hook(lambda _, weights, __: weights.clear())
+        accelerator.register_load_state_pre_hook(lambda networks, _: networks.clear())
+
+    @contextmanager
+    def _shared_folder(self) -> Iterator[Path]:
+        store = self._store
+        parent = store.root / ".wildworld/scratch" if isinstance(store, LocalStore) else scratch_home()
+        with scratch_folder(parent) as own:
+            yield broadcast_object_list([own])[0]
+            self._accelerator.wait_for_everyone()
+
+    def _save_optimizer(self, step: int) -> None:
+        with self._shared_folder() as folder:
+            self._accelerator.save_state(folder)
+            self._accelerator.wait_for_everyone()
+            files = sorted(path for path in folder.rglob("*") if path.is_file())
+            self._accelerator.wait_for_everyone()
+            for file in files[self._share]:
+                name = quote(str(file.relative_to(folder)), safe="")
+                with self._store.writing(f"{_OPTIMIZER}/{step}/{name}") as path:
+                    shutil.move(file, path)
+
+    def restore_optimizer(self, step: int) -> None:
+        saved = f"{_OPTIMIZER}/{step}"
+        with self._shared_folder() as folder:
+            for name in sorted(self._store.files(saved))[self._share]:
+                if not (target := (folder / unquote(name)).resolve()).is_relative_to(folder.resolve()):
+                    raise _damaged(self._checkpoint, saved)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with self._store.local_file(f"{saved}/{name}") as path:
+                    shutil.copyfile(path, target)
+            self._accelerator.wait_for_everyone()
+            try:
+                self._accelerator.load_state(str(folder), load_kwargs={"weights_only": True})
+            except _UNREADABLE as error:
+                raise _damaged(self._checkpoint, saved) from error
+
+    def save(self, config: Config, network: nn.Module, step: int) -> None:
+        """The weights' file names the step that counts. A finished run keeps no optimizer."""
+        is_first = self._accelerator.is_main_process
+        if is_first and not self._checkpoint.exists:
+            self._checkpoint.write_config(config)
+        if step < config.settings.steps:
+            self._save_optimizer(step)
+        whole = self._accelerator.get_state_dict(network)
+        if not is_first:
+            return
+        with self._store.writing(WEIGHTS_FILE) as path:
+            tensors = {name: whole[name].cpu().contiguous() for name in trained_weights(network)}
+            save_file(tensors, path, {"step": str(step)})
+            with path.open("rb") as file:
+                weights_hash = hashlib.file_digest(file, "sha256").hexdigest()
+        self._remove_optimizers(range(0, step, config.settings.save_every))
+        self._checkpoint.write_config(config.model_copy(update={"step": step, "weights_hash": weights_hash}))
+
+    def _remove_optimizers(self, steps: range) -> None:
+        folders = {name.partition("/")[0] for name in self._store.files(_OPTIMIZER)} & {*map(str, steps)}
+        for folder in (f"{_OPTIMIZER}/{step}" for step in folders):
+            remove(self._store, [f"{folder}/{name}" for name in self._store.files(folder)])
+            self._store.drop_if_empty(folder)
+        self._store.drop_if_empty(_OPTIMIZER)

@@ -12,10 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from wildworld_assets.errors import UsageError
-from wildworld_assets.model.bodies import Flesh
 from wildworld_assets.model.network import Network, StateControl
-from wildworld_assets.model.presets import CONDITIONS, Method, Settings
-from wildworld_assets.model.sketch import Sketch
+from wildworld_assets.model.presets import Method, Settings
 from wildworld_assets.model.state_fields import StateFields
 from wildworld_assets.wording import counted, some_of
 
@@ -107,9 +105,6 @@ def new_network(method: Method, settings: Settings, fields: StateFields | None) 
             inject_adapter_in_model(
                 LoraConfig(r=rank, lora_alpha=rank, target_modules=_ADAPTED), network.backbone
             )
-        if settings.sketch_depths:
-            network.sketch = Sketch(settings)
-            network.flesh = Flesh() if "skeleton" in CONDITIONS[method] else None
         if fields:
             network.state = StateControl(fields, settings)
     return network

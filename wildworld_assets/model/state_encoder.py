@@ -108,7 +108,7 @@ class StateEncoder(nn.Module):
     def rolled_out(self, batch: Batch) -> Batch:
         """With every state after the first frame's replaced by the predictor's.
 
-        The camera's `view` and an agent's action are kept.
+        The camera and an agent's action are kept.
         """
         names = [name for name in batch if name.startswith((*LEVELS, "present"))]
         frames = [{name: batch[name][:, :1] for name in names}]

@@ -25,12 +25,12 @@ UNKNOWN = 0
 MAX_DEVIATIONS = 10
 
 _MAX_VOCABULARY = 2**14
-# A position in the world says nothing about another world, so these come in relative to the camera.
+# An entity comes in relative to the camera, and the camera as the track that a model is given.
 _WORLD_FIELDS = ("pos.", "rot.", "camera_pos.", "camera_rot.")
 # A frame's move is small beside the other values.
 _MOVE_GAIN = 20
 _DECLARED_GLOBALS = ("stage", "mode")
-_INPUT = "input."
+_INPUT, _CAMERA = "input.", "camera."
 # What followed an action, and how far an episode has come, would show a model what it is to predict.
 _OUTCOME = (
     "(next|episode|ep|total|cum|cumulative|is)?"
@@ -87,6 +87,12 @@ def _input_values(inputs: Arrays | None) -> dict[str, Floats]:
     }
 
 
+def _camera_values(camera: CameraTrack) -> dict[str, Floats]:
+    """Where on the map the camera is."""
+    axes = range(3) if camera.known.any() else ()
+    return {f"{_CAMERA}pos.{axis}": camera.camera_to_world[:, [axis], 3] for axis in axes}
+
+
 def _field_of(column: str) -> str:
     """A vector's columns are numbered."""
     return re.sub(r"\.\d+$", "", column)
@@ -108,7 +114,7 @@ def _of_steps(level: _Level, inputs: Arrays, asked: Collection[str]) -> _Level:
         return {
             name: column
             for name, column in columns.items()
-            if name in _DECLARED_GLOBALS or name.startswith(_INPUT) or _is_asked(name, asked)
+            if name in _DECLARED_GLOBALS or name.startswith((_INPUT, _CAMERA)) or _is_asked(name, asked)
         }
 
     outcomes = {name: inputs[name].astype(float)[:, None] for name in ("reward", "done") if name in inputs}
@@ -130,7 +136,9 @@ def _levels(
             state[f"{level}_mask"] & is_there, state[f"{level}_continuous"].astype(float), np.nan
         )
         values = named(level, "continuous", numbers)
-        derived = _pose_in_view(values, camera) if is_entity else _input_values(inputs)
+        derived = (
+            _pose_in_view(values, camera) if is_entity else _input_values(inputs) | _camera_values(camera)
+        )
         levels[level] = _Level(
             named(level, "discrete", np.where(is_there, state[f"{level}_discrete"], "")),
             derived | {name: column for name, column in values.items() if not name.startswith(_WORLD_FIELDS)},
@@ -260,8 +268,9 @@ class StateFields(BaseModel, frozen=True):
 
     @property
     def given_globals(self) -> list[bool]:
-        """For each global value, whether it is an agent's action, which a model never predicts."""
-        return [self.has_actions and name.startswith(_INPUT) for name in self.levels["global"].scales]
+        """For each global value, whether it is the camera's or an agent's action, which a model never predicts."""
+        given = (_CAMERA, _INPUT) if self.has_actions else _CAMERA
+        return [name.startswith(given) for name in self.levels["global"].scales]
 
     def numbers(self, state: Arrays, inputs: Arrays | None, camera: CameraTrack) -> Arrays:
         """Each level's `ids`, `values`, `known` and `changes`, as (frames, slots, fields); `present`; and `view`."""

@@ -1,62 +1,83 @@
 """The training loop, as each of a run's processes goes through it."""
 
-from collections import Counter
+import shutil
 from math import isfinite
 
 import numpy as np
 import torch
 from accelerate import Accelerator
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+from torch.utils.tensorboard import SummaryWriter
 
 from wildworld_assets.engine.command import Observer
 from wildworld_assets.errors import WildWorldError
-from wildworld_assets.model.batches import augmented, collate
-from wildworld_assets.model.checkpoint import Checkpoint
+from wildworld_assets.model.batches import collate, on_device, with_dropout
+from wildworld_assets.model.checkpoint import WEIGHTS_FILE, Checkpoint
 from wildworld_assets.model.devices import precision_of
 from wildworld_assets.model.examples import Examples
 from wildworld_assets.model.flow import flow_losses, sample
-from wildworld_assets.model.logs import TrainingLog
-from wildworld_assets.model.optimizers import Optimizers
-from wildworld_assets.model.saving import restore, save
+from wildworld_assets.model.latent_cache import Window
+from wildworld_assets.model.presets import Settings
+from wildworld_assets.model.saving import LOGS, Saver, load_weights
 from wildworld_assets.model.starting_weights import new_network
+from wildworld_assets.model.state_encoder import Batch
+from wildworld_assets.storage.local import scratch_folder, scratch_home
 
 _MAX_GRADIENT_NORM = 1.0
+_WARM_UP_STEPS = 30
+_BETAS = (0.9, 0.95)
+_SHOWN_FRAMES = slice(None, None, 16)
 
 
-def new_accelerator() -> Accelerator:
-    return Accelerator(cpu=not torch.cuda.is_available())
+def new_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    """AdamW. Only the layers' matrices decay: not gains, biases, embeddings or tables."""
+    matrices = {m.weight for m in network.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.Conv3d)}
+    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    groups = [
+        {"params": weights, "weight_decay": settings.weight_decay * decays}
+        for decays in (True, False)
+        if (weights := [weight for weight in trained if (weight in matrices) == decays])
+    ]
+    return torch.optim.AdamW(groups, settings.learning_rate, _BETAS, fused=True)
+
+
+def learning_rate(settings: Settings, step: int) -> float:
+    """Constant, or with a decay: a short rise, a plateau, and a straight line down to nothing."""
+    if not (decay_steps := settings.decay_share * settings.steps):
+        return settings.learning_rate
+    return settings.learning_rate * min(1, step / _WARM_UP_STEPS, (settings.steps - step + 1) / decay_steps)
 
 
 class Trainer:
-    def __init__(self, examples: Examples, checkpoint: Checkpoint, observer: Observer) -> None:
-        self._examples, self._checkpoint, self._observer = examples, checkpoint, observer
+    def __init__(
+        self, accelerator: Accelerator, examples: Examples, checkpoint: Checkpoint, observer: Observer
+    ) -> None:
+        self._accelerator, self._examples, self._checkpoint = accelerator, examples, checkpoint
         self._config, self._settings = examples.config, examples.config.settings
-        self._accelerator = new_accelerator()
-        self._device = self._accelerator.device
-        self._network = new_network(self._config.method, self._settings, self._config.fields).to(self._device)
-        self._optimizers = Optimizers(self._network, self._settings)
-        self._saved_step = restore(checkpoint, self._config, self._network, self._optimizers)
-        self._shared_network = self._accelerator.prepare_model(self._network)
-        self._log = TrainingLog(checkpoint.store)
+        self._observer = observer if accelerator.is_main_process else Observer()
+        self._saver = Saver(accelerator, checkpoint)
+        network = new_network(self._config.method, self._settings, self._config.fields)
+        has_weights = self._config.step or checkpoint.store.info(WEIGHTS_FILE)
+        self._saved_step = load_weights(checkpoint, network) if has_weights else 0
+        self._network, self._optimizer = accelerator.prepare(network, new_optimizer(network, self._settings))
+        if 0 < self._saved_step < self._settings.steps:
+            self._saver.restore_optimizer(self._saved_step)
 
     def run(self) -> None:
-        steps, is_main = self._settings.steps, self._accelerator.is_main_process
-        if self._saved_step and is_main:
+        steps, unlogged = self._settings.steps, {}
+        if self._saved_step:
             self._observer.note(f"Going on from step {self._saved_step:,}.")
-            if self._saved_step == steps:
-                save(self._checkpoint, self._config, self._network, self._optimizers, steps)
-        for step in range(self._saved_step + 1, steps + 1):
-            losses = self._step(step)
-            if is_main:
-                self._log.scalars(
-                    step, "train", losses | {"learning_rate": self._optimizers.learning_rate(step)}
-                )
-                self._observer.steps_done(step, steps, f"loss {losses['video']:.4f}")
+        if self._saved_step == steps:
+            self._saver.save(self._config, self._network, steps)
+            return
+        loader = self._accelerator.prepare(self._examples.loader(self._saved_step))
+        for step, batch in enumerate(loader, self._saved_step + 1):
+            unlogged[step] = self._step(step, batch)
+            self._observer.steps_done(step, steps, f"loss {unlogged[step]['video']:.4f}")
             if step % self._settings.save_every == 0 or step == steps:
-                if not all(weight.isfinite().all() for weight in self._network.parameters()):
-                    raise self._diverged("a weight", step)
-                if is_main:
-                    self._save(step)
-                self._saved_step = step
+                self._save(step, unlogged)
+                self._saved_step, unlogged = step, {}
 
     def _diverged(self, what: str, step: int) -> WildWorldError:
         kept = (
@@ -69,52 +90,73 @@ class Trainer:
             "Train another name with a lower learning_rate."
         )
 
-    def _step(self, step: int) -> dict[str, float]:
-        settings, process = self._settings, self._accelerator.process_index
+    def _step(self, step: int, batch: Batch) -> dict[str, float]:
+        settings, accelerator = self._settings, self._accelerator
         # Seeded by the step, so that a resumed run needs no generator's state.
-        seed = np.random.SeedSequence([settings.seed, step, process]).generate_state(1)[0]
+        seed = np.random.SeedSequence([settings.seed, step, accelerator.process_index]).generate_state(1)[0]
         random = torch.Generator().manual_seed(int(seed))
-        batch = augmented(
-            collate(self._examples.of_step(step, process), settings, self._device), settings, random
-        )
-        with precision_of(settings, self._device):
-            losses = flow_losses(self._shared_network, settings, batch, random)
-        self._accelerator.backward(losses["total"])
-        losses["gradient_norm"] = self._accelerator.clip_grad_norm_(
-            self._network.parameters(), _MAX_GRADIENT_NORM
-        )
-        means = self._accelerator.reduce(torch.stack(list(losses.values())).detach(), "mean").tolist()
+        batch = with_dropout(on_device(batch, settings, accelerator.device), settings, random)
+        with precision_of(settings, accelerator.device):
+            losses = flow_losses(self._network, settings, batch, random)
+        accelerator.backward(losses["total"])
+        norm = accelerator.clip_grad_norm_(self._network.parameters(), _MAX_GRADIENT_NORM)
+        losses["gradient_norm"] = norm.full_tensor() if isinstance(norm, DTensor) else norm
+        means = accelerator.reduce(torch.stack(list(losses.values())).detach(), "mean").tolist()
         if not all(map(isfinite, means)):
             raise self._diverged("the loss or its gradient", step)
-        self._optimizers.step(step)
-        return dict(zip(losses, means, strict=True))
+        for group in self._optimizer.param_groups:
+            group["lr"] = learning_rate(settings, step)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        return dict(zip(losses, means, strict=True)) | {"learning_rate": learning_rate(settings, step)}
+
+    def _batch_of(self, window: Window) -> Batch:
+        batch = collate([self._examples.example(window)], self._settings)
+        return on_device(batch, self._settings, self._accelerator.device)
 
     @torch.no_grad()
     def _validation_losses(self) -> dict[str, float]:
-        """With the same noise every time."""
-        windows, random, means = self._examples.validation, torch.Generator().manual_seed(0), Counter[str]()
-        for window in windows:
-            batch = collate([self._examples.example(window)], self._settings, self._device)
-            with precision_of(self._settings, self._device):
+        """With the same noise every time. The processes share the windows, and each must run as often."""
+        windows, accelerator, sums = self._examples.validation, self._accelerator, dict[str, Tensor]()
+        for first in range(0, len(windows), accelerator.num_processes):
+            index = first + accelerator.process_index
+            batch, random = (
+                self._batch_of(windows[index % len(windows)]),
+                torch.Generator().manual_seed(index),
+            )
+            with precision_of(self._settings, accelerator.device):
                 losses = flow_losses(self._network, self._settings, batch, random)
-            means.update({name: loss.item() / len(windows) for name, loss in losses.items()})
-        return dict(means)
+            sums = {name: sums.get(name, 0) + loss * (index < len(windows)) for name, loss in losses.items()}
+        return {name: accelerator.reduce(total, "sum").item() / len(windows) for name, total in sums.items()}
 
-    def _log_sample(self, step: int) -> None:
-        window = (self._examples.validation or self._examples.train)[0]
-        batch = collate([self._examples.example(window)], self._settings, self._device)
-        with precision_of(self._settings, self._device):
-            generated = sample(self._network, self._settings, batch, seed=0)
-        videos = [self._examples.cache.codec.decode(latents[0]) for latents in (batch["latents"], generated)]
-        self._log.video(step, "true and generated", np.concatenate(videos, axis=2))
-
-    def _save(self, step: int) -> None:
+    def _save(self, step: int, unlogged: dict[int, dict[str, float]]) -> None:
         validation = self._validation_losses()
-        if not all(map(isfinite, validation.values())):
-            raise self._diverged("the validation loss", step)
-        self._log.scalars(step, "validation", validation)
-        self._log_sample(step)
-        self._log.flush(step)
-        save(self._checkpoint, self._config, self._network, self._optimizers, step)
+        batch = self._batch_of((self._examples.validation or self._examples.train)[0])
+        with precision_of(self._settings, self._accelerator.device):
+            generated = sample(self._network, self._settings, batch, seed=0)
+        if not (all(map(isfinite, validation.values())) and generated.isfinite().all()):
+            raise self._diverged("the validation's loss or video", step)
+        if self._accelerator.is_main_process:
+            self._log(step, unlogged, validation, [batch["latents"][0], generated[0]])
+        self._saver.save(self._config, self._network, step)
         loss = f": validation loss {validation['video']:.4f}" if validation else ""
         self._observer.note(f"Saved step {step:,} of {self._settings.steps:,}{loss}")
+
+    def _log(
+        self,
+        step: int,
+        train: dict[int, dict[str, float]],
+        validation: dict[str, float],
+        videos: list[Tensor],
+    ) -> None:
+        """A file for each save, so that a resumed run's log is an unbroken run's, in a bucket too."""
+        strips = [np.hstack(self._examples.cache.codec.decode(video)[_SHOWN_FRAMES]) for video in videos]
+        with scratch_folder(scratch_home()) as folder:
+            with SummaryWriter(folder) as writer:
+                for group, by_step in {"train": train, "validation": {step: validation}}.items():
+                    for at, values in by_step.items():
+                        for name, value in values.items():
+                            writer.add_scalar(f"{group}/{name}", value, at)
+                writer.add_image("true and generated", np.vstack(strips), step, dataformats="HWC")
+            with self._checkpoint.store.writing(f"{LOGS}/events.out.tfevents.{step:09}") as path:
+                shutil.move(next(folder.iterdir()), path)

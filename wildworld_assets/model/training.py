@@ -8,13 +8,13 @@ from wildworld_assets.config.thresholds import differences
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError
 from wildworld_assets.llm.prompt import ModelRoles
-from wildworld_assets.model.checkpoint import Checkpoint, Config
+from wildworld_assets.model.checkpoint import NETWORK_VERSION, Checkpoint, Config
 from wildworld_assets.model.devices import best_device, check_memory, default_processes
 from wildworld_assets.model.examples import Examples
-from wildworld_assets.model.logs import LOGS
 from wildworld_assets.model.presets import Method, Settings
-from wildworld_assets.model.processes import train_in_processes
+from wildworld_assets.model.processes import new_accelerator, train_in_processes
 from wildworld_assets.model.provenance import trained_on
+from wildworld_assets.model.saving import LOGS
 from wildworld_assets.model.starting_weights import checked_starting_weights
 from wildworld_assets.model.trainer import Trainer
 from wildworld_assets.versions.freeze import freeze
@@ -44,6 +44,11 @@ def _unfinished(project: Project, checkpoint: Checkpoint, request: TrainingReque
         return None
     if (config := checkpoint.config()).is_finished:
         raise UsageError(f"{location} is trained already, and is never written over. Choose another --name.")
+    if config.network_version != NETWORK_VERSION:
+        raise UsageError(
+            f"{location} is an unfinished run of an earlier release's network. It generates, but cannot be "
+            "trained further. Choose another --name."
+        )
     before = {"method": config.method, "dataset": config.dataset.name, "processes": config.processes}
     asked = before | {key: value for key in before if (value := getattr(request, key))}
     if changes := differences(before | config.settings.model_dump(), asked | request.settings.model_dump()):
@@ -97,5 +102,5 @@ def train(project: Project, request: TrainingRequest) -> Config:
     if processes > 1:
         train_in_processes(out, checkpoint, examples.config, observer)
     else:
-        Trainer(examples, checkpoint, observer).run()
+        Trainer(new_accelerator(), examples, checkpoint, observer).run()
     return checkpoint.config()

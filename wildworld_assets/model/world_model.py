@@ -5,25 +5,21 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wildworld_assets.curation.timeline import CLIP_FRAMES
 from wildworld_assets.errors import UsageError
-from wildworld_assets.model.batches import (
-    Example,
-    collate,
-    control_tensors,
-    first_frame_tensors,
-    skeleton_tensors,
-)
+from wildworld_assets.model.batches import Example, collate, control_tensors, on_device
 from wildworld_assets.model.checkpoint import WEIGHTS_FILE, Checkpoint, Config
 from wildworld_assets.model.codecs import open_codec
 from wildworld_assets.model.conditions import Conditions, Pictures, stretched
 from wildworld_assets.model.devices import best_device, check_memory, precision_of
 from wildworld_assets.model.flow import sample
 from wildworld_assets.model.network import Network
-from wildworld_assets.model.presets import CONDITIONS
+from wildworld_assets.model.presets import CONDITIONS, Settings
 from wildworld_assets.model.saving import load_weights
 from wildworld_assets.model.starting_weights import new_network
+from wildworld_assets.model.state_encoder import Batch
 
 
 def _faults(conditions: Conditions, config: Config, autoregressive: bool) -> Iterator[str]:
@@ -59,18 +55,33 @@ class WorldModel:
             raise UsageError(f"{checkpoint.store.uri()} has no weights yet. Repeat its `wildworld train`.")
         # Only a LoRA checkpoint needs the weights that it started from.
         own = settings if settings.lora_rank else settings.model_copy(update={"weights": ""})
-        load_weights(checkpoint, network := new_network(config.method, own, config.fields))
-        return cls(config, network)
+        model = cls._untrained(checkpoint, config, own)
+        load_weights(checkpoint, model.network)
+        return model
+
+    @classmethod
+    def _untrained(cls, checkpoint: Checkpoint, config: Config, settings: Settings) -> Self:
+        return cls(config, new_network(config.method, settings, config.fields))
 
     def _example(self, conditions: Conditions) -> Example:
         codec, size, given = self._codec, self.config.settings.size, CONDITIONS[self.config.method]
-        example = first_frame_tensors(codec, first_frame := stretched([conditions.first_frame], size)[0])
-        example["text"] = codec.encode_prompt(conditions.prompt)
+        example = {
+            "masked": codec.encode_masked(stretched([conditions.first_frame], size)[0]),
+            "text": codec.encode_prompt(conditions.prompt),
+            "empty_text": codec.encode_prompt(""),
+        }
         if "skeleton" in given and conditions.skeleton is not None:
-            example |= skeleton_tensors(codec, stretched(conditions.skeleton, size), first_frame)
+            example["skeleton"] = codec.encode_skeleton(stretched(conditions.skeleton, size))
         if "camera" in given and conditions.camera:
             example |= control_tensors(self.config, conditions.camera, conditions.state, conditions.inputs)
         return example
+
+    def _batch(self, conditions: Conditions) -> Batch:
+        settings = self.config.settings
+        return on_device(collate([self._example(conditions)], settings), settings, self._device)
+
+    def _latents(self, batch: Batch, seed: int) -> Tensor:
+        return sample(self.network, self.config.settings, batch, seed)
 
     @torch.no_grad()
     def generate(self, conditions: Conditions, *, autoregressive: bool = False, seed: int = 0) -> Pictures:
@@ -80,11 +91,10 @@ class WorldModel:
         """
         if fault := next(_faults(conditions, self.config, autoregressive), None):
             raise UsageError(f"{fault}.")
-        settings = self.config.settings
-        batch = collate([self._example(conditions)], settings, self._device)
+        settings, batch = self.config.settings, self._batch(conditions)
         with precision_of(settings, self._device):
             if autoregressive and self.network.state:
                 batch = self.network.state.encoder.rolled_out(batch)
-            latents = sample(self.network, settings, batch, seed)
+            latents = self._latents(batch, seed)
         height, width, _ = conditions.first_frame.shape
         return stretched(self._codec.decode(latents[0]), (height, width))

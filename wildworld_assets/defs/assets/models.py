@@ -29,7 +29,7 @@ class TrainConfig(ThresholdsConfig):
         default="", description="baseline, camctrl, skelctrl or statectrl. Empty trains nothing."
     )
     name: str = Field(default="", description="The checkpoint's name. Empty means the method's.")
-    preset: str = Field(default="cpu", description="cpu or paper.")
+    preset: str = Field(default="cpu", description="cpu, gpu or paper.")
     settings: list[str] = Field(default=[], description="KEY=VALUE, such as steps=500.")
     dataset: str = Field(default="", description="A version's name. Empty freezes the dataset as it is.")
     processes: int = Field(default=0, ge=0, description="0 means one on each GPU.")
