@@ -107,6 +107,27 @@ def freeze(
 
 
 @bench.command()
+def average_frame(
+    out: Out,
+    manifest: Annotated[str, typer.Option(metavar="NAME", help="For a frozen manifest's clips.")] = "",
+    plugin: Plugins = None,
+) -> None:
+    """Write videos of the mean training frame to OUT/generated/average_frame: what a mere blur scores."""
+    from wildworld_assets.defs.runner import open_runner
+    from wildworld_assets.wildbench.average_frame import write_average_frame
+    from wildworld_assets.wildbench.inputs import open_clips
+    from wildworld_assets.wording import counted
+
+    with open_with_progress(out, None) as project:
+        if not manifest:
+            with open_runner(project) as runner:
+                prepare_inputs(runner, project)
+        clips = open_clips(project.out, manifest)
+        folder = write_average_frame(project, clips)
+    stdout.print(plain(f"{folder} holds {counted(len(clips.clips), 'video')}."), soft_wrap=True)
+
+
+@bench.command()
 def score(
     out: Out,
     models: Annotated[

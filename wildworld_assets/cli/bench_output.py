@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from wildworld_assets.cli.progress import ProgressBars
 from wildworld_assets.cli.terminal import plain, say_error, stderr, stdout
 from wildworld_assets.wildbench.metrics.catalog import (
+    CONTROL,
     FRECHET,
     FROZEN_FRAME,
     PERCEPTUAL,
@@ -27,11 +28,17 @@ from wildworld_assets.wildbench.tables import (
 from wildworld_assets.wording import counted
 
 _PROBLEMS_SHOWN = 20
-_INITIALS = {"action_following": "AF", "state_alignment": "SA", PERCEPTUAL: "PD", FRECHET: "FD"}
+_INITIALS = {
+    "action_following": "AF",
+    "state_alignment": "SA",
+    PERCEPTUAL: "PD",
+    FRECHET: "FD",
+    CONTROL: "CT",
+}
 _LEGEND = (
     "MS motion smoothness, DD dynamic degree, AQ aesthetic quality, IQ image quality, ATE and RPE the camera's "
-    "absolute and relative error, AF Action Following, SA State Alignment, PD perceptual distance, "
-    "FD Fréchet distance. ↓ Lower is better."
+    "absolute and relative error, AF Action Following, SA State Alignment, CT control (the PSNR that a clip's own "
+    "conditions give over another's), PD perceptual distance, FD Fréchet distance. ↓ Lower is better."
 )
 
 
@@ -59,7 +66,9 @@ def print_problems(results: Json) -> None:
 def _short(metric: MetricColumn, score: Json | None) -> str:
     if score is None:
         return NOT_AVAILABLE
-    digits = 1 if metric.unit in ("percent", "dB") or abs(score["value"]) >= 10 else 2
+    digits = (
+        1 if (metric.unit in ("percent", "dB") and metric.name != CONTROL) or abs(score["value"]) >= 10 else 2
+    )
     return re.sub(r"(?<=\d{3})\.\d", "", f"{score['value']:z.{digits}f}")
 
 
@@ -72,9 +81,17 @@ def _column(metric: MetricColumn, results: Json) -> list[str]:
     return [cell.rjust(max(map(len, cells))) for cell in cells]
 
 
+def _is_shown(metric: MetricColumn, results: Json) -> bool:
+    if metric.name == CONTROL:
+        return any(row["metrics"][CONTROL] for row in results["models"].values())
+    return metric not in ROTATION
+
+
 def _table(results: Json) -> Iterator[str]:
     """A name that leaves no room for its scores gets a line of its own."""
-    columns = [_column(metric, results) for metric in metrics_in(results).values() if metric not in ROTATION]
+    columns = [
+        _column(metric, results) for metric in metrics_in(results).values() if _is_shown(metric, results)
+    ]
     names = ["Method", "", *all_rows(results)]
     longest, rows = max(map(cell_len, names)), list(zip(*columns, strict=True))
     gap = "  " if longest + len("  ".join(["", *rows[0]])) <= stdout.width else " "

@@ -79,6 +79,9 @@ def generate(
         bool, typer.Option("--autoregressive", help="Give statectrl the first frame's state alone.")
     ] = False,
     to: Annotated[str, typer.Option(metavar="DIR", help="Default: OUT/generated/NAME.")] = "",
+    control: Annotated[
+        bool, typer.Option(help="Also give each clip another's conditions, for the control measure.")
+    ] = True,
     manifest: Annotated[str, typer.Option(metavar="NAME", help="For a frozen manifest's clips.")] = "",
     as_json: AsJson = False,
     plugin: Plugins = None,
@@ -103,7 +106,12 @@ def generate(
         clip_ids = [clip["clip_id"] for clip in open_clips(project.out, manifest).clips]
         leaked = leaked_clips(project.out, plan.record.dataset, clip_ids)
         clip_ids = [clip_id for clip_id in clip_ids if clip_id not in leaked]
-        values = {"checkpoint": name, "autoregressive": autoregressive, "manifest": manifest}
+        values = {
+            "checkpoint": name,
+            "autoregressive": autoregressive,
+            "manifest": manifest,
+            "control": control,
+        }
         with open_runner(project, f"generate-{digest(folder)}") as runner:
             run_config = config_of(generated_videos, project, **values, to=folder if to else "")
             runner.execute(runner.job(GENERATE_VIDEOS.name), run_config)

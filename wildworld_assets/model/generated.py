@@ -23,7 +23,7 @@ class Record(BaseModel, frozen=True):
     autoregressive: bool
     dataset: TrainedOn
     clips: dict[str, str] = {}
-    """By clip, a hash of all that its video was made from. Empty while the video is being written."""
+    """By the name of each video, a hash of all that it was made from. Empty while it is being written."""
 
     @classmethod
     def read(cls, folder: Store) -> Self | None:

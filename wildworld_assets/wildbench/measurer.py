@@ -131,7 +131,8 @@ class Measurer:
 
 def drop_unused(out: Output, scores: Collection[Json]) -> None:
     """Removes the measurements and previews that none of these clips' scores names."""
-    used = {key for score in scores for key in (score.get("measurements"), f"{RESULTS}/{score['preview']}")}
+    used = {score.get(part) for score in scores for part in ("measurements", "swapped_measurements")}
+    used |= {f"{RESULTS}/{score['preview']}" for score in scores}
     for folder, suffix in {CACHE: "json", f"{RESULTS}/{_PREVIEWS}": "mp4"}.items():
         ours = {
             f"{folder}/{name}"

@@ -49,7 +49,7 @@ Measurements = dict[str, Any]
 """`problem`; or `addresses`, `frames_in_file`, `tracker`, and the parts that were asked for."""
 _PREVIEW_WIDTH = 480
 _TRUE_COLOUR, _TRACKED_COLOUR = (60, 230, 120), (255, 150, 30)
-PIXELS_PART = "pixels"
+PIXELS_PART, PSNR_PART = "pixels", "psnr"
 
 
 @contextmanager
@@ -109,10 +109,12 @@ def _added_value(
     return float(value)
 
 
-def _pixel_curves(frames: Sequence[Picture], true: Sequence[Picture]) -> dict[str, list[float]]:
+def _pixel_curves(
+    frames: Sequence[Picture], true: Sequence[Picture], metrics: Collection[str]
+) -> dict[str, list[float]]:
+    compare = {"psnr": psnr, "ssim": ssim}
     return {
-        name: [round(compare(true[n], frames[n]), 5) for n in CURVE_FRAMES[name]]
-        for name, compare in zip(PIXEL_METRICS, (psnr, ssim), strict=True)
+        name: [round(compare[name](true[n], frames[n]), 5) for n in CURVE_FRAMES[name]] for name in metrics
     }
 
 
@@ -160,7 +162,8 @@ def measure(
 
     ways: dict[str, Callable[[], Any]] = {
         **{part: partial(way, frames, truth) for part, way in PARTS.items()},
-        PIXELS_PART: lambda: _pixel_curves(frames, true()),
+        PIXELS_PART: lambda: _pixel_curves(frames, true(), PIXEL_METRICS),
+        PSNR_PART: lambda: _pixel_curves(frames, true(), ["psnr"]),
         **({model.part: lambda: _feature_curves(model, frames, true())} if model else {}),
         **{part_of(added): partial(_added_value, added, frames, truth, true) for added in plugins_of(Metric)},
     }

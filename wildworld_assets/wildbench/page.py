@@ -1,5 +1,6 @@
 """Writing the results: every format of the table, and a page of each row's clips, worst first."""
 
+from functools import partial
 from urllib.parse import quote
 
 import numpy as np
@@ -39,6 +40,7 @@ _ABBREVIATIONS = {
     "ATE°": "Absolute rotation error, in degrees",
     "RPE°": "Relative rotation error, in degrees",
     "PSNR": "Peak signal-to-noise ratio",
+    "Control": "Control: PSNR gained from the clip's own conditions",
     "SSIM": "Structural similarity",
 }
 
@@ -88,8 +90,10 @@ def _in_words(metric: MetricColumn) -> str:
     return _ABBREVIATIONS.get(metric.heading, metric.heading)
 
 
-def _card(score: Json, clip: Json, true: Json) -> Json:
-    values = [(metric, score["values"].get(metric.name)) for metric in METRICS.values()]
+def _card(score: Json, clip: Json, true: Json, *, unavailable: Json) -> Json:
+    values = [
+        (metric, score["values"].get(name)) for name, metric in METRICS.items() if name not in unavailable
+    ]
     compared = [true] if score is true else [true, score]
     return {
         "clip_id": score["clip_id"],
@@ -108,7 +112,8 @@ def render_page(results: Json, scores: Json) -> str:
     # The true video is last, since it has nothing to be compared with.
     for name, row in sorted(scores["rows"].items(), key=lambda item: item[0] == TRUE_VIDEO):
         clips = zip(row["clips"], scores["clips"], scores["rows"][TRUE_VIDEO]["clips"], strict=True)
-        cards[name] = [_card(*clip) for clip in sorted(clips, key=lambda clip: _worst_first(clip[0]))]
+        card = partial(_card, unavailable=all_rows(results)[name]["unavailable"])
+        cards[name] = [card(*clip) for clip in sorted(clips, key=lambda clip: _worst_first(clip[0]))]
     template = _TEMPLATES.get_template("report.html.jinja")
     charts = [chart for metric in FIDELITY if (chart := _chart(metric, results))]
     return template.render(

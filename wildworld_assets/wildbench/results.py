@@ -16,6 +16,7 @@ from wildworld_assets.wildbench.metrics.catalog import (
     CURVE_FRAMES,
     FRECHET,
     FROZEN_FRAME,
+    METRICS,
     QUALITY_METRICS,
     REFERENCES,
     TRUE_VIDEO,
@@ -26,6 +27,8 @@ from wildworld_assets.wildbench.metrics.perceptual import ENOUGH_CLIPS
 
 Json = dict[str, Any]
 
+# With fewer, a metric's failure to tell two videos apart may be the clips'.
+_ENOUGH_CLIPS_TO_JUDGE = 5
 _SCORED_WITHOUT = "it was scored without this metric: name it again"
 _NO_TRUTH = {
     "state_alignment": "no clip starts with a joint in view",
@@ -85,7 +88,7 @@ def _by_category(row: Json, scores: Json) -> Json:
 
 def _frechet(row: Json, scores: Json) -> Json:
     """It is one value for all the clips together, and too biased for a bootstrap to give its interval."""
-    if not row.get(FRECHET):
+    if not row.get(FRECHET) or FRECHET not in row["backends"]:
         return {}
     mean = {"value": row[FRECHET]["value"], "low": None, "high": None, "count": len(row["clips"])}
     return {
@@ -105,6 +108,7 @@ def _curves(row: Json) -> Json:
             "values": np.round(curve, 5).tolist(),
         }
         for name, curve in curves.items()
+        if name in row["backends"]
     }
 
 
@@ -149,7 +153,7 @@ def _gaps(first: Json, second: Json, metric: str) -> list[list[float]]:
 
 
 def _cannot_tell(metric: MetricColumn, rows: dict[str, Json], scores: Json) -> bool:
-    """Unless the true video is beyond the frozen frame's interval, and its lead clip by clip is beyond 0."""
+    """Unless the interval of the true video's lead over the frozen frame, clip by clip, is beyond 0."""
     true, frozen = (rows[name]["metrics"][metric.name] for name in REFERENCES)
     if not (true and frozen) or metric.name in QUALITY_METRICS:
         return False
@@ -158,9 +162,28 @@ def _cannot_tell(metric: MetricColumn, rows: dict[str, Json], scores: Json) -> b
     lead = estimate(_gaps(scores["rows"][TRUE_VIDEO], scores["rows"][FROZEN_FRAME], metric.name))
     if lead is None or lead["low"] is None:
         return True
-    if metric.lower_is_better:
-        return bool(true["value"] >= frozen["low"] or lead["high"] >= 0)
-    return bool(true["value"] <= frozen["high"] or lead["low"] <= 0)
+    return bool(lead["high"] >= 0 if metric.lower_is_better else lead["low"] <= 0)
+
+
+def _why_blind(metric: MetricColumn, rows: dict[str, Json]) -> str | None:
+    """For a metric that cannot tell the true video from a frozen frame: the evidence, if there is enough."""
+    true, frozen = (rows[name]["metrics"][metric.name] for name in REFERENCES)
+    lead = (true["value"] - frozen["value"]) * (-1 if metric.lower_is_better else 1)
+    if metric.name not in METRICS or (lead >= 0 and rows[TRUE_VIDEO]["clips"] < _ENOUGH_CLIPS_TO_JUDGE):
+        return None
+    return (
+        "on these clips it cannot tell the true video from a frozen frame, which get "
+        f"{metric.text(true['value'])} and {metric.text(frozen['value'])}"
+    )
+
+
+def _without(row: Json, reasons: dict[str, str], true_row: Json) -> Json:
+    """A stored row less those metrics. One from another backend than the true video's has not been shown to fail."""
+    gone = {m: why for m, why in reasons.items() if row["backends"].get(m) == true_row["backends"][m]}
+    return row | {
+        "backends": {metric: backend for metric, backend in row["backends"].items() if metric not in gone},
+        "unavailable": row["unavailable"] | gone,
+    }
 
 
 def _differences(scores: Json) -> Iterator[Json]:
@@ -175,6 +198,13 @@ def _differences(scores: Json) -> Iterator[Json]:
 
 def summarise(scores: Json) -> Json:
     """`results.json`, from `scores.json`."""
+    references = {name: _row(scores["rows"][name], scores) for name in REFERENCES}
+    weak = [metric for metric in metrics_in(scores).values() if _cannot_tell(metric, references, scores)]
+    blind = {metric.name: why for metric in weak if (why := _why_blind(metric, references))}
+    stored = scores["rows"]
+    scores = scores | {
+        "rows": {name: _without(row, blind, stored[TRUE_VIDEO]) for name, row in stored.items()}
+    }
     rows = {name: _row(row, scores) for name, row in scores["rows"].items()}
     set_aside = scores.get("set_aside", {})
     return {
@@ -182,9 +212,7 @@ def summarise(scores: Json) -> Json:
         "models": {name: row for name, row in rows.items() if name not in REFERENCES},
         "references": {name: rows[name] for name in REFERENCES},
         "added_metrics": scores.get("added_metrics", {}),
-        "cannot_tell_models_apart": [
-            name for name, metric in metrics_in(scores).items() if _cannot_tell(metric, rows, scores)
-        ],
+        "cannot_tell_models_apart": [metric.name for metric in weak],
         "set_aside": sorted(set_aside),
         "trained_on_these_clips": {
             name: scored["leak"]

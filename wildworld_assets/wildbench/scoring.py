@@ -28,6 +28,7 @@ from wildworld_assets.wildbench.inputs import ClipSet, Json, open_clips
 from wildworld_assets.wildbench.measurer import Measurer, Video
 from wildworld_assets.wildbench.measuring import (
     PIXELS_PART,
+    PSNR_PART,
     TRACKER_VERSION,
     Measurements,
     in_threads,
@@ -44,6 +45,7 @@ from wildworld_assets.wildbench.metrics.action_following import (
 )
 from wildworld_assets.wildbench.metrics.catalog import (
     CAMERA_METRICS,
+    CONTROL,
     CURVE_FRAMES,
     FEATURE_METRICS,
     FLOW_BACKEND,
@@ -55,6 +57,7 @@ from wildworld_assets.wildbench.metrics.catalog import (
     PIXEL_METRICS,
     POSE_BACKEND,
     REFERENCES,
+    SWAPPED,
     TRACK_BACKEND,
     TRUE_VIDEO,
     VBENCH,
@@ -92,6 +95,7 @@ _JUDGING = "judging"
 _NEEDS_VBENCH = dict.fromkeys(
     ("aesthetic_quality", "image_quality"), "it needs VBench's results: see --vbench"
 )
+_NO_SWAPPED = f"it needs videos from other clips' conditions, in the folder {SWAPPED} of a model's own"
 _NO_JUDGE = "it needs a judge: set WILDWORLD_JUDGE_BASE_URL and WILDWORLD_JUDGE_MODEL"
 
 
@@ -114,6 +118,7 @@ class ClipScore:
     """By metric, at its CURVE_FRAMES."""
     measurements: str | None = None
     """Their key in the cache."""
+    swapped_measurements: str | None = None
 
 
 class _Folder:
@@ -148,6 +153,7 @@ class Scorer:
         self._alignment, self._model = alignment, model
         self._poses = _Folder(entry.poses, clip_ids, "pose/") if entry.poses else None
         self._tracks = _Folder(entry.tracks, clip_ids) if entry.tracks else None
+        self.has_swapped = bool(entry.videos and open_store(entry.videos).files(SWAPPED))
         self._vbench: dict[str, dict[str, float]] = {}
         for file in entry.vbench:
             for metric, results in read_vbench(read_file(file), file, clip_ids).items():
@@ -172,7 +178,7 @@ class Scorer:
             **dict.fromkeys(FLOW_METRICS, FLOW_BACKEND),
             **dict.fromkeys(self._vbench, VBENCH),
             **dict.fromkeys(CAMERA_METRICS, named("poses", VIPE if self._poses else POSE_BACKEND)),
-            **dict.fromkeys(PIXEL_METRICS, PIXEL_BACKEND),
+            **dict.fromkeys([*PIXEL_METRICS, *([CONTROL] if self.has_swapped else [])], PIXEL_BACKEND),
             **(dict.fromkeys(FEATURE_METRICS, self._model.name) if self._model else {}),
             **{added.name: f"plug-in, version {added.version}" for added in plugins_of(Metric)},
             "state_alignment": named("tracks", UNNAMED_TRACKER if self._tracks else TRACK_BACKEND),
@@ -302,6 +308,18 @@ def plan_scoring(
     return ScoringPlan(rows, judge, people, model, no_model_because)
 
 
+def _score_control(score: ClipScore, swapped: Video, measured: Measurements) -> None:
+    """How much PSNR the clip's own conditions give over another's. A failure of either video gives nothing."""
+    if problem := measured.get("problem"):
+        score.problems.append(f"with another clip's conditions, {problem}")
+    score.swapped_measurements = swapped.cache_key if swapped.content else None
+    score.values[CONTROL] = (
+        float(np.mean(np.subtract(score.curves["psnr"], measured[PSNR_PART]["psnr"])))
+        if score.has_video and not problem
+        else 0.0
+    )
+
+
 def _score_videos(project: Project, clips: ClipSet, request: ScoringRequest, plan: ScoringPlan) -> int:
     """Gives the number of videos that had to be measured."""
     rows = plan.rows
@@ -309,16 +327,19 @@ def _score_videos(project: Project, clips: ClipSet, request: ScoringRequest, pla
     def score(task: tuple[str, Json]) -> tuple[Video, ClipScore]:
         name, clip = task
         video, truth = Video.of(name, request.entries[name], clips, clip), clips.truth(clip)
-        scorer = rows[name].scorer
-        measured = measurer.measure(
-            video, clip, truth, scorer.parts, Video(clips.store, clips.key(clip, VIDEO))
-        )
+        scorer, true_video = rows[name].scorer, Video(clips.store, clips.key(clip, VIDEO))
+        measured = measurer.measure(video, clip, truth, scorer.parts, true_video)
         if name == TRUE_VIDEO and "problem" in measured:
             raise StorageError(
                 f"{clips.store.uri(video.key)} is damaged. Restore it, or write the inputs anew."
             )
         clip_score, tracks = scorer.score(clip["clip_id"], truth, measured)
         clip_score.measurements = video.cache_key if video.content else None
+        if scorer.has_swapped:
+            swapped = Video(video.store, f"{SWAPPED}/{video.key}")
+            _score_control(
+                clip_score, swapped, measurer.measure(swapped, clip, truth, {PSNR_PART}, true_video)
+            )
         if clip_score.has_video:
             clip_score.preview = measurer.preview(video, truth, tracks)
         return video, clip_score
@@ -390,7 +411,9 @@ def _features(row: _Row, model: ImageModel) -> list[Any]:
 
 def _row_document(row: _Row, plan: ScoringPlan) -> Json:
     backends, model = row.scorer.backends(row.scores), plan.model
-    unavailable = _NEEDS_VBENCH | dict.fromkeys(FEATURE_METRICS, plan.no_model_because)
+    unavailable = (
+        _NEEDS_VBENCH | {CONTROL: _NO_SWAPPED} | dict.fromkeys(FEATURE_METRICS, plan.no_model_because)
+    )
     if plan.judge and not row.unjudged_because:
         backends["action_following"] = plan.judge.model
     else:

@@ -12,10 +12,12 @@ import jinja2
 
 from wildworld_assets.storage.documents import FORMAT
 from wildworld_assets.wildbench.metrics.catalog import (
+    CONTROL,
     FIDELITY,
     FRECHET,
     FROZEN_FRAME,
     METRICS,
+    REFERENCES,
     ROTATION,
     TABLE_1,
     TRUE_VIDEO,
@@ -155,6 +157,8 @@ def _backend_notes(rows: dict[str, Json], brief: bool) -> Iterator[str]:
         if brief and len(backends) == 1 and None not in backends:
             continue
         for name, row in rows.items():
+            if metric.name == CONTROL and name in REFERENCES:
+                continue
             estimate = row["metrics"][metric.name]
             source = estimate["backend"] if estimate else f"not available ({row['unavailable'][metric.name]})"
             names_by_source[metric.heading][source].append(name)

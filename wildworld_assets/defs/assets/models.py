@@ -38,6 +38,7 @@ class TrainConfig(ThresholdsConfig):
 class GenerateConfig(ThresholdsConfig):
     checkpoint: str = Field(default="", description="A checkpoint's name. Empty generates nothing.")
     autoregressive: bool = Field(default=False, description="Give statectrl the first frame's state alone.")
+    control: bool = Field(default=True, description="Also give each clip another's conditions.")
     to: str = Field(default="", description="A folder. Empty means OUT/generated/NAME.")
     manifest: str = Field(default="", description="A frozen manifest's name. Empty means the current one.")
 
@@ -148,7 +149,9 @@ def _generate(project: Project, config: GenerateConfig) -> object:
     from wildworld_assets.wildbench.inputs import open_clips
 
     require_extra("models")
-    plan = plan_generation(project, config.checkpoint, autoregressive=config.autoregressive, to=config.to)
+    plan = plan_generation(
+        project, config.checkpoint, autoregressive=config.autoregressive, to=config.to, control=config.control
+    )
     with _only_writer(project, plan.folder.uri()):
         plan.run(open_clips(project.out, config.manifest))
     return plan.record.clips

@@ -53,6 +53,7 @@ ROTATION = (
 )
 FIDELITY = (
     MetricColumn("psnr", "PSNR", "dB", ""),
+    MetricColumn("control", "Control", "dB", ""),
     MetricColumn("ssim", "SSIM", "own, higher", ""),
     MetricColumn("perceptual_distance", "Perceptual distance", "own, lower", ""),
     MetricColumn("frechet_distance", "Fréchet distance", "own, lower", ""),
@@ -71,6 +72,9 @@ def metrics_in(document: dict[str, Any]) -> dict[str, MetricColumn]:
 FLOW_METRICS = ("motion_smoothness", "dynamic_degree")
 CAMERA_METRICS = ("ate", "rpe", "ate_degrees", "rpe_degrees")
 PIXEL_METRICS = ("psnr", "ssim")
+CONTROL = "control"
+SWAPPED = "swapped"
+"""The subfolder of a model's videos in which each clip's first frame is given another clip's conditions."""
 PERCEPTUAL, FRECHET = FEATURE_METRICS = ("perceptual_distance", "frechet_distance")
 QUALITY_METRICS = (*FLOW_METRICS, "aesthetic_quality", "image_quality")
 """They look at a video alone, so the true one need not beat any other."""
