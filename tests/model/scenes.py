@@ -25,7 +25,6 @@ TINY = {
     "width": 48,
     "frames_per_latent": 8,
     "pixels_per_latent": 8,
-    "sketch_depths": 1,
     "latent_channels": 12,
     "stride": 12,
     "layers": 2,

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ pytest.importorskip("torch")
 from tests.model.running import trained
 from tests.model.scenes import THRESHOLDS, TINY, clip_folders, make_dataset, make_hunt, options
 from tests.support.commands import code_blocks, document, run_commands_of, update, wildworld, write_times
-from wildworld_assets.model import load_model
+from wildworld_assets.model import Conditions, load_model
 from wildworld_assets.model.generated import records_in, why_incomplete
 from wildworld_assets.model.presets import METHODS, PRESETS
 from wildworld_assets.pipeline import reopen_project
@@ -78,6 +80,27 @@ def test_generating_again_does_only_what_is_missing_and_overwrites_nobody(hunts,
     assert why_incomplete(output, record) == f"{len(made)} of {len(made)} clips to generate"
 
 
+def test_control_is_the_psnr_that_a_clips_own_conditions_give(tmp_path):
+    out = make_dataset(tmp_path, sessions=(0, 8, 9), ticks=100)
+    model, clips = load_model(trained(out, "camctrl", steps=30)), clip_folders(out)
+    succeeded("generate", "camctrl", "--out", out)
+    folder, (own, other) = out / "generated/camctrl", map(Conditions.read, clips)
+    expected = model.generate(replace(other, first_frame=own.first_frame))
+    assert videos(folder / "swapped")[clips[0].name] == mp4(expected, (72, 128))
+
+    def metrics():
+        rows = succeeded("bench", "score", f"a={folder}", f"b={folder}/swapped", "--out", out, "--json").json
+        return rows["models"]["a"], rows["models"]["b"]
+
+    a, b = metrics()
+    gain = a["metrics"]["psnr"]["value"] - b["metrics"]["psnr"]["value"]
+    assert a["metrics"]["control"]["value"] == pytest.approx(gain) != 0
+    assert "swapped" in b["unavailable"]["control"]
+
+    (folder / f"swapped/{clips[0].name}.mp4").unlink()
+    assert "another clip's conditions" in metrics()[0]["problems"][-1]["problem"]
+
+
 def test_a_model_is_not_scored_on_a_clip_that_it_was_trained_on(few_hunts, captures):
     session, folder = "renamed", few_hunts / "generated/baseline"
     trained(few_hunts, "baseline")
@@ -113,7 +136,7 @@ def test_the_page_works_as_written(few_hunts, monkeypatch):
     monkeypatch.setitem(PRESETS, "cpu", {m: PRESETS["cpu"][m] | TINY | {"steps": 30} for m in METHODS})
     assert run_commands_of("docs/models.md")
     rows = document(few_hunts, "bench_results/results.json")["models"]
-    assert [row["missing"] for row in rows.values()] == [0, 0]
+    assert [row["missing"] for row in rows.values()] == [0, 0, 0]
 
     names = {}
     exec(code_blocks("docs/models.md", "python")[0], names)

@@ -1,4 +1,5 @@
 import copy
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,16 @@ pytest.importorskip("torch")
 import torch
 
 from tests.model.scenes import first_conditions, settings
-from wildworld_assets.model.batches import collate, control_tensors
+from wildworld_assets.dataset.camera import CameraTrack, plucker_embedding
+from wildworld_assets.model.batches import collate, control_tensors, on_device
 from wildworld_assets.model.checkpoint import Config, TrainedOn
 from wildworld_assets.model.codecs import CosineCodec
+from wildworld_assets.model.devices import needed_bytes
 from wildworld_assets.model.network import Network, StateControl
-from wildworld_assets.model.presets import METHODS, settings_for
+from wildworld_assets.model.presets import METHODS, PRESETS, settings_for
 from wildworld_assets.model.starting_weights import new_network
 from wildworld_assets.model.state_fields import StateFields
+from wildworld_assets.model.trainer import new_optimizer
 from wildworld_assets.model.world_model import WorldModel
 
 pytestmark = pytest.mark.slow
@@ -38,7 +42,7 @@ def random_model(conditions, method="statectrl", **changes):
 
 
 def output_of(model, conditions, network=None):
-    batch = collate([model._example(conditions)], model.config.settings, CPU)
+    batch = model._batch(conditions)
     levels = torch.full((1, model.config.settings.latent_frames), 0.5)
     return (network or model.network)(batch["masked"], levels, batch)[0]
 
@@ -46,16 +50,14 @@ def output_of(model, conditions, network=None):
 @pytest.mark.parametrize(("method", "channels"), [*zip(METHODS, (48, 100, 148, 100), strict=True)])
 def test_the_paper_preset_has_the_real_shapes(hunts, method, channels):
     conditions, chosen = first_conditions(hunts), settings_for(method, "paper")
-    config = config_for(conditions, chosen.model_copy(update={"rays_per_latent": 1}), method)
+    config = config_for(conditions, chosen, method)
     controls = control_tensors(config, conditions.camera, conditions.state)
     with torch.device("meta"):
         network, latents = Network(method, chosen), torch.empty(1, 48, 21, 34, 60)
         network.state = config.fields and StateControl(config.fields, chosen)
-        batch = collate([controls], chosen, torch.device("meta")) | {
+        batch = on_device(collate([controls], chosen), chosen, torch.device("meta")) | {
             "masked": latents,
-            "rays": torch.empty(1, 81, 6, 544, 960),
             "text": torch.empty(1, 512, 4096),
-            "thumbnail": torch.empty(1, 3, 136, 240),
             **({"skeleton": latents} if method == "skelctrl" else {}),
         }
         output, losses = network(latents, torch.empty(1, 21), batch)
@@ -66,11 +68,9 @@ def test_the_paper_preset_has_the_real_shapes(hunts, method, channels):
 
 
 def test_our_forward_pass_equals_the_stock_one(hunts):
-    model = random_model(
-        first_conditions(hunts), "baseline", layout="ti2v", sketch_depths=0, target="velocity"
-    )
+    model = random_model(first_conditions(hunts), "baseline", layout="ti2v")
     latents, levels, text = torch.randn(2, 12, 11, 4, 6), torch.rand(2, 11), torch.randn(2, 3, 64)
-    ours, _ = model.network(latents, levels, {"text": text, "thumbnail": torch.zeros(2, 3, 16, 24)})
+    ours, _ = model.network(latents, levels, {"text": text})
     stock = model.network.backbone(latents, 1000 * levels.repeat_interleave(6, 1), text).sample
     torch.testing.assert_close(ours, stock)
 
@@ -137,3 +137,54 @@ def test_the_cosine_codec_loses_nothing_when_it_keeps_every_frequency():
     latents = (codec := CosineCodec(whole, CPU)).encode(pictures)
     assert np.array_equal(codec.decode(latents), pictures)
     torch.testing.assert_close(latents[:, 0], codec.encode_masked(pictures[0])[:, 0])
+
+
+def test_the_rays_are_those_of_the_exports(hunts):
+    model = random_model(conditions := first_conditions(hunts), "camctrl", rays_per_latent=2)
+    poses, known = conditions.camera.camera_to_world.copy(), np.arange(81) != 7
+    poses[:, :3, 3], poses[7] = np.random.default_rng(0).normal(size=(81, 3)), np.nan
+    lenses = np.where(known[:, None], conditions.camera.intrinsics, np.nan)
+    small = (camera := CameraTrack(lenses, poses, conditions.camera.size)).stretched((8, 12))
+    expected = np.nan_to_num(plucker_embedding(small.intrinsics, poses, small.size))
+    rays = model._batch(replace(conditions, camera=camera))["rays"][0].movedim(1, -1)
+    np.testing.assert_allclose(rays, expected, atol=1e-5)
+
+
+def test_the_presets_differ_only_in_size_codec_and_schedule():
+    size = {"height", "width", "layers", "heads", "head_width", "feed_forward_width", "state_width"}
+    size |= {"state_layers", "rays_per_latent", "weights", "precision", "gradient_checkpointing"}
+    codec = {"codec", "codec_weights", "latent_channels", "pixels_per_latent", "text_width", "text_tokens"}
+    schedule = {"steps", "batch", "stride", "learning_rate", "weight_decay", "decay_share", "save_every"}
+    schedule |= {"sampling_steps", "guidance", "loader_workers"}
+    cpu, gpu, paper = (
+        settings_for("statectrl", name).model_dump(exclude=size | codec | schedule) for name in PRESETS
+    )
+    assert cpu == gpu == paper
+
+
+@pytest.mark.parametrize(
+    ("preset", "processes", "card_gb"), [("gpu", 1, 24), ("paper", 2, 80), ("paper", 8, 80)]
+)
+def test_by_our_estimate_a_preset_leaves_a_third_of_its_cards_free(preset, processes, card_gb):
+    needed = needed_bytes("statectrl", settings_for("statectrl", preset), to_train=True, processes=processes)
+    assert needed < 2 / 3 * card_gb * 1e9
+
+
+def test_an_entity_reaches_the_tokens_where_it_is_seen(hunts):
+    model = random_model(conditions := first_conditions(hunts), height=64, width=128)
+    weights = model.network.state.alignment._weights(model._batch(conditions)).detach()[0, 0]
+    player, monster = np.flatnonzero(conditions.state["present"][0])
+    row, column = divmod(int(weights[:, player].sum(-1).argmax()), 8)
+    ys, xs = np.nonzero(conditions.first_frame[..., 2] < 50)
+    assert (row + 0.5, column + 0.5) == pytest.approx((ys.mean() / 18, xs.mean() / 16), abs=0.8)
+    # It is behind the camera.
+    assert not weights[:, monster].any()
+
+
+def test_only_matrices_decay(hunts):
+    model = random_model(first_conditions(hunts))
+    names = {weight: name for name, weight in model.network.named_parameters()}
+    decayed, kept = new_optimizer(model.network, model.config.settings).param_groups
+    assert (decayed["weight_decay"] > 0, kept["weight_decay"]) == (True, 0)
+    assert all(weight.ndim > 1 and names[weight].endswith("weight") for weight in decayed["params"])
+    assert all(w.ndim == 1 or re.search("table|embeddings", names[w]) for w in kept["params"])

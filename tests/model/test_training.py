@@ -1,7 +1,9 @@
 import json
 import os
 import re
+import signal
 
+import psutil
 import pytest
 
 pytest.importorskip("torch")
@@ -12,8 +14,13 @@ from tests.model.running import curve, logs, trained, weights
 from tests.model.scenes import THRESHOLDS, first_conditions, make_hunt, options
 from tests.support.commands import WILDWORLD, document, update, wildworld, write_times
 from tests.support.servers import Process, wait_for
-from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.engine.command import Observer
+from wildworld_assets.errors import StorageError, UsageError, WildWorldError
 from wildworld_assets.model import load_model, trainer
+from wildworld_assets.model.checkpoint import Checkpoint
+from wildworld_assets.model.examples import Examples
+from wildworld_assets.model.processes import new_accelerator
+from wildworld_assets.pipeline import reopen_project
 
 pytestmark = pytest.mark.slow
 
@@ -34,19 +41,49 @@ def test_a_run_that_is_killed_resumes_to_the_weights_of_an_unbroken_one(hunts, t
     torch.testing.assert_close(weights(folder), weights(unbroken), rtol=0, atol=0)
     assert curve(folder, "train/total") == curve(unbroken, "train/total")
     assert len(curve(folder, "validation/video")) == 10
-    assert logs(folder).Images("true and generated")[-1].encoded_image_string.startswith(b"GIF")
+    assert logs(folder).Images("true and generated")[-1].encoded_image_string.startswith(b"\x89PNG")
     assert sorted(path.name for path in folder.glob("[!.]*")) == ["config.json", "logs", "model.safetensors"]
 
 
-def test_two_processes_share_the_windows_and_their_gradients(hunts):
-    # With no random draw that depends on the process, two of one window each are one of two windows.
-    certain = {"prompt_dropout": 0, "id_dropout": 0, "recolouring": 0, "pure_noise_share": 1, "steps": 6}
-    certain |= {"decoder_weight": 0, "predictor_weight": 0}
-    two = trained(hunts, "statectrl", "two", processes=2, batch=1, **certain)
-    one = trained(hunts, "statectrl", "one", batch=2, **certain)
-    assert document(two, "config.json")["processes"] == 2
-    for tag in ("train/video", "train/gradient_norm"):
-        assert curve(two, tag) == pytest.approx(curve(one, tag), rel=1e-3)
+def test_two_processes_shard_the_weights_and_resume_exactly(hunts, tmp_path):
+    changes, folder = {"steps": 12, "save_every": 3, "batch": 1}, hunts / "checkpoints/statectrl"
+    command = [WILDWORLD, "train", "statectrl", "--out", hunts, "--processes", 2, *options(**changes)]
+    with Process(command, tmp_path / "log") as run:
+        wait_for(lambda: document(folder, "config.json")["step"], "a save", every_s=0.01)
+        family = [psutil.Process(run.process.pid), *psutil.Process(run.process.pid).children(recursive=True)]
+        for process in family:
+            process.kill()
+    step = document(folder, "config.json")["step"]
+    assert step < 12
+    first, second = (path.stat().st_size for path in folder.glob(f"optimizer/{step}/optimizer*.distcp"))
+    moments_bytes = 2 * (folder / "model.safetensors").stat().st_size
+    assert min(first, second) > 0.4 * moments_bytes
+
+    trained(hunts, "statectrl", processes=2, **changes)
+    unbroken = trained(hunts, "statectrl", "unbroken", processes=2, **changes)
+    torch.testing.assert_close(weights(folder), weights(unbroken), rtol=0, atol=0)
+    assert curve(folder, "train/total") == curve(unbroken, "train/total")
+
+    # Alone, the last weights give the validation loss that the two had between them.
+    output, checkpoint = reopen_project(hunts).out, Checkpoint.at(folder)
+    examples = Examples(output, checkpoint.config(), torch.device("cpu"), Observer())
+    alone = trainer.Trainer(new_accelerator(), examples, checkpoint, Observer())._validation_losses()
+    assert alone["video"] == pytest.approx(curve(folder, "validation/video")[-1], rel=1e-4)
+
+
+def test_a_damaged_checkpoint_is_named(hunts, monkeypatch):
+    monkeypatch.setattr(
+        trainer, "learning_rate", lambda _, step: 0.01 if step < 4 else signal.raise_signal(signal.SIGINT)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        trained(hunts, "baseline", save_every=2)
+    folder = hunts / "checkpoints/baseline"
+    (folder / "optimizer/2/optimizer.bin").write_bytes(b"torn")
+    with pytest.raises(StorageError, match="optimizer/2 is missing or damaged"):
+        trained(hunts, "baseline", save_every=2)
+    (folder / "model.safetensors").write_bytes(b"torn")
+    with pytest.raises(StorageError, match=r"model\.safetensors is missing or damaged"):
+        load_model(folder)
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_save(hunts, monkeypatch):

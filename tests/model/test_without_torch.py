@@ -31,10 +31,10 @@ def test_the_package_its_command_and_its_assets_import_no_torch():
         (["generate", "statectrl"], "wildworld-assets[models]"),
         (["train", "statectl"], "statectrl"),
         (["train", "statectrl-ar"], "--autoregressive"),
-        (["train", "baseline", "--preset", "gpu"], "cpu and paper"),
+        (["train", "baseline", "--preset", "tpu"], "cpu, gpu and paper"),
         (["train", "baseline", "--set", "step=5"], "steps"),
         (["train", "baseline", "--set", "steps"], "KEY=VALUE"),
-        (["train", "baseline", "--set", "height=50"], "multiples of 32"),
+        (["train", "baseline", "--set", "height=50"], "multiples of 16"),
         (["train", "baseline", "--lora", "4"], "starting weights"),
     ],
 )

@@ -258,7 +258,7 @@ class FirstReleaseModel(WorldModel):
         network.sketch = _Sketch(settings, depths) if depths else None
         network.flesh = _Flesh() if depths and has_bones else None
         if network.state:
-            network.state.alignment = _Blobs(settings)  # type: ignore[assignment]
+            network.state.alignment = _Blobs(settings)
         model = cls(config, network)
         model.predicts_clean = stored.get("target") == "clean"
         if settings.codec == "cosine":

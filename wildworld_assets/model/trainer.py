@@ -32,7 +32,8 @@ _SHOWN_FRAMES = slice(None, None, 16)
 
 def new_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
     """AdamW. Only the layers' matrices decay: not gains, biases, embeddings or tables."""
-    matrices = {m.weight for m in network.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.Conv3d)}
+    matrices = {w for name, w in network.named_parameters() if w.ndim > 1 and name.endswith("weight")}
+    matrices -= {module.weight for module in network.modules() if isinstance(module, nn.Embedding)}
     trained = [weight for weight in network.parameters() if weight.requires_grad]
     groups = [
         {"params": weights, "weight_decay": settings.weight_decay * decays}
@@ -150,7 +151,7 @@ class Trainer:
         videos: list[Tensor],
     ) -> None:
         """A file for each save, so that a resumed run's log is an unbroken run's, in a bucket too."""
-        strips = [np.hstack(self._examples.cache.codec.decode(video)[_SHOWN_FRAMES]) for video in videos]
+        strips = [np.hstack([*self._examples.cache.codec.decode(video)[_SHOWN_FRAMES]]) for video in videos]
         with scratch_folder(scratch_home()) as folder:
             with SummaryWriter(folder) as writer:
                 for group, by_step in {"train": train, "validation": {step: validation}}.items():
