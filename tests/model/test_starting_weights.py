@@ -8,7 +8,7 @@ pytest.importorskip("torch")
 import torch
 from diffusers import AutoencoderKLWan
 from safetensors.torch import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
 
 from tests.model.running import weights
@@ -124,8 +124,10 @@ def small_wan(tmp_path_factory):
     ).save_pretrained(folder / "vae")
     text = UMT5Config(vocab_size=4, d_model=TEXT, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     UMT5EncoderModel(text).save_pretrained(folder / "text_encoder")
-    words = Tokenizer(models.WordLevel({"<unk>": 0, "the": 1, "a": 2}, "<unk>"))
+    words = Tokenizer(models.WordLevel({"<unk>": 0, "the": 1, "a": 2, "</s>": 3}, "<unk>"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
+    # As T5's does, so that the empty prompt has a token.
+    words.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 3)])
     PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder / "tokenizer")
     return folder
 

@@ -143,7 +143,7 @@ def arena(
     seed: Seed = 0,
     size: Resolution = Resolution.SMALL,
     new_maps: Annotated[
-        bool, typer.Option("--new-maps", help="Play each round on a map of its own.")
+        bool, typer.Option("--new-maps", help="Give each round its own map and colours.")
     ] = False,
     faults: Faults = False,
     encoder: Encoder = "libx265",

@@ -73,9 +73,9 @@ class CosineCodec(Codec):
     # How much weaker than a step in space is one in time, and one from brightness to colour.
     _TIME_STEP, _COLOUR_STEP = 1.5, 1.4
     # Brings a latent's std near the noise's.
-    _GAIN = 1.5
+    _GAIN = 3.5
     # Thin bones are dim in a small picture.
-    _SKELETON_GAIN = 4
+    _SKELETON_GAIN = 3
 
     @cached_property
     def _basis_and_gains(self) -> tuple[Tensor, Tensor]:

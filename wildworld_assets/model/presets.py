@@ -151,7 +151,7 @@ _GPU = _FROM_NOTHING | {
 _CPU = _FROM_NOTHING | {
     "height": 64,
     "width": 112,
-    "latent_channels": 16,
+    "latent_channels": 20,
     "rays_per_latent": 1,
     "layers": 4,
     "heads": 2,
@@ -159,7 +159,7 @@ _CPU = _FROM_NOTHING | {
     "feed_forward_width": 256,
     "state_width": 64,
     "state_layers": 1,
-    "steps": 3000,
+    "steps": 4000,
     "batch": 2,
     "learning_rate": 2e-3,
     "sampling_steps": 10,

@@ -86,8 +86,9 @@ def train_in_processes(out: Output, checkpoint: Checkpoint, config: Config, obse
                 run.terminate()
                 raise
     if run.returncode:
-        # A worker's own traceback comes before the launcher's account of it.
-        said = [line for line in others if line.startswith("[rank")] or others
+        # The first to fail brings the others down, and the launcher's account comes last.
+        first = next((line.partition("]")[0] for line in others if line.startswith("[rank")), "")
+        said = [line for line in others if line.startswith(first)]
         raise WildWorldError(error or f"a training process failed:\n{''.join(said[-_LAST_LINES:])}")
 
 

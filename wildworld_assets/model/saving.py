@@ -1,7 +1,6 @@
 """A checkpoint's tensors. They are written in an order that a kill at any moment leaves whole."""
 
 import hashlib
-import pickle
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +22,6 @@ from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.storage.local import scratch_folder, scratch_home
 
 LOGS, _OPTIMIZER = "logs", "optimizer"
-_UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError, CheckpointException)
 
 
 def _damaged(checkpoint: Checkpoint, key: str) -> StorageError:
@@ -87,7 +85,8 @@ class Saver:
             self._accelerator.wait_for_everyone()
             try:
                 self._accelerator.load_state(str(folder), load_kwargs={"weights_only": True})
-            except _UNREADABLE as error:
+            # Torch's readers raise whatever a torn file leads them to.
+            except (Exception, CheckpointException) as error:
                 raise _damaged(self._checkpoint, saved) from error
 
     def save(self, config: Config, network: nn.Module, step: int) -> None:

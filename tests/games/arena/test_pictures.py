@@ -105,7 +105,7 @@ def stage():
     """A lone hunter, and what the camera sees of it."""
     hunt = Hunt(Land(chance := random.Random(0)), WEAPONS[:1], chance)
     with open_renderer((180, 320)) as renderer:
-        renderer.stage(hunt, looks := np.random.default_rng(0), looks)
+        renderer.stage(hunt, 0)
         yield hunt.player, lambda hour=12: renderer.draw(SpringArm(hunt), hour)[0].astype(int)
 
 

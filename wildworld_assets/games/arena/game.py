@@ -112,7 +112,7 @@ def as_input(player: Hunter, heading: complex, mouse_counts: int) -> dict[str, A
 class Arena:
     """Plays round after round. The same seed gives the same play, at any size.
 
-    Every round is on one map, as in a real game, unless `new_maps`.
+    As in a real game, every round has the same map and colours, unless `new_maps`.
     """
 
     fps = TICKS_PER_SECOND
@@ -145,13 +145,13 @@ class Arena:
     def play(self) -> Generator[Step, None, None]:
         from wildworld_assets.games.arena.renderer import open_renderer
 
-        chance, looks = random.Random(f"hunt {self._seed}"), np.random.default_rng(self._seed)
+        chance = random.Random(f"hunt {self._seed}")
         with open_renderer(self._size) as renderer:
             for round_number in count():
-                land = Land(chance if self._new_maps else random.Random(_MAP_SEED))
-                hunt = Hunt(land, self.weapons, chance)
+                map_seed = chance.getrandbits(32) if self._new_maps else _MAP_SEED
+                hunt = Hunt(Land(random.Random(map_seed)), self.weapons, chance)
                 arm, hand, after_cut = SpringArm(hunt), MouseHand(chance), round_number > 0
-                renderer.stage(hunt, looks if self._new_maps else np.random.default_rng(_MAP_SEED), looks)
+                renderer.stage(hunt, map_seed)
                 while not hunt.is_over:
                     rgb, depth = renderer.draw(arm, hunt.hour)
                     state = describe(hunt, arm, depth)

@@ -246,11 +246,16 @@ class Renderer:
         self._set = self._root.attach_new_node("set")
         self._figures: list[Figure] = []
 
-    def stage(self, hunt: Hunt, map_looks: np.random.Generator, figure_looks: np.random.Generator) -> None:
+    def stage(self, hunt: Hunt, looks_seed: int) -> None:
         """Builds this round's scenery and figures, in place of the last one's."""
         self._set.get_children().detach()
-        scenery(hunt.land, map_looks).reparent_to(self._set)
-        self._figures = [Figure(fighter, self._set, figure_looks) for fighter in hunt.fighters]
+        scenery(hunt.land, np.random.default_rng(looks_seed)).reparent_to(self._set)
+        # A species has its colours, and so has each place in the party.
+        kinds = [(0, hunter.id) for hunter in hunt.hunters] + [(1, m.species.id) for m in hunt.monsters]
+        self._figures = [
+            Figure(fighter, self._set, np.random.default_rng([looks_seed, *kind]))
+            for fighter, kind in zip(hunt.fighters, kinds, strict=True)
+        ]
 
     def draw(self, arm: SpringArm, hour: float) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
         """RGB, and metres along the view axis, which are NaN in the sky."""
