@@ -49,7 +49,7 @@ def test_two_processes_shard_the_weights_and_resume_exactly(hunts, tmp_path):
     changes, folder = {"steps": 12, "save_every": 3, "batch": 1}, hunts / "checkpoints/statectrl"
     command = [WILDWORLD, "train", "statectrl", "--out", hunts, "--processes", 2, *options(**changes)]
     with Process(command, tmp_path / "log") as run:
-        wait_for(lambda: document(folder, "config.json")["step"], "a save", every_s=0.01)
+        wait_for(lambda: document(folder, "config.json")["step"], "a save", 90, every_s=0.01)
         family = [psutil.Process(run.process.pid), *psutil.Process(run.process.pid).children(recursive=True)]
         for process in family:
             process.kill()

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import orjson
 import torch
-from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin, InitProcessGroupKwargs
+from accelerate import (
+    Accelerator,
+    DistributedType,
+    FullyShardedDataParallelPlugin,
+    InitProcessGroupKwargs,
+    PartialState,
+)
 
 from wildworld_assets.engine.command import Observer
 from wildworld_assets.engine.output import Output
@@ -40,7 +46,8 @@ def new_accelerator(*, sharded: bool = False) -> Accelerator:
     accelerator = Accelerator(cpu=is_on_cpu, fsdp_plugin=plugin, kwargs_handlers=[waiting])
     if is_on_cpu:
         # Accelerate shards only on GPUs unless told, but torch can do so here too.
-        accelerator.state.distributed_type, accelerator.state.fsdp_plugin = DistributedType.FSDP, plugin
+        accelerator.state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+        accelerator.state.fsdp_plugin = plugin
     return accelerator
 
 

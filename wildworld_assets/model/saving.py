@@ -12,8 +12,9 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.tensor import DTensor
 
 from wildworld_assets.errors import StorageError
 from wildworld_assets.model.checkpoint import WEIGHTS_FILE, Checkpoint, Config
@@ -22,6 +23,11 @@ from wildworld_assets.storage import LocalStore, remove
 from wildworld_assets.storage.local import scratch_folder, scratch_home
 
 LOGS, _OPTIMIZER = "logs", "optimizer"
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Gathered from every process, if it is sharded."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
 def _damaged(checkpoint: Checkpoint, key: str) -> StorageError:
@@ -96,12 +102,19 @@ class Saver:
             self._checkpoint.write_config(config)
         if step < config.settings.steps:
             self._save_optimizer(step)
-        whole = self._accelerator.get_state_dict(network)
+        tensors = {}
+        for name, weight in trained_weights(network).items():
+            gathered = whole(weight.detach())
+            if is_first:
+                tensors[name] = gathered.cpu().contiguous()
         if not is_first:
             return
         with self._store.writing(WEIGHTS_FILE) as path:
-            tensors = {name: whole[name].cpu().contiguous() for name in trained_weights(network)}
+            path.touch()
+            # The library's own file is for its owner alone.
+            mode = path.stat().st_mode
             save_file(tensors, path, {"step": str(step)})
+            path.chmod(mode)
             with path.open("rb") as file:
                 weights_hash = hashlib.file_digest(file, "sha256").hexdigest()
         self._remove_optimizers(range(0, step, config.settings.save_every))

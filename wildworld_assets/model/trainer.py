@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
 from torch.utils.tensorboard import SummaryWriter
 
 from wildworld_assets.engine.command import Observer
@@ -19,7 +18,7 @@ from wildworld_assets.model.examples import Examples
 from wildworld_assets.model.flow import flow_losses, sample
 from wildworld_assets.model.latent_cache import Window
 from wildworld_assets.model.presets import Settings
-from wildworld_assets.model.saving import LOGS, Saver, load_weights
+from wildworld_assets.model.saving import LOGS, Saver, load_weights, whole
 from wildworld_assets.model.starting_weights import new_network
 from wildworld_assets.model.state_encoder import Batch
 from wildworld_assets.storage.local import scratch_folder, scratch_home
@@ -101,7 +100,7 @@ class Trainer:
             losses = flow_losses(self._network, settings, batch, random)
         accelerator.backward(losses["total"])
         norm = accelerator.clip_grad_norm_(self._network.parameters(), _MAX_GRADIENT_NORM)
-        losses["gradient_norm"] = norm.full_tensor() if isinstance(norm, DTensor) else norm
+        losses["gradient_norm"] = whole(norm)
         means = accelerator.reduce(torch.stack(list(losses.values())).detach(), "mean").tolist()
         if not all(map(isfinite, means)):
             raise self._diverged("the loss or its gradient", step)

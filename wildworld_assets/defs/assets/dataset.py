@@ -76,7 +76,10 @@ _NO_LEAK = dg.AssetCheckSpec(
     group_name="dataset",
 )
 def dataset_samples(
-    config: ThresholdsConfig, locations: Locations, command: dg.ResourceParam[Command]
+    context: dg.AssetExecutionContext,
+    config: ThresholdsConfig,
+    locations: Locations,
+    command: dg.ResourceParam[Command],
 ) -> dg.MaterializeResult[Any]:
     """A hash of all sessions' samples, captions and splits. Dagster does not follow 100 or more partitions itself."""
     with plain_failures(command):
@@ -85,6 +88,9 @@ def dataset_samples(
             name: splits_of(project).of(name) for name in sorted(project.out.sessions(FILTERED_SAMPLES))
         }
         versions = [data_versions(project, table) for table in _SAMPLE_TABLES]
+        # Its first event would otherwise come during a training, and make that look stale.
+        if not context.instance.get_latest_materialization_event(dataset_versions.key):
+            report_versions(context.instance, project.out)
     content = {name: [split, *(found.get(name) for found in versions)] for name, split in splits.items()}
     metadata: dict[str, Any] = {
         "dagster/row_count": len(content),
