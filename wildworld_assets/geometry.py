@@ -6,9 +6,9 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import scipy
 import shapely
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 Floats = NDArray[np.float64]
 
@@ -28,7 +28,7 @@ class Camera:
 
     def to_view(self, world_points: Floats) -> Floats:
         """Points in OpenCV's camera axes: x right, y down, z the depth along the view axis."""
-        camera_to_world: Floats = Rotation.from_quat(self.rotation).as_matrix()
+        camera_to_world: Floats = scipy.spatial.transform.Rotation.from_quat(self.rotation).as_matrix()
         view: Floats = (world_points - self.position) @ camera_to_world * np.array([1.0, -1.0, -1.0])
         return view
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.captures import make_capture
 from tests.support.commands import REPOSITORY, wildworld
 from wildworld_assets.defs.checks import USABLE_CHECK, evaluation, report_headlines
-from wildworld_assets.defs.instance import dagster_home, latest_materialization, open_instance
+from wildworld_assets.defs.instance import latest_materialization, open_instance
 from wildworld_assets.defs.internals import (
     LOCATION_TAGS,
     PooledEventLogStorage,
@@ -20,6 +20,7 @@ from wildworld_assets.defs.internals import (
     version_tags,
 )
 from wildworld_assets.defs.partitions import SESSIONS
+from wildworld_assets.engine.home import dagster_home
 from wildworld_assets.storage import open_store
 
 

@@ -17,7 +17,8 @@ from tests.support.daemon import Daemon
 from tests.support.screen import ask, by_the_tables, on_screen
 from tests.support.servers import Process, free_port, wait_for
 from wildworld_assets.config.settings import WORKSPACE
-from wildworld_assets.defs.instance import dagster_home, open_instance
+from wildworld_assets.defs.instance import open_instance
+from wildworld_assets.engine.home import dagster_home
 from wildworld_assets.storage import open_store
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,9 @@ import typer
 from wildworld_assets.cli.progress import terminal_command
 from wildworld_assets.cli.summary import print_problems, usage_line
 from wildworld_assets.cli.terminal import plain, print_json, stdout
-from wildworld_assets.defs.runner import output_lock, run_export
+from wildworld_assets.defs.runner import run_export
 from wildworld_assets.engine.command import Outcome
+from wildworld_assets.engine.home import output_lock
 from wildworld_assets.errors import UsageError
 from wildworld_assets.exports.clips import CLIPS_FOLDER
 from wildworld_assets.exports.contents import Options

@@ -35,12 +35,13 @@ def run_and_report(
     allow_removal: bool = False,
 ) -> int:
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
+    from wildworld_assets.cli.idle import leave_seal, outcomes_if_idle
     from wildworld_assets.cli.progress import terminal_command
     from wildworld_assets.cli.summary import print_problems, print_summary
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
-    from wildworld_assets.defs.runner import run_graph
     from wildworld_assets.engine.guard import refuse_losing_sessions
     from wildworld_assets.pipeline import open_project
+    from wildworld_assets.sources.finding import list_captures
 
     with terminal_command(max_calls=max_calls) as command:
         project = open_project(
@@ -55,7 +56,12 @@ def run_and_report(
         project = replace(project, allows_removal=allow_removal)
         refuse_losing_sessions(project, remember=False)
         changes = tell_changes(project, command.observer)
-        outcomes = run_graph(project)
+        found = list_captures(project.captures)
+        if (outcomes := outcomes_if_idle(project, found)) is None:
+            from wildworld_assets.defs.runner import run_graph
+
+            outcomes = run_graph(project, captures=found)
+            leave_seal(project, outcomes)
     print_problems(outcomes)
     if as_json:
         sessions = {name: outcome.as_json() for name, outcome in outcomes.items()}

@@ -38,9 +38,10 @@ def ui(
     """Serve the Dagster UI and daemon on 127.0.0.1, showing what `run` made."""
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, thresholds_file
     from wildworld_assets.config.settings import WORKSPACE
-    from wildworld_assets.defs.instance import dagster_home, database_errors, open_instance
+    from wildworld_assets.defs.instance import database_errors, open_instance
     from wildworld_assets.defs.partitions import sync_partitions
     from wildworld_assets.engine.guard import refuse_losing_sessions
+    from wildworld_assets.engine.home import dagster_home
     from wildworld_assets.engine.remembered import remember_description
     from wildworld_assets.pipeline import open_project
     from wildworld_assets.sources.finding import list_captures

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
 
 from wildworld_assets.config.thresholds import AlignmentThresholds
 from wildworld_assets.curation.inputs import Inputs
@@ -275,7 +275,7 @@ def _rests_on_one_event(motions: Motions, window: _Window, usual_lag: int) -> bo
     own, usual = (
         np.array([jolts_at(cause, lag) for cause in motions.causes]) for lag in (window.lag, usual_lag)
     )
-    peak = int(uniform_filter1d(((own - usual) * seen).sum(axis=0), _EVENT_FRAMES).argmax())
+    peak = int(scipy.ndimage.uniform_filter1d(((own - usual) * seen).sum(axis=0), _EVENT_FRAMES).argmax())
     others = np.abs(np.arange(len(seen)) - peak) > _EVENT_FRAMES // 2
 
     def fit(causes: Floats) -> float:
@@ -307,7 +307,7 @@ def _is_decisive(run: list[_Window]) -> bool:
 def _evened(values: Floats) -> Floats:
     """Jolts at the scale of those around them, so that gentle play counts as much as wild."""
     changes = jolts(values)
-    power = uniform_filter1d(changes**2, 33).clip(0)
+    power = scipy.ndimage.uniform_filter1d(changes**2, 33).clip(0)
     return np.asarray(changes / np.sqrt(power + 0.02 * power.mean() + 1e-12))
 
 

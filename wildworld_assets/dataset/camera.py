@@ -6,8 +6,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.transform import Rotation
 
 from wildworld_assets.errors import UsageError
 from wildworld_assets.geometry import Floats
@@ -81,7 +81,7 @@ class CameraTrack:
         known = np.isfinite(np.hstack([intrinsics, positions, rotations])).all(axis=1)
         known &= (np.linalg.norm(rotations, axis=1) > 1e-9) & (intrinsics[:, :2] != 0).all(axis=1)
         poses = np.tile(np.eye(4), (len(known), 1, 1))
-        turns = Rotation.from_quat(np.where(known[:, None], rotations, [0, 0, 0, 1]))
+        turns = scipy.spatial.transform.Rotation.from_quat(np.where(known[:, None], rotations, [0, 0, 0, 1]))
         poses[:, :3, :3], poses[:, :3, 3] = turns.as_matrix() * _OPENGL_TO_OPENCV, positions
         poses[~known] = np.nan
         return cls(np.where(known[:, None], intrinsics, np.nan), poses, size)

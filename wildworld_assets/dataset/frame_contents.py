@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 import polars as pl
 import pyarrow as pa
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from wildworld_assets.captions.template import action_in_words, input_action, scene_sentence, task_sentence
 from wildworld_assets.curation.inputs import edges_of, session_held_keys
@@ -98,7 +98,7 @@ def _turns(across: NDArray[np.float32], fps: float) -> NDArray[np.int64]:
     turns, pause = np.zeros(len(across), np.int64), np.ones(round(_TURN_PAUSE_S * fps) + 1)
     for side in (-1, 1):
         moves = side * across > 0
-        runs, count = ndimage.label(moves | ndimage.binary_closing(moves, pause))
+        runs, count = scipy.ndimage.label(moves | scipy.ndimage.binary_closing(moves, pause))
         turns[(runs > 0) & (np.bincount(runs, side * across, count + 1) >= _TURN_COUNTS)[runs]] = side
     return turns
 

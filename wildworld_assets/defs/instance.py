@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
-import platformdirs
 import sqlalchemy
 import yaml
 
@@ -23,8 +22,8 @@ from wildworld_assets.defs.internals import (
     store_values,
     stored_values,
 )
-from wildworld_assets.errors import StorageError, UsageError
-from wildworld_assets.hashing import digest
+from wildworld_assets.engine.home import dagster_home
+from wildworld_assets.errors import StorageError
 from wildworld_assets.storage import LocalStore, Store
 from wildworld_assets.storage.local import disk_errors, scratch_folder
 
@@ -40,25 +39,6 @@ UNFINISHED = [
     dg.DagsterRunStatus.CANCELING,
 ]
 _BEATS_PER_LEASE = 10
-
-
-def state_folder(out: Store) -> Path:
-    """The folder of this machine's own files about an output, which is made if it is missing."""
-    if isinstance(out, LocalStore):
-        folder = out.root / ".wildworld"
-    else:
-        folder = platformdirs.user_state_path("wildworld") / digest(out.uri())
-    try:
-        with disk_errors("make", folder):
-            folder.mkdir(parents=True, exist_ok=True)
-    except StorageError as error:
-        raise UsageError(str(error)) from error
-    return folder
-
-
-def dagster_home(out: Store) -> Path:
-    """The folder of the output's instance: DAGSTER_HOME if it is set, else one of the output's own."""
-    return Path(os.environ.get("DAGSTER_HOME") or state_folder(out) / "dagster").expanduser()
 
 
 @contextmanager

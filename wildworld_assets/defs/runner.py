@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import dagster as dg
-from filelock import FileLock, Timeout
 
 from wildworld_assets.curation.duplicates.claims import shared_footage
 from wildworld_assets.curation.duplicates.stages import DUPLICATES, leak_warning
@@ -24,7 +23,6 @@ from wildworld_assets.defs.instance import (
     UNFINISHED,
     database_errors,
     open_instance,
-    state_folder,
 )
 from wildworld_assets.defs.internals import LOCATION_TAGS, fail_run
 from wildworld_assets.defs.jobs import (
@@ -39,6 +37,7 @@ from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.thresholds import report_sections
 from wildworld_assets.engine.command import Outcome
 from wildworld_assets.engine.guard import refuse_losing_sessions
+from wildworld_assets.engine.home import output_lock, state_folder
 from wildworld_assets.engine.planning import plan_sessions, snapshot_of
 from wildworld_assets.engine.project import Project
 from wildworld_assets.engine.remembered import (
@@ -223,21 +222,6 @@ class Runner:
                         outcome.status, outcome.error = "failed", str(error)
                     else:
                         outcome.computed += names
-
-
-@contextmanager
-def output_lock(project: Project, queue: str = "") -> Iterator[None]:
-    """Holds the output's lock, so that commands take turns. One that runs for days has a `queue` of its own."""
-    lock = FileLock(state_folder(project.out.store) / f"{queue or 'command'}.lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        project.observer.note(f"Waiting for another command that is using {project.out.store.uri()}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager

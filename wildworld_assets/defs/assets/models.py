@@ -14,9 +14,9 @@ from wildworld_assets.defs.assets.dataset import (
     dataset_versions,
     report_versions,
 )
-from wildworld_assets.defs.instance import state_folder
 from wildworld_assets.defs.resources import Locations, LoggedProgress, ThresholdsConfig, plain_failures
 from wildworld_assets.engine.command import Command
+from wildworld_assets.engine.home import state_folder
 from wildworld_assets.engine.project import Project
 from wildworld_assets.errors import UsageError, WildWorldError
 from wildworld_assets.hashing import digest
