@@ -6,7 +6,6 @@ python -m benchmarks.wildbench proof [OUT]
 OUT is a dataset with a manifest. Without it, arena sessions are recorded from seeds that nothing was tuned on.
 """
 
-import os
 import sys
 import time
 from contextlib import contextmanager
@@ -28,16 +27,15 @@ from wildworld_assets.wildbench.inputs import update_inputs
 from wildworld_assets.wildbench.measuring import (
     PARTS,
     PIXELS_PART,
-    in_threads,
+    PREVIEW_PART,
     measure,
-    open_workers,
-    preview,
-    sampling_of,
+    measure_true_clip,
 )
 from wildworld_assets.wildbench.metrics.perceptual import image_model
 from wildworld_assets.wildbench.request import Entry
 from wildworld_assets.wildbench.scoring import Scorer
 from wildworld_assets.wildbench.videos import read_pictures, sample_video
+from wildworld_assets.wildbench.workers import in_threads, open_workers
 
 DELAY_FRAMES = 16
 # The tracker was tuned on seeds 0 to 7.
@@ -58,35 +56,28 @@ def _clips(out, sessions=8):
         yield work, [(Path(clips.store.uri(clips.key(c, VIDEO))), clips.truth(c)) for c in clips.clips]
 
 
-def _all_of(path, truth):
-    model = image_model()
-    measured = measure(path, truth, [*PARTS, PIXELS_PART, model.part], model=model)
-    preview(path, sampling_of(measured), truth, np.array(measured["tracks"]))
-
-
 def speed(out=None):
-    with _clips(out, 2) as (_, clips):
-        path, truth = max(clips, key=lambda clip: clip[1].tracks.shape[1])
-        cores = available_cores()
-        with open_workers(max(2, cores)) as compute:
-            list(in_threads(lambda _: compute(measure, path, truth, []), range(cores), cores))
-            started = time.perf_counter()
-            cpu_s = compute(_cpu_seconds, path, truth)
-            alone_s, started = time.perf_counter() - started, time.perf_counter()
-            list(in_threads(lambda _: compute(_all_of, path, truth), range(cores), cores))
-            together_s = time.perf_counter() - started
-    print(f"{truth.tracks.shape[1]} keypoints, {alone_s:.1f} s alone, load {os.getloadavg()[0]:.1f}")
-    report(f"{cores} clips at once / one clip", together_s / alone_s)
-    return report("CPU seconds a clip, with its preview", cpu_s, at_most=20)
-
-
-def _cpu_seconds(path, truth):
+    """What one more model costs, once the true clip has been measured. A worker loads the image model once."""
     cv2.setNumThreads(1)
-    # A worker loads the model once in its life.
-    image_model().features([np.zeros((*truth.size, 3), np.uint8)])
-    started = time.process_time()
-    _all_of(path, truth)
-    return time.process_time() - started
+    with _clips(out, 1) as (work, clips):
+        path, truth = max(clips, key=lambda clip: clip[1].tracks.shape[1])
+        model, video = image_model(), _late_copy(path, truth, work / "late.mp4")
+        true_clip, seconds = measure_true_clip(path, truth.size, model), {}
+        parts = [*PARTS, PIXELS_PART, model.part]
+        for name, chosen in {
+            "decoding": [],
+            **{part: [part] for part in parts},
+            "all": [*parts, PREVIEW_PART],
+        }.items():
+            started = time.process_time()
+            measure(video, truth, chosen, False, path, model, true_clip)
+            seconds[name] = time.process_time() - started
+    print(f"{truth.tracks.shape[1]} keypoints; decoding {seconds['decoding']:.1f} s")
+    print(
+        ", ".join(f"{part.partition('@')[0]} {seconds[part] - seconds['decoding']:.1f} s" for part in parts)
+    )
+    report("a clip and method / decoding its video", seconds["all"] / seconds["decoding"])
+    return report("CPU seconds a clip and method", seconds["all"], at_most=5)
 
 
 def _late_copy(path, truth, target):

@@ -35,7 +35,7 @@ from wildworld_assets.wildbench.clip_folder import (
     Truth,
     clip_files,
 )
-from wildworld_assets.wildbench.measuring import in_threads
+from wildworld_assets.wildbench.workers import in_threads
 from wildworld_assets.wording import listed, some_of
 
 Json = dict[str, Any]

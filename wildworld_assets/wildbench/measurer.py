@@ -1,13 +1,18 @@
 """Finding each row's videos, and measuring none of them twice."""
 
 import hashlib
+import io
 import re
+import threading
+import zipfile
 from collections.abc import Collection
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+import orjson
 import xxhash
 
 from wildworld_assets.engine.output import Output
@@ -22,17 +27,21 @@ from wildworld_assets.wildbench.clip_folder import VIDEO, Truth
 from wildworld_assets.wildbench.inputs import ClipSet, Json
 from wildworld_assets.wildbench.measuring import (
     MEASURING_VERSION,
+    PREVIEW_PART,
     TRACKER_VERSION,
-    Compute,
     Measurements,
+    TrueClip,
     measure,
+    measure_true_clip,
     preview,
     sampling_of,
+    tracks_in,
 )
 from wildworld_assets.wildbench.metrics.catalog import FROZEN_FRAME
 from wildworld_assets.wildbench.metrics.perceptual import ImageModel
 from wildworld_assets.wildbench.request import Entry
-from wildworld_assets.wildbench.videos import read_pictures
+from wildworld_assets.wildbench.videos import UnusableVideoError, read_pictures
+from wildworld_assets.wildbench.workers import Compute
 
 CACHE, RESULTS = "bench_cache", "bench_results"
 _PREVIEWS = "previews"
@@ -92,12 +101,17 @@ class Video:
             return list(map(jpeg, read_pictures(path, sampling_of(self.measured or {}), size)))
 
 
+def _preview_name(video: Video, tracks: Floats) -> str:
+    return f"{_PREVIEWS}/{digest([video.content, xxhash.xxh3_64_hexdigest(tracks.tobytes())])}.mp4"
+
+
 class Measurer:
     """Keeps measurements and previews by content, so renaming or copying a model costs nothing."""
 
     def __init__(self, out: Output, compute: Compute, model: ImageModel | None = None) -> None:
         self._out, self._compute, self._model = out, compute, model
         self._previews = {f"{_PREVIEWS}/{name}" for name in out.store.files(f"{RESULTS}/{_PREVIEWS}")}
+        self._locks: dict[str, threading.Lock] = {}
         self.computed: list[str] = []
 
     def measure(
@@ -109,31 +123,66 @@ class Measurer:
         if measured.get("tracker") != TRACKER_VERSION:
             measured.pop("tracks", None)
         if not measured or ("problem" not in measured and parts - {*measured}):
-            with video.file() as path, (true_video or video).file() as true_path:
+            missing, true_video = parts - {*measured}, true_video or video
+            # The preview is made while the frames are at hand.
+            missing |= {PREVIEW_PART} if "tracks" in missing else set()
+            with video.file() as path, ExitStack() as stack:
+                is_own = (video.store, video.key) == (true_video.store, true_video.key)
+                true_path = path if is_own else stack.enter_context(true_video.file())
+                true_clip = self._true_clip(clip, truth, true_path)
                 measured |= self._compute(
-                    measure, path, truth, sorted(parts - {*measured}), video.frozen, true_path, self._model
+                    measure, path, truth, sorted(missing), video.frozen, true_path, self._model, true_clip
                 )
+            if content := measured.pop(PREVIEW_PART, None):
+                self._keep_preview(_preview_name(video, tracks_in(measured["tracks"], truth)), content)
             self._out.write_document(video.cache_key, measured, indent=False)
             self.computed.append(video.key)
         video.measured = measured
         return measured
 
+    def true_clip_key(self, clip: Json) -> str:
+        return f"{CACHE}/{digest([clip['version'], MEASURING_VERSION, self._model and self._model.part])}.npz"
+
+    def _true_clip(self, clip: Json, truth: Truth, path: Path) -> TrueClip:
+        key = self.true_clip_key(clip)
+        with self._locks.setdefault(key, threading.Lock()):
+            with suppress(FileNotFoundError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+                stored = np.load(io.BytesIO(self._out.store.read(key)))
+                return TrueClip(
+                    sampling_of(orjson.loads(stored["sampling"].tobytes())), stored.get("features")
+                )
+            try:
+                found: TrueClip = self._compute(measure_true_clip, path, truth.size, self._model)
+            except UnusableVideoError as error:
+                raise StorageError(
+                    f"the true video of {clip['clip_id']} is damaged. Restore it, or write the inputs anew."
+                ) from error
+            sampling = orjson.dumps(asdict(found.sampling), default=list)
+            features: Json = {} if found.features is None else {"features": found.features}
+            np.savez(content := io.BytesIO(), sampling=np.frombuffer(sampling, np.uint8), **features)
+            self._out.store.write(key, content.getvalue())
+            return found
+
+    def _keep_preview(self, name: str, content: bytes) -> None:
+        self._out.store.write(f"{RESULTS}/{name}", content)
+        self._previews.add(name)
+
     def preview(self, video: Video, truth: Truth, tracks: Floats) -> str:
         """Gives its place, relative to the report."""
-        name = f"{_PREVIEWS}/{digest([video.content, xxhash.xxh3_64_hexdigest(tracks.tobytes())])}.mp4"
-        if name not in self._previews:
+        if (name := _preview_name(video, tracks)) not in self._previews:
             with video.file() as path:
                 content = self._compute(preview, path, sampling_of(video.measured or {}), truth, tracks)
-            self._out.store.write(f"{RESULTS}/{name}", content)
-            self._previews.add(name)
+            self._keep_preview(name, content)
         return name
 
 
 def drop_unused(out: Output, scores: Collection[Json]) -> None:
     """Removes the measurements and previews that none of these clips' scores names."""
-    used = {score.get(part) for score in scores for part in ("measurements", "swapped_measurements")}
+    used = {
+        score.get(part) for score in scores for part in ("measurements", "swapped_measurements", "true_clip")
+    }
     used |= {f"{RESULTS}/{score['preview']}" for score in scores}
-    for folder, suffix in {CACHE: "json", f"{RESULTS}/{_PREVIEWS}": "mp4"}.items():
+    for folder, suffix in {CACHE: "(json|npz)", f"{RESULTS}/{_PREVIEWS}": "mp4"}.items():
         ours = {
             f"{folder}/{name}"
             for name in out.store.files(folder)

@@ -1,24 +1,22 @@
 """The work on one video's pixels, done in worker processes. Each function gives what JSON can hold."""
 
 import math
-import multiprocessing
 import numbers
 import reprlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
-import loky
 import numpy as np
+from numpy.typing import NDArray
 
 from wildworld_assets.curation.timeline import CLIP_FPS
-from wildworld_assets.errors import WildWorldError
 from wildworld_assets.geometry import Floats
 from wildworld_assets.plugins import Metric, metric, plugins_of
+from wildworld_assets.video.encoding import Size
 from wildworld_assets.video.reader import FrameAddress
 from wildworld_assets.wildbench.clip_folder import Truth, mp4
 from wildworld_assets.wildbench.metrics.catalog import (
@@ -34,13 +32,6 @@ from wildworld_assets.wildbench.metrics.quality import Picture, motion_scores, p
 from wildworld_assets.wildbench.metrics.state_alignment import track_points
 from wildworld_assets.wildbench.videos import Sampling, UnusableVideoError, read_pictures, sample_video
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Compute = Callable[..., Any]
-"""Calls a function with arguments, on a core of its own, and waits for the result."""
-_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
-# A worker whose parent was killed leaves when it has been idle for this long.
-_IDLE_S = 10
 MEASURING_VERSION = 1
 """Raise it when the same video should give other measurements."""
 TRACKER_VERSION = 2
@@ -49,33 +40,8 @@ Measurements = dict[str, Any]
 """`problem`; or `addresses`, `frames_in_file`, `tracker`, and the parts that were asked for."""
 _PREVIEW_WIDTH = 480
 _TRUE_COLOUR, _TRACKED_COLOUR = (60, 230, 120), (255, 150, 30)
-PIXELS_PART, PSNR_PART = "pixels", "psnr"
-
-
-@contextmanager
-def open_workers(jobs: int) -> Iterator[Compute]:
-    """Processes, since much of the work holds the interpreter's lock. None starts until there is work."""
-    # A daemon, such as a Celery worker, may have no children.
-    if jobs == 1 or multiprocessing.current_process().daemon:
-        yield lambda function, *arguments: function(*arguments)
-        return
-    with loky.ProcessPoolExecutor(jobs, timeout=_IDLE_S, env=_ONE_THREAD) as pool:
-        try:
-            yield lambda function, *arguments: pool.submit(function, *arguments).result()
-        except loky.BrokenProcessPool as error:
-            raise WildWorldError(
-                "a worker was killed, perhaps for lack of memory. Run again with fewer --jobs: "
-                "what was measured is kept."
-            ) from error
-
-
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item], jobs: int) -> Iterator[Result]:
-    """The results in order. After an error or an interruption, no further item starts."""
-    with ThreadPoolExecutor(jobs) as pool:
-        try:
-            yield from pool.map(work, items)
-        finally:
-            pool.shutdown(cancel_futures=True)
+PIXELS_PART, PSNR_PART, PREVIEW_PART = "pixels", "psnr", "preview"
+Features = NDArray[np.float32]
 
 
 def _poses(frames: Sequence[Picture], truth: Truth) -> list[Any] | str:
@@ -118,8 +84,11 @@ def _pixel_curves(
     }
 
 
-def _feature_curves(model: ImageModel, frames: Sequence[Picture], true: Sequence[Picture]) -> dict[str, Any]:
-    found, wanted = (model.features([video[n] for n in FEATURE_FRAMES]) for video in (frames, true))
+def _features(model: ImageModel, frames: Sequence[Picture]) -> Features:
+    return model.features([frames[n] for n in FEATURE_FRAMES])
+
+
+def _feature_curves(found: Features, wanted: Features) -> dict[str, Any]:
     # One minus the cosine, in a form that is exactly 0 for equal frames.
     distances = np.square(found - wanted)[:, 1:].sum(axis=2, dtype=np.float64).mean(axis=1) / 2
     return {
@@ -141,6 +110,20 @@ def sampling_of(measurements: Measurements) -> Sampling:
     return Sampling(addresses, measurements["frames_in_file"])
 
 
+@dataclass(frozen=True)
+class TrueClip:
+    """What every row's video is compared with. It is measured once."""
+
+    sampling: Sampling
+    features: Features | None
+
+
+def measure_true_clip(path: Path, size: Size, model: ImageModel | None) -> TrueClip:
+    """Raises UnusableVideoError."""
+    sampling = sample_video(path)
+    return TrueClip(sampling, model and _features(model, list(read_pictures(path, sampling, size))))
+
+
 def measure(
     path: Path,
     truth: Truth,
@@ -148,23 +131,37 @@ def measure(
     frozen: bool = False,
     true_path: Path | None = None,
     model: ImageModel | None = None,
+    true_clip: TrueClip | None = None,
 ) -> Measurements:
-    """With `frozen`, of the video's first frame held still."""
+    """With `frozen`, of the video's first frame held still. The part PREVIEW_PART is bytes, and needs `tracks`."""
+    true_path = true_path or path
     try:
-        sampling = sample_video(path).frozen() if frozen else sample_video(path)
+        sampling = true_clip.sampling if true_clip and path == true_path else sample_video(path)
+        sampling = sampling.frozen() if frozen else sampling
         frames = list(read_pictures(path, sampling, truth.size))
     except UnusableVideoError as error:
         return {"problem": str(error)}
+    is_true = path == true_path and not frozen
+
+    @cache
+    def known() -> TrueClip:
+        return true_clip or measure_true_clip(true_path, truth.size, model)
 
     @cache
     def true() -> list[Picture]:
-        return list(read_pictures(true_path or path, sample_video(true_path or path), truth.size))
+        return frames if is_true else list(read_pictures(true_path, known().sampling, truth.size))
+
+    def features(model: ImageModel) -> dict[str, Any]:
+        wanted = known().features
+        assert wanted is not None
+        return _feature_curves(wanted if is_true else _features(model, frames), wanted)
 
     ways: dict[str, Callable[[], Any]] = {
-        **{part: partial(way, frames, truth) for part, way in PARTS.items()},
+        **{part: cache(partial(way, frames, truth)) for part, way in PARTS.items()},
         PIXELS_PART: lambda: _pixel_curves(frames, true(), PIXEL_METRICS),
         PSNR_PART: lambda: _pixel_curves(frames, true(), ["psnr"]),
-        **({model.part: lambda: _feature_curves(model, frames, true())} if model else {}),
+        PREVIEW_PART: lambda: _preview_of(frames, truth, tracks_in(ways["tracks"](), truth)),
+        **({model.part: partial(features, model)} if model else {}),
         **{part_of(added): partial(_added_value, added, frames, truth, true) for added in plugins_of(Metric)},
     }
     return {
@@ -173,6 +170,11 @@ def measure(
         "tracker": TRACKER_VERSION,
         **{part: ways[part]() for part in parts},
     }
+
+
+def tracks_in(measured: list[Any], truth: Truth) -> Floats:
+    """The part `tracks`, in the shape of the true ones."""
+    return np.array(measured, np.float64).reshape(truth.tracks.shape)
 
 
 def _marked(picture: Picture, true: Floats, tracked: Floats) -> Picture:
@@ -187,10 +189,15 @@ def _marked(picture: Picture, true: Floats, tracked: Floats) -> Picture:
     return picture
 
 
-def preview(path: Path, sampling: Sampling, truth: Truth, tracked: Floats) -> bytes:
-    """A small copy of the video, with a ring at each true joint and a dot where it was tracked to."""
+def _preview_of(frames: Iterable[Picture], truth: Truth, tracked: Floats) -> bytes:
     height, width = truth.size
     scale = _PREVIEW_WIDTH / width
     size = 2 * max(1, round(height * scale / 2)), _PREVIEW_WIDTH
-    pictures = read_pictures(path, sampling, size)
+    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+    pictures = (cv2.resize(frame, size[::-1], interpolation=method) for frame in frames)
     return mp4(map(_marked, pictures, truth.tracks * scale, tracked * scale), size, crf=26)
+
+
+def preview(path: Path, sampling: Sampling, truth: Truth, tracked: Floats) -> bytes:
+    """A small copy of the video, with a ring at each true joint and a dot where it was tracked to."""
+    return _preview_of(read_pictures(path, sampling, truth.size), truth, tracked)

@@ -31,10 +31,9 @@ from wildworld_assets.wildbench.measuring import (
     PSNR_PART,
     TRACKER_VERSION,
     Measurements,
-    in_threads,
-    open_workers,
     part_of,
     sampling_of,
+    tracks_in,
 )
 from wildworld_assets.wildbench.metrics.action_following import (
     SegmentKey,
@@ -88,6 +87,7 @@ from wildworld_assets.wildbench.stored_scores import (
     store_scores,
     with_todays_frechet,
 )
+from wildworld_assets.wildbench.workers import in_threads, open_workers
 
 _WORST = {"psnr": 0.0, "ssim": -1.0, PERCEPTUAL: 2.0}
 _JUDGE_SCOPE = "judge"
@@ -119,6 +119,7 @@ class ClipScore:
     measurements: str | None = None
     """Their key in the cache."""
     swapped_measurements: str | None = None
+    true_clip: str | None = None
 
 
 class _Folder:
@@ -220,7 +221,7 @@ class Scorer:
 
     def _tracks_of(self, score: ClipScore, truth: Truth, measured: Measurements) -> Floats | None:
         if self._tracks is None:
-            return np.array(measured["tracks"], np.float64)
+            return tracks_in(measured["tracks"], truth)
         try:
             content = self._tracks.read(score.clip_id)
             tracks, score.tools["tracks"] = read_tracks(content, sampling_of(measured), truth)
@@ -335,6 +336,7 @@ def _score_videos(project: Project, clips: ClipSet, request: ScoringRequest, pla
             )
         clip_score, tracks = scorer.score(clip["clip_id"], truth, measured)
         clip_score.measurements = video.cache_key if video.content else None
+        clip_score.true_clip = measurer.true_clip_key(clip)
         if scorer.has_swapped:
             swapped = Video(video.store, f"{SWAPPED}/{video.key}")
             _score_control(

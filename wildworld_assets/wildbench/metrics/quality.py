@@ -21,6 +21,7 @@ MOST_PSNR_DB = 100.0
 """For equal pictures, whose PSNR is infinite."""
 # From Wang, Bovik, Sheikh and Simoncelli (2004).
 _WINDOW_RADIUS, _WINDOW_SIGMA = 5, 1.5
+_TILE_SIDE = 136
 _MEAN_FLOOR, _VARIANCE_FLOOR = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 
 
@@ -96,13 +97,26 @@ def _local_mean(values: Picture) -> Picture:
     return blurred[_WINDOW_RADIUS:-_WINDOW_RADIUS, _WINDOW_RADIUS:-_WINDOW_RADIUS]
 
 
-def ssim(true: Picture, picture: Picture) -> float:
-    """The mean over R, G and B, and over the places where the whole window fits."""
+def _ssim_sum(true: Picture, picture: Picture) -> float:
     a, b = true.astype(np.float32), picture.astype(np.float32)
     mean_a, mean_b = _local_mean(a), _local_mean(b)
     product, squares = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
     covariance, variances = _local_mean(a * b) - product, _local_mean(a * a + b * b) - squares
     likeness = (2 * product + _MEAN_FLOOR) * (2 * covariance + _VARIANCE_FLOOR)
-    return float(
-        (likeness / ((squares + _MEAN_FLOOR) * (variances + _VARIANCE_FLOOR))).mean(dtype=np.float64)
+    likeness /= (squares + _MEAN_FLOOR) * (variances + _VARIANCE_FLOOR)
+    return float(sum(cv2.sumElems(likeness)))
+
+
+def ssim(true: Picture, picture: Picture) -> float:
+    """The mean over R, G and B, and over the places where the whole window fits."""
+    if np.array_equal(true, picture):
+        return 1.0
+    margin = 2 * _WINDOW_RADIUS
+    rows, columns = (side - margin for side in true.shape[:2])
+    # A tile's many passes stay in the processor's cache.
+    tiles = (
+        np.s_[top : top + _TILE_SIDE + margin, left : left + _TILE_SIDE + margin]
+        for top in range(0, rows, _TILE_SIDE)
+        for left in range(0, columns, _TILE_SIDE)
     )
+    return sum(_ssim_sum(true[tile], picture[tile]) for tile in tiles) / (rows * columns * true[0, 0].size)
