@@ -15,6 +15,7 @@ from wildworld_assets.curation.session import CuratedSession
 from wildworld_assets.curation.stages import ALIGN, FILTER
 from wildworld_assets.dataset.depth_scale import FIT_DEPTH
 from wildworld_assets.dataset.frame_contents import DESCRIBE_FRAMES
+from wildworld_assets.dataset.training_copy import MAKE_TRAINING_COPY
 from wildworld_assets.engine.command import Command
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import Pipeline, Project, available_cores, protect_captures
@@ -35,7 +36,7 @@ STEPS: tuple[Step, ...] = (
     # Before the captions, so that a model server's outage does not hold up the statistics.
     *(SUMMARISE, DESCRIBE_FRAMES, FIND_CANDIDATES),
     *CAPTION,
-    *(FIT_DEPTH, EMBED_FRAMES, *EXPORT),
+    *(FIT_DEPTH, EMBED_FRAMES, MAKE_TRAINING_COPY, *EXPORT),
 )
 DATASET_STAGES = (DUPLICATES, STATISTICS, MANIFEST)
 

@@ -205,19 +205,3 @@ def test_any_mix_of_depths_batches(captures, out):
     for depth in (True, "codes"):
         batch = collate(list(open_dataset(out).windows(**SHORT, stride=1000, depth=depth)))
         assert batch["depth"].numpy()[:, 0, -1, -1].tolist() == [110, 0, 40_000]
-
-
-def test_a_cache_gives_the_same_windows_without_decoding_and_stays_within_its_size(
-    dataset, tmp_path, monkeypatch
-):
-    plain = list(dataset.windows(**SHORT, stride=50))
-    cached = dataset.windows(**SHORT, stride=50, cache=tmp_path / "all")
-    np.testing.assert_equal(list(cached), plain)
-    with pytest.warns(UserWarning, match="is full"):
-        np.testing.assert_equal(
-            list(dataset.windows(**SHORT, stride=50, cache=tmp_path / "some", cache_gb=0.0006)), plain
-        )
-    assert 0 < sum(file.stat().st_size for file in (tmp_path / "some").iterdir()) <= 600_000
-    assert dataset.windows(frames=9, size=(8, 8), cache=tmp_path / "all")[0]["rgb"].shape == (9, 8, 8, 3)
-    monkeypatch.delattr(av, "open")
-    np.testing.assert_equal(list(cached), plain)

@@ -8,7 +8,20 @@ from typing import Annotated
 
 import typer
 
-from wildworld_assets.cli import bench, demo, export, model, record, review, run, search, ui, versions, view
+from wildworld_assets.cli import (
+    bench,
+    demo,
+    export,
+    model,
+    record,
+    review,
+    run,
+    search,
+    training_copy,
+    ui,
+    versions,
+    view,
+)
 from wildworld_assets.cli.terminal import say_error
 from wildworld_assets.errors import UsageError, WildWorldError
 
@@ -20,7 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (run, view, search, ui, record, demo, versions, export, model, bench, review):
+for group in (run, view, search, ui, record, demo, versions, export, training_copy, model, bench, review):
     app.add_typer(group.app)
 
 

@@ -13,7 +13,6 @@ from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.camera import CLIP_SIZE
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.log_fields import LogFields
-from wildworld_assets.dataset.picture_cache import PictureCache
 from wildworld_assets.dataset.window_table import chosen_rows, own_columns, whole_samples_table
 from wildworld_assets.dataset.windows import Columns, Library, Windows, action_space_of, window_shape
 from wildworld_assets.engine.output import Output
@@ -83,8 +82,7 @@ class Dataset:
         depth: bool | Literal["world", "codes"] = True,
         skeleton: bool | Literal["all"] = False,
         threads: int | None = None,
-        cache: str | Path | None = None,
-        cache_gb: float = 20,
+        training_copy: bool = True,
     ) -> Windows:
         """Every window of the samples, as a sequence that a torch DataLoader takes.
 
@@ -92,8 +90,8 @@ class Dataset:
         the capture's own. `stride` counts a sample's frames between the starts of two windows, which by
         default do not overlap. `threads` decode one window: by default all cores, or one in a worker process.
         `depth="world"` gives float32 world units in place of codes, and `depth="codes"` saves the memory of
-        `depth_units`. `cache` is a folder that keeps up to `cache_gb` of decoded windows. `skeleton=True`
-        draws the bones that scaled depth does not hide, and `"all"` every bone.
+        `depth_units`. `skeleton=True` draws the bones that scaled depth does not hide, and `"all"` every bone.
+        `training_copy=False` decodes the videos even where a training copy has the frames.
         """
         if split not in (None, "train", "test"):
             raise UsageError(f"split is {split!r} but must be 'train', 'test' or None for both.")
@@ -113,9 +111,7 @@ class Dataset:
             skeleton=skeleton,
             threads=threads,
             columns=self._columns,
-            cache=None
-            if cache is None
-            else PictureCache(Path(cache).expanduser().absolute(), cache_gb * 1e9),
+            training_copy=training_copy,
         )
 
 

@@ -23,9 +23,9 @@ from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.timeline import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.log_fields import LogFields
-from wildworld_assets.dataset.picture_cache import PictureCache
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.dataset.states import Slots, States, places_of, spread_extras
+from wildworld_assets.dataset.training_copy import SessionCopy
 from wildworld_assets.dataset.window_table import (
     Cuts,
     SessionCaptions,
@@ -116,6 +116,9 @@ class Library:
         self.out, self._captures = out, captures
         recall_description(captures, out, has_moved=True)
         self._shelved = lru_cache(_SESSIONS_REMEMBERED)(self._open)
+        self.training_copy = lru_cache(_SESSIONS_REMEMBERED)(
+            lambda name: SessionCopy(out, self.footage(name))
+        )
         self._times = lru_cache(_SESSIONS_REMEMBERED)(self._read_times)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -220,13 +223,13 @@ class Windows:
         skeleton: bool | Literal["all"],
         threads: int | None,
         columns: Columns | None = None,
-        cache: PictureCache | None = None,
+        training_copy: bool = True,
     ) -> None:
         self._library, self._shape = library, shape
         self._columns = columns or Columns.of(samples)
         self._settle_action(samples)
         self._depth, self._skeleton, self._threads = depth, skeleton, threads
-        self._cache = cache
+        self._reads_copy = training_copy
         self._chosen: Sequence[int] | NDArray[np.int64]
         self._samples = samples.select(_SAMPLE_COLUMNS).to_dicts()
         self._starts = list(map(self._starts_in, self._samples))
@@ -378,12 +381,14 @@ class Windows:
         return unknown and unknown | footage.outcomes(ticks, self._shape.fps)
 
     def _pictures(self, footage: SessionFootage, stream: str, ticks: NDArray[np.int64]) -> NDArray[Any]:
-        decode = partial(footage.rgb if stream == "rgb" else footage.depth, ticks, self._shape.size)
-        return (
-            self._cache.get(footage.identity(stream, ticks, self._shape.size), decode)
-            if self._cache
-            else decode()
-        )
+        size = footage.framing(self._shape.size).size
+        if self._reads_copy:
+            stored = self._library.training_copy(footage.capture.name).pictures(
+                stream, footage.frames(ticks), size
+            )
+            if stored is not None:
+                return stored
+        return footage.rgb(ticks, size) if stream == "rgb" else footage.depth(ticks, size)
 
     @cached_property
     def _code_type(self) -> type:

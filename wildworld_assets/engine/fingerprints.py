@@ -46,6 +46,7 @@ WORDS = {
     "caption.model": "the model",
     "caption.prompt": "the prompt",
     "caption.request": "what a request holds",
+    "training_copy": "the copy's settings",
     "search.model": "the model",
     "spec.crop": "rgb.crop",
     "sessions.findings": "what was found in their pictures",

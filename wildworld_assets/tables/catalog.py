@@ -12,6 +12,7 @@ MEASUREMENTS = (
     curation.PLAYER_INPUTS,
     curation.DEPTH_SCALES,
     curation.FRAME_EMBEDDINGS,
+    training.TRAINING_COPY,
 )
 JUDGEMENTS = (
     curation.ALIGNED_SAMPLES,

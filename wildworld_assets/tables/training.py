@@ -162,3 +162,19 @@ TRAINING_CLIPS = Table(
         ),
     },
 )
+TRAINING_COPY = Table(
+    "training_copy",
+    "One row per frame that `wildworld training-copy` stored, with its place in the session's `.frames` file.",
+    {
+        "frame": (pl.Int64, "The RGB frame's number."),
+        **{
+            f"{stream}_{part}": (pl.UInt64, meaning)
+            for stream in ("rgb", "depth")
+            for part, meaning in {
+                "start": "Its first byte.",
+                "bytes": "Its length.",
+                "hash": "Its XXH3.",
+            }.items()
+        },
+    },
+)

@@ -31,13 +31,14 @@ from wildworld_assets.tables.training import (
     SAMPLE_CAPTIONS,
     SAMPLE_CONTENTS,
     SEGMENT_CAPTIONS,
+    TRAINING_COPY,
 )
 from wildworld_assets.wording import did_you_mean, some_of
 
 Json = dict[str, Any]
 VERSIONS, MANIFEST_FILE = "versions", "version.json"
 SHARED_TABLES, SHARED_VIDEOS = f"{VERSIONS}/_tables", f"{VERSIONS}/_videos"
-_NOT_FROZEN = (tables.FRAME_CHANGES, tables.SHARED_FOOTAGE, tables.FRAME_EMBEDDINGS)
+_NOT_FROZEN = (tables.FRAME_CHANGES, tables.SHARED_FOOTAGE, tables.FRAME_EMBEDDINGS, TRAINING_COPY)
 FROZEN_TABLES = (
     *(table for table in MEASUREMENTS if table not in _NOT_FROZEN),
     *(tables.ALIGNED_SAMPLES, tables.FILTERED_SAMPLES),
