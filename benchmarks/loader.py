@@ -1,4 +1,4 @@
-"""The loader against its targets: `python -m benchmarks.loader [readers] [second_epoch] [table]`.
+"""The loader against its targets: `python -m benchmarks.loader [readers] [training_copy] [table]`.
 
 `readers` takes decord and torchcodec too, if they are installed.
 """
@@ -6,6 +6,8 @@
 import os
 import sys
 from collections import Counter
+from functools import cache
+from pathlib import Path
 
 import av
 import cv2
@@ -14,8 +16,9 @@ import numpy as np
 from benchmarks import footage
 from benchmarks.export import timed
 from benchmarks.measuring import cost_of, report, run_cases, work_folder
-from tests.support.commands import update
+from tests.support.commands import KEEP_COPIES, update, wildworld
 from wildworld_assets import open_dataset
+from wildworld_assets.dataset.camera import CLIP_SIZE
 
 WINDOWS = int(os.environ.get("WINDOWS", "8"))
 # Readers turn YUV into RGB a little differently, so a frame is right if no other is nearer to it.
@@ -45,6 +48,18 @@ def torchcodec_window(path, frames, threads):
     )
 
 
+@cache
+def _open_decoder(path, threads):
+    from torchcodec.decoders import VideoDecoder
+
+    return VideoDecoder(path, dimension_order="NHWC", num_ffmpeg_threads=threads, seek_mode="approximate")
+
+
+def lerobot_window(path, frames, threads):
+    """What LeRobot's loader does with a video: it keeps torchcodec's decoder open, and scans nothing."""
+    return _open_decoder(path, threads).get_frames_at(frames).data.numpy()
+
+
 def decord_window(path, frames, threads):
     import decord
 
@@ -55,6 +70,7 @@ def _installed_readers(path):
     for name, read in (
         ("OpenCV", opencv_window),
         ("torchcodec", torchcodec_window),
+        ("torchcodec as in LeRobot", lerobot_window),
         ("decord", decord_window),
     ):
         try:
@@ -98,12 +114,13 @@ def _compare(dataset, path, truth, threads):
         print(
             f"{threads} thread(s), {name}: {seconds[name] / WINDOWS:.2f} s a window, {wrong[name]} wrong frames"
         )
-    ratio = min(seconds[name] for name in others) / seconds["ours"]
-    return report("  times as fast as the fastest", ratio, at_least=1.25) and not wrong["ours"]
+    report("  times as fast as OpenCV", seconds["OpenCV"] / seconds["ours"])
+    ratio = min(seconds[name] for name in others.keys() - {"OpenCV"} or others) / seconds["ours"]
+    return report("  times as fast as the fastest of the others", ratio, at_least=1.25) and not wrong["ours"]
 
 
 def _dataset(work, session, copies=1):
-    update(footage.capture_root(work / "captures", session, copies), work / "out")
+    update(footage.capture_root(work / "captures", session, copies), work / "out", KEEP_COPIES)
     return open_dataset(work / "out")
 
 
@@ -115,15 +132,33 @@ def readers():
     return all(met)
 
 
-def second_epoch():
+def training_copy():
+    """Windows of the paper's size, on one thread. The others read the source, and resize as we do."""
+    cv2.setNumThreads(1)
+    met = []
     with work_folder() as work:
-        windows = _dataset(work, footage.session(30)).windows(
-            size=(256, 448), stride=60, depth=False, cache=work / "cache", split=None
-        )
-        order = np.random.default_rng(0).permutation(len(windows))
-        first_s, second_s = (timed(lambda: sum(len(windows[n]["rgb"]) for n in order))[1] for _ in range(2))
-    print(f"frames a second: {81 * len(order) / first_s:.0f}, then {81 * len(order) / second_s:.0f}")
-    return report("second epoch / first, speed", first_s / second_s, at_least=10)
+        dataset, path = _dataset(work, footage.session(30)), str(work / "captures/hunt-0000/rgb.mp4")
+        shape = {"stride": 1, "depth": False, "threads": 1, "split": None}
+        framing, source = dataset.footage("hunt-0000").framing(CLIP_SIZE), dataset.windows(**shape)
+        indexes, seconds = np.random.default_rng(0).integers(len(source), size=WINDOWS), Counter()
+        for index in indexes:
+            frames = dataset.footage("hunt-0000").frames(source.locate(index)[1]).tolist()
+            for name, read in _installed_readers(path):
+                seconds[name] += timed(lambda r=read, f=frames: [*map(framing.picture, r(path, f, 1))])[1]
+        [(peer, peer_s)], expected = seconds.most_common()[-1:], source[indexes[0]]["rgb"]
+        for quality in (0, 95):
+            made = wildworld(
+                "training-copy", "--out", work / "out", "--quality", quality, "--no-depth", "--json"
+            ).json
+            windows = open_dataset(work / "out").windows(**shape)
+            own_s = timed(lambda windows=windows: [len(windows[index]["rgb"]) for index in indexes])[1]
+            found, size = windows[indexes[0]]["rgb"], made["bytes"] / Path(path).stat().st_size
+            loss = "exact" if np.array_equal(found, expected) else f"{cv2.PSNR(found, expected):.1f} dB"
+            print(
+                f"quality {quality}: {own_s / WINDOWS:.2f} s a window, {size:.1f} times the video's size, {loss}"
+            )
+            met.append(report(f"  times as fast as {peer}", peer_s / own_s, at_least=3))
+    return all(met)
 
 
 def table():
@@ -139,4 +174,4 @@ def table():
 
 
 if __name__ == "__main__":
-    run_cases(readers, second_epoch, table)
+    run_cases(readers, training_copy, table)

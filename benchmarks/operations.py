@@ -20,7 +20,7 @@ from wildworld_assets.defs.definitions import build_definitions
 from wildworld_assets.defs.resources import Locations
 from wildworld_assets.defs.sensors import watch_captures
 
-SESSIONS = 3500
+SESSIONS = int(os.environ.get("SESSIONS", "3500"))
 SCAN_S = 30
 
 
@@ -45,16 +45,18 @@ def many():
         footage.capture_root(work / "captures", usual, SESSIONS - SESSIONS // 10)
         footage.capture_root(work / "captures", short, SESSIONS // 10, prefix="short")
         met = [report(f"a sensor tick at which {SESSIONS} sessions arrive, s", _tick_s(work), at_most=30)]
-        command = (WILDWORLD, "run", work / "captures", "--out", work / "out")
+        # These sessions are all one recording.
+        (thresholds := work / "thresholds.yaml").write_text("filters: {min_copy_seconds: null}")
+        command = (WILDWORLD, "run", work / "captures", "--out", work / "out", "--thresholds", thresholds)
         print("first run:", cost_of(*command), flush=True)
         print("up to date:", idle := cost_of(*command))
         met.append(report("an up-to-date run, s", idle.wall_s, at_most=30))
-        (work / "thresholds.yaml").write_text("filters: {min_frames: 50}")
-        print("re-filter:", refilter := cost_of(*command, "--thresholds", work / "thresholds.yaml"))
+        thresholds.write_text("filters: {min_copy_seconds: null, min_frames: 50}")
+        print("re-filter:", refilter := cost_of(*command))
         assert json.loads((work / "out/statistics/statistics.json").read_text())["kept_samples"] == SESSIONS
         print("freeze:", frozen := cost_of(WILDWORLD, "freeze", "v1", "--out", work / "out"))
         met.append(report("freezing, s", frozen.wall_s, at_most=60))
-    return all([*met, report("a re-filter, minutes", refilter.wall_s / 60, at_most=10)])
+    return all([*met, report("a re-filter, minutes", refilter.wall_s / 60, at_most=2)])
 
 
 def _scan_s(site, minio, bucket, prefix):

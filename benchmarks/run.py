@@ -13,6 +13,12 @@ def _run_command(work, *options):
     return (WILDWORLD, "run", work / "captures", "--out", work / "out", *options)
 
 
+def _keeping_copies(work, **filters):
+    """These sessions are all one recording."""
+    (work / "thresholds.yaml").write_text(json.dumps({"filters": {"min_copy_seconds": None, **filters}}))
+    return "--thresholds", work / "thresholds.yaml"
+
+
 def _run(work, *options):
     return cost_of(*_run_command(work, *options))
 
@@ -24,7 +30,8 @@ def _baseline(work, name):
 def _against_decoding(what, seconds, copies, session=footage.session):
     with work_folder() as work:
         footage.capture_root(work / "captures", session(seconds), copies)
-        decode, run = costs_in_turns(_baseline(work, "decode"), _run_command(work))
+        options = _keeping_copies(work) if copies > 1 else ()
+        decode, run = costs_in_turns(_baseline(work, "decode"), _run_command(work, *options))
         kept = json.loads((work / "out/statistics/statistics.json").read_text())["kept_frames"]
     assert kept == seconds * footage.FPS * copies, kept
     print(f"{what}: decoding {decode}, run {run}, {kept / run.wall_s:.0f} frames/s")
@@ -80,9 +87,8 @@ def refilter(sessions=200):
         footage.capture_root(
             work / "captures", make_capture(work / "source", 300, dark=range(90, 110)), sessions
         )
-        _run(work)
-        (work / "thresholds.yaml").write_text("filters: {min_luma: 1}")
-        cost = _run(work, "--thresholds", work / "thresholds.yaml")
+        _run(work, *_keeping_copies(work))
+        cost = _run(work, *_keeping_copies(work, min_luma=1))
         assert json.loads((work / "out/statistics/statistics.json").read_text())["kept_samples"] == sessions
     return report(f"re-filtering {sessions} sessions, CPU seconds each", cost.cpu_s / sessions, at_most=0.5)
 

@@ -7,6 +7,7 @@ import pytest
 from tests.recorder import reading
 from tests.support.commands import WILDWORLD, document, table, wildworld, write_times
 from tests.support.lags import lags_found
+from tests.support.servers import wait_for
 from wildworld_assets import open_dataset
 from wildworld_assets.cli import demo
 from wildworld_assets.config.thresholds import load_thresholds, resolve_thresholds
@@ -69,19 +70,22 @@ def test_an_interrupted_demo_leaves_no_short_session_and_goes_on(out, monkeypatc
     monkeypatch.setattr(demo, "SESSION_SECONDS", 0.2)
     monkeypatch.setattr(demo, "SPLIT_OF_SEED", {1: "train", 2: "test"})
     monkeypatch.setattr(demo, "run_and_report", lambda *arguments, **options: 0)
-    tick, ticks = Recorder.tick, iter(range(100))
+    tick = Recorder.tick
 
     def tick_until_interrupted(recorder, state):
-        if next(ticks) == 10:
+        if "doom-0002" in str(recorder.folder):
+            wait_for((out / "captures/doom-0001").exists, "the first session", 60)
             raise KeyboardInterrupt
         return tick(recorder, state)
 
-    monkeypatch.setattr(Recorder, "tick", tick_until_interrupted)
-    assert wildworld("demo", "--out", out).status == 130
+    with monkeypatch.context() as patch:
+        patch.setattr(Recorder, "tick", tick_until_interrupted)
+        assert wildworld("demo", "--out", out).status == 130
     assert reading.file_names(out / "captures") == {"doom-0001"}
+    first = write_times(out / "captures/doom-0001")
     assert wildworld("demo", "--out", out).status == 0
     assert [len(reading.log(folder)) for folder in (out / "captures").glob("doom-*")] == [7, 7]
-    assert next(ticks) == 18
+    assert write_times(out / "captures/doom-0001") == first
     pins = {"bench": {"pinned_splits": {"doom-0001": "train", "doom-0002": "test", "reposted-clip": "train"}}}
     assert load_thresholds(out / "thresholds.yaml") == resolve_thresholds(pins)
 

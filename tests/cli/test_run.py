@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.captures import make_capture
 from tests.support.commands import wildworld, write_times
+from wildworld_assets.defs import runner
 from wildworld_assets.defs.instance import open_instance
 from wildworld_assets.storage import open_store
 
@@ -116,3 +117,58 @@ def test_help_loads_nothing_heavy():
     code = "import sys; from wildworld_assets.cli import app; app(['--help'], standalone_mode=False)"
     code += f"; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
+
+
+def heavy_imports(*arguments):
+    """Of a command in a process of its own."""
+    code = "import sys; from wildworld_assets.cli import app; app(sys.argv[1:], standalone_mode=False)"
+    code += "; print(*sorted({'dagster', 'great_expectations', 'torch'} & set(sys.modules)))"
+    printed = subprocess.check_output([sys.executable, "-c", code, *map(str, arguments)], text=True)
+    return printed.splitlines()[-1].split()
+
+
+@pytest.mark.slow
+def test_commands_that_make_nothing_load_nothing_heavy(captures, out):
+    make_capture(captures / "a")
+    for command in (["run", captures], ["freeze", "v1"], ["run"]):
+        assert wildworld(*command, "--out", out).status == 0
+    assert heavy_imports("inspect", captures / "a") == []
+    for command in (["run"], ["diff", "v1"], ["what-if", "--sweep", "min_frames=5"]):
+        assert heavy_imports(*command, "--out", out) == []
+
+
+def test_a_run_with_nothing_to_do_says_the_same_without_dagster_until_anything_changes(
+    captures, out, monkeypatch
+):
+    make_capture(captures / "a", dark=range(20))
+    (make_capture(captures / "torn", 5) / "rgb.mp4").write_text("torn")
+    (thresholds := out.parent / "t.yaml").write_text("bench: {pinned_splits: {to-come: test}}")
+    wildworld("run", captures, "--out", out, "--thresholds", thresholds)
+    runs, run_graph = [], runner.run_graph
+    monkeypatch.setattr(
+        runner, "run_graph", lambda *given, **named: runs.append(1) or run_graph(*given, **named)
+    )
+
+    def goes_through_dagster():
+        runs.clear()
+        first, again = (wildworld("run", "--out", out, "--json") for _ in range(2))
+        assert (first.status, again.status, len(runs) <= 1) == (1, 1, True)
+        return bool(runs)
+
+    assert not goes_through_dagster()
+    idle = wildworld("run", "--out", out, "--json").json
+    (out / ".wildworld/dagster/seal").unlink()
+    assert wildworld("run", "--out", out, "--json").json == idle
+    assert idle["warnings"]
+
+    for change in (
+        lambda: shutil.rmtree(out / ".wildworld/dagster/history"),
+        (out / "statistics/report.html").unlink,
+        (out / "filtered_samples/a.parquet").unlink,
+        lambda: make_capture(captures / "b", 5),
+        lambda: shutil.rmtree(captures / "b"),
+        lambda: (out / "exclusions.yaml").write_text("exclude: [{session: a}]"),
+    ):
+        change()
+        assert goes_through_dagster()
+    assert checks_in_dagster(out, "raw_streams", "session_usable")

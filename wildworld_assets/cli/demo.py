@@ -1,18 +1,25 @@
 """`wildworld demo`."""
 
 import shlex
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
 from wildworld_assets.cli.options import Plugins
-from wildworld_assets.cli.record import local_folder, record_with_progress, session_name
+from wildworld_assets.cli.record import local_folder, recording_progress, session_name
 from wildworld_assets.cli.run import run_and_report
 from wildworld_assets.cli.terminal import plain, stderr, stdout
 from wildworld_assets.errors import UsageError
+
+if TYPE_CHECKING:
+    from wildworld_assets.recorder.games import Game
 
 app = typer.Typer()
 
@@ -23,6 +30,7 @@ SPLIT_OF_SEED = {9: "train", 10: "train", 19: "test", 20: "test"}
 _ARENA_SPLIT_OF_SEED = {0: "train", 3: "train", 5: "test", 6: "test"}
 _MENU_S, _RESPAWN_S = 6, 14
 _COPY = "reposted-clip"
+_WORKSHOP = ".wildworld/demo"
 
 
 class DemoGame(StrEnum):
@@ -72,7 +80,7 @@ def demo(
         missing = [seed for seed in game.splits if not (captures / session_name(game, seed)).exists()]
         if missing:
             _refuse_another_dataset(folder, captures)
-            _record(game, missing, captures)
+            _record(game, missing, captures.absolute())
         if not thresholds_file.exists():
             thresholds_file.write_text(_thresholds_text(game), encoding="utf-8")
         elif missing == list(game.splits):
@@ -96,50 +104,90 @@ def _refuse_another_dataset(folder: Path, captures: Path) -> None:
         raise UsageError(f"{folder} holds the dataset of {last_run.captures}. Give the demo another --out.")
 
 
+def _record_session(
+    chosen: DemoGame, seed: int, game: "Game", captures: Path, on_tick: Callable[[], None]
+) -> None:
+    """The session moves into place when it is whole, so an interrupted demo leaves no short one behind."""
+    from wildworld_assets.games.interruptions import Interrupted, write_copy
+    from wildworld_assets.recorder import Encoders
+    from wildworld_assets.recorder.games import record_game, tick_count
+    from wildworld_assets.storage.local import scratch_folder
+
+    if (captures / (name := session_name(chosen, seed))).exists():
+        return
+    # Faults would leave few stretches as long as a benchmark clip.
+    has_faults = chosen is DemoGame.DOOM or chosen.splits[seed] == "train"
+    with scratch_folder(captures.parent / _WORKSHOP) as scratch:
+        record_game(
+            Interrupted(game, _MENU_S, _RESPAWN_S) if seed == min(chosen.splits) else game,
+            scratch / name,
+            seconds=SESSION_SECONDS,
+            fault_seed=seed if has_faults else None,
+            # These take under half the time of HEVC.
+            encoders=Encoders(rgb="libx264", rgb_options={"preset": "superfast"}, depth="ffv1"),
+            on_tick=on_tick,
+        )
+        if seed == max(chosen.splits) and not (captures / _COPY).exists():
+            ticks = tick_count(game, SESSION_SECONDS)
+            write_copy(
+                scratch / name / "rgb.mp4", scratch / _COPY, range(ticks // 4, ticks // 2), fps=game.fps
+            )
+            (scratch / _COPY).rename(captures / _COPY)
+        (scratch / name).rename(captures / name)
+
+
+def _side_by_side(
+    recordings: list[Callable[[Callable[[], None]], None]], on_tick: Callable[[], None]
+) -> None:
+    """One on each core. When one fails or the user interrupts, the others stop at their next tick."""
+    from wildworld_assets.engine.project import available_cores
+
+    stop = threading.Event()
+
+    def tick_unless_stopped() -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        on_tick()
+
+    with ThreadPoolExecutor(available_cores()) as pool:
+        try:
+            for done in as_completed([pool.submit(record, tick_unless_stopped) for record in recordings]):
+                done.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
 def _record(chosen: DemoGame, seeds: list[int], captures: Path) -> None:
     from filelock import FileLock
 
     from wildworld_assets.games.arena import Arena
     from wildworld_assets.games.doom import Doom
-    from wildworld_assets.games.interruptions import Interrupted, write_copy
-    from wildworld_assets.storage.local import scratch_folder
+    from wildworld_assets.recorder.games import tick_count
 
     is_doom = chosen is DemoGame.DOOM
-    games: list[Doom | Arena] = [Doom(seed) if is_doom else Arena(seed) for seed in seeds]
-    # A session moves into place when it is whole, so an interrupted demo leaves no short one behind.
-    workshop = captures.parent / ".wildworld" / "demo"
+    games: dict[int, Doom | Arena] = {seed: Doom(seed) if is_doom else Arena(seed) for seed in seeds}
     captures.mkdir(parents=True, exist_ok=True)
     title = "Doom" if is_doom else "the arena"
     stderr.print(
         f"Playing {title} for {len(games)} × {SESSION_SECONDS} s, with the faults of a real recording rig."
     )
-    with FileLock(workshop / "lock"):
-        for seed, game in zip(seeds, games, strict=True):
-            name = session_name(chosen, seed)
-            if not (captures / name).exists():
-                # Faults would leave few stretches as long as a benchmark clip.
-                has_faults = is_doom or chosen.splits[seed] == "train"
-                is_interrupted = seed == min(chosen.splits)
-                played = Interrupted(game, _MENU_S, _RESPAWN_S) if is_interrupted else game
-                with scratch_folder(workshop) as scratch:
-                    record_with_progress(
-                        played, scratch / name, SESSION_SECONDS, seed if has_faults else None
-                    )
-                    if seed == max(chosen.splits) and not (captures / _COPY).exists():
-                        ticks = round(SESSION_SECONDS * game.fps)
-                        write_copy(
-                            scratch / name / "rgb.mp4",
-                            scratch / _COPY,
-                            range(ticks // 4, ticks // 2),
-                            fps=game.fps,
-                        )
-                        (scratch / _COPY).rename(captures / _COPY)
-                    (scratch / name).rename(captures / name)
-                planted = " A menu and a respawn are planted in it." if is_interrupted else ""
-                stderr.print(f" {name}  {game.summary}.{planted}", soft_wrap=True)
+    for seed, game in games.items():
+        planted = " A menu and a respawn are planted in it." if seed == min(chosen.splits) else ""
+        stderr.print(f" {session_name(chosen, seed)}  {game.summary}.{planted}", soft_wrap=True)
     stderr.print(
         f" {_COPY}  A smaller, brighter copy of part of the last session, which is held out.", soft_wrap=True
     )
+    ticks = sum(tick_count(game, SESSION_SECONDS) for game in games.values())
+    with FileLock(captures.parent / _WORKSHOP / "lock"), recording_progress("Recording", ticks) as on_tick:
+        if is_doom:
+            _side_by_side(
+                [partial(_record_session, chosen, *each, captures) for each in games.items()], on_tick
+            )
+        else:
+            # Its renderer belongs to one thread, and uses every core itself.
+            for seed, game in games.items():
+                _record_session(chosen, seed, game, captures, on_tick)
 
 
 def _pins(game: DemoGame) -> str:

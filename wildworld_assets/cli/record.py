@@ -17,7 +17,6 @@ from wildworld_assets.errors import UsageError
 if TYPE_CHECKING:
     from wildworld_assets.games.arena import Arena
     from wildworld_assets.games.doom import Doom
-    from wildworld_assets.recorder import Encoders, Game
 app = typer.Typer()
 record_app = typer.Typer(help="Record a game, or finish a recording that crashed.", no_args_is_help=True)
 app.add_typer(record_app, name="record")
@@ -44,25 +43,15 @@ def local_folder(text: str, *, option: str) -> Path:
     return Path(text).expanduser()
 
 
-def record_with_progress(
-    game: "Game", folder: Path, seconds: float, fault_seed: int | None, encoders: "Encoders | None" = None
-) -> int:
-    """Record one session, and return its number of frames."""
-    from wildworld_assets.recorder.games import record_game, tick_count
-
-    title = TextColumn("{task.description}", markup=False)
-    columns = title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    progress = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
+@contextmanager
+def recording_progress(title: str, ticks: int) -> Iterator[Callable[[], None]]:
+    """Shows a bar, and gives what to call at each tick."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    progress = Progress(
+        *columns, TimeRemainingColumn(), console=stderr, transient=True, disable=not stderr.is_terminal
+    )
     with progress, _termination_as_ctrl_c():
-        task = progress.add_task(f"Recording {folder.name}", total=tick_count(game, seconds))
-        return record_game(
-            game,
-            folder,
-            seconds=seconds,
-            fault_seed=fault_seed,
-            encoders=encoders,
-            on_tick=lambda: progress.advance(task),
-        ).frames
+        yield partial(progress.advance, progress.add_task(title, total=ticks))
 
 
 @contextmanager
@@ -101,6 +90,7 @@ def _record_sessions(
     encoder: str,
 ) -> None:
     from wildworld_assets.recorder import Encoders
+    from wildworld_assets.recorder.games import record_game, tick_count
     from wildworld_assets.sources.description import SESSION_FILE
 
     # The capture format holds 2,000,000 ticks.
@@ -113,7 +103,15 @@ def _record_sessions(
             stdout.print(plain(f"{folder}: there already. Give another --seed for more."), soft_wrap=True)
             continue
         game = game_of(seed)
-        frames = record_with_progress(game, folder, seconds, seed if faults else None, Encoders(rgb=encoder))
+        with recording_progress(f"Recording {folder.name}", tick_count(game, seconds)) as on_tick:
+            frames = record_game(
+                game,
+                folder,
+                seconds=seconds,
+                fault_seed=seed if faults else None,
+                encoders=Encoders(rgb=encoder),
+                on_tick=on_tick,
+            ).frames
         stdout.print(plain(f"{folder}: {frames:,} frames. {game.summary}."), soft_wrap=True)
 
 

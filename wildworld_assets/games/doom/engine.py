@@ -3,6 +3,7 @@
 import cmath
 import math
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -25,6 +26,8 @@ _BUTTONS = ("MOVE_FORWARD_BACKWARD_DELTA", "MOVE_LEFT_RIGHT_DELTA", "TURN_LEFT_R
 _VARIABLES = ("HEALTH", "SELECTED_WEAPON_AMMO", "CAMERA_POSITION_Z")
 _SCENARIO = "quest.wad"
 _WARM_UP_TICKS = 8  # the weapon rises, and the probes report for the first time
+# A process has one working folder, and the demo starts engines from several threads.
+_ONE_IN_ITS_FOLDER = threading.Lock()
 
 
 def import_vizdoom() -> ModuleType:
@@ -87,7 +90,7 @@ def start_engine(quest: Quest, size: Size, view: View) -> Iterator[Engine]:
         game = _configured_game(vizdoom, quest, size, Path(scratch))
         try:
             # The engine's process writes into the working directory that it starts with.
-            with chdir(scratch):
+            with _ONE_IN_ITS_FOLDER, chdir(scratch):
                 game.init()
             yield Engine(game, view)
         except (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException) as error:
