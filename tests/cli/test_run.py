@@ -167,7 +167,7 @@ def test_a_run_with_nothing_to_do_says_the_same_without_dagster_until_anything_c
         (out / "filtered_samples/a.parquet").unlink,
         lambda: make_capture(captures / "b", 5),
         lambda: shutil.rmtree(captures / "b"),
-        lambda: (out / "exclusions.yaml").write_text("exclude: [{session: a}]"),
+        lambda: (out / "exclusions.yaml").write_text("exclude: [{session: a, note: dull}]"),
     ):
         change()
         assert goes_through_dagster()

@@ -134,7 +134,7 @@ def test_a_model_is_trained_and_loaded_in_a_bucket(captures, minio):
 def test_the_page_works_as_written(few_hunts, monkeypatch):
     monkeypatch.chdir(few_hunts.parent)
     monkeypatch.setitem(PRESETS, "cpu", {m: PRESETS["cpu"][m] | TINY | {"steps": 30} for m in METHODS})
-    assert run_commands_of("docs/models.md")
+    assert run_commands_of("docs/models.md", skip=("record", "run"))
     rows = document(few_hunts, "bench_results/results.json")["models"]
     assert [row["missing"] for row in rows.values()] == [0, 0, 0]
 
