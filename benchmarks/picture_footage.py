@@ -27,18 +27,28 @@ TUNING = {
     "doom": ("doom", 9),
     "arena": ("arena", 0),
     "waits": ("defend_the_center waits", 8),
-}
-HELD_BACK = {
-    "deathmatch": ("deathmatch", 11),
+    "deathmatch-third": ("deathmatch", 11),
     "line": ("defend_the_line", 12),
     "health": ("health_gathering_supreme", 13),
     "map02": ("map02", 14),
     "map02-again": ("map02", 15),
     "map05": ("map05", 16),
     "map12": ("map12", 17),
-    "doom": ("doom", 20),
-    "arena": ("arena", 5),
-    "waits": ("defend_the_line waits", 18),
+    "doom-again": ("doom", 20),
+    "arena-again": ("arena", 5),
+    "waits-again": ("defend_the_line waits", 18),
+}
+HELD_BACK = {
+    "deathmatch": ("deathmatch", 21),
+    "corridor": ("deadly_corridor", 22),
+    "health": ("health_gathering", 23),
+    "map03": ("map03", 24),
+    "map03-again": ("map03", 25),
+    "map07": ("map07", 26),
+    "map15": ("map15", 27),
+    "doom": ("doom", 31),
+    "arena": ("arena", 7),
+    "waits": ("take_cover waits", 28),
 }
 _BUTTONS = (
     "MOVE_FORWARD",

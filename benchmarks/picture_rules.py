@@ -67,6 +67,7 @@ def stills():
         megabytes = sum(file.stat().st_size for file in stored) / 1e6
     print(f"{dead.sum():,} dead frames, {(~dead).sum():,} of play")
     report("share of play taken for still", still[~dead].mean())
+    report("share of play left in pieces under min_frames", (~still & ~kept)[~dead].mean())
     return all(
         [
             report("share of dead frames kept", kept[dead].mean(), at_most=0.02),

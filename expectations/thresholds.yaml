@@ -22,7 +22,7 @@ filters:
   # These are not in the paper, and null turns each rule off.
   max_still_seconds: 2      # a picture that hardly changes for this long is a menu, a pause or a loading screen
   max_still_change: 0.006   # the share of the picture that a spinner or a loading bar may change in 0.1 s
-  min_cut_score: 3          # log-odds of a cut; lower finds more, and more false ones
+  min_cut_score: 3.8        # log-odds of a cut; lower finds more, and more false ones
   min_copy_seconds: 2       # footage that sessions share for this long is used once
 
 # Levels at which a session's asset checks warn. They reject nothing.

@@ -83,3 +83,11 @@ def test_an_episodes_end_splits_under_every_preset_and_rejects_nothing(captures,
 def test_a_banner_over_a_calm_scene_is_no_cut(captures, out):
     pictures = [numbered_picture(step) for step in range(980, 1080)]
     assert pieces(captures, out, pictures) == [(0, 99, [])]
+
+
+def test_a_loading_screen_is_still_though_the_player_waits_after_it(captures, out):
+    loading = [np.full_like(play(0)[0], 60) for _ in range(90)]
+    for frame, picture in enumerate(loading):
+        picture[120:126, 20 : 20 + 2 * frame] = 240
+    found = pieces(captures, out, [*play(0), *loading, *play(1)[:1] * 15, *play(1)])
+    assert [first for first, _, reasons in found if "still" in reasons] == [pytest.approx(100, abs=1)]

@@ -120,12 +120,12 @@ def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
 
 
-def run_commands_of(page):
+def run_commands_of(page, skip=()):
     """Each `wildworld` line of the page's shell blocks, in the current folder. Gives what each printed."""
     finished = []
     for line in "".join(code_blocks(page, "sh")).splitlines():
         command, _, target = line.partition(" > ")
-        if (words := shlex.split(command, comments=True))[:1] == ["wildworld"]:
+        if (words := shlex.split(command, comments=True))[:1] == ["wildworld"] and words[1] not in skip:
             finished.append(wildworld(*words[1:]))
             assert finished[-1].status == 0, (line, finished[-1])
             if target:

@@ -71,8 +71,11 @@ def _still_frames(footage: Footage, shown_s: Floats, least_s: float, limits: Fil
     jumps = np.append(footage.frames["cut_score"].to_numpy() > _LEAST_JUMP_SCORE, True)
     jumps[0] = True
     for start, stop in true_runs(covered(is_quiet)):
-        if all(jumps[max(0, edge - lag_frames) : edge + lag_frames + 1].any() for edge in (start, stop)):
-            frames[start:stop] = True
+        # Play may have been quiet too, just before the first jump or after the last.
+        near = max(0, start - lag_frames)
+        edges = (near + np.flatnonzero(jumps[near : stop + lag_frames + 1])).clip(start, stop)
+        if len(edges) and starts_s[edges[-1]] - starts_s[edges[0]] >= least_s - 2 * lag_frames / footage.fps:
+            frames[edges[0] : edges[-1]] = True
     return frames
 
 
