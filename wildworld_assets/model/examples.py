@@ -1,5 +1,6 @@
 """The windows that a run trains and validates on, and the order in which it draws them."""
 
+import multiprocessing
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -148,5 +149,6 @@ class Examples:
             settings.batch,
             sampler=order[steps_done * step_draws : settings.steps * step_draws].tolist(),
             collate_fn=partial(collate, settings=settings),
-            num_workers=settings.loader_workers,
+            # A daemon, such as a Celery worker, may have no children.
+            num_workers=0 if multiprocessing.current_process().daemon else settings.loader_workers,
         )

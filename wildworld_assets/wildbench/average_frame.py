@@ -19,7 +19,7 @@ _TASK = "average frame"
 def write_average_frame(project: Project, clips: ClipSet) -> str:
     """Writes each clip's first frame followed by the mean one, and gives the folder."""
     store, observer = project.out.store, project.observer
-    frames = open_dataset(store.uri()).windows(frames=1, size=clips.size, split="train")
+    frames = open_dataset(store.uri()).windows(frames=1, size=clips.size, split="train", depth=False)
     if not len(frames):
         raise UsageError("the train split has no frame to average.")
     places = np.unique(np.linspace(0, len(frames) - 1, _MOST_FRAMES).astype(int)).tolist()

@@ -36,6 +36,8 @@ _NOISE = 1.0
 _FLAT = 2
 # At another frame rate, a frame's twin may lie between two frames.
 _SHARE_OF_A_STEP = 0.3
+# A tone curve acts on pixels, and moves a textured cell's mean otherwise than a flat one's.
+_SHARE_OF_TONE = 0.08
 _LONGEST_MISMATCH_S = 0.4
 _LEAST_MATCHED_SHARE = 0.85
 _FIRST_REACH_S = 3.0
@@ -161,9 +163,9 @@ def _matches(one: Signatures, places: NDArray[np.intp], other: Signatures, other
     )
     twins = (at, before, after, (before + at) / 2, (at + after) / 2)
     step = np.sqrt(np.minimum(_dot(at - before, at - before), _dot(after - at, after - at)) / _CELLS)
-    return np.asarray(
-        np.min([_mismatch(ours, twin) for twin in twins], axis=0) < _NOISE + _SHARE_OF_A_STEP * step
-    )
+    brightening = np.abs(one.cells[places].mean(axis=1) - other.cells[nearest].mean(axis=1))
+    allowed = _NOISE + _SHARE_OF_A_STEP * step + _SHARE_OF_TONE * np.minimum(brightening, ours.std(axis=1))
+    return np.asarray(np.min([_mismatch(ours, twin) for twin in twins], axis=0) < allowed)
 
 
 def _matching_run(
