@@ -74,7 +74,6 @@ def learned(model, folders):
     swapped = [replace(own[place - 1], first_frame=c.first_frame) for place, c in enumerate(own)]
     frozen = mean_psnr([np.stack([c.first_frame] * 81) for c in own], truths)
     right, wrong = (mean_psnr(map(model.generate, given), truths) for given in (own, swapped))
-    print(right, wrong, frozen)
     return right > frozen + 0.3, right > wrong + 0.5
 
 
@@ -101,7 +100,6 @@ def test_it_overfits_one_clip(hunts):
         (video - batch["latents"]).square().mean()
         for video in (sample(network, settings, batch, 0), batch["masked"])
     )
-    print(error, frozen)
     assert error < frozen / 5
 
 

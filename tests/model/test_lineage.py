@@ -5,6 +5,8 @@ import os
 
 import pytest
 
+from wildworld_assets.config.thresholds import NO_PICTURE_RULES
+
 pytest.importorskip("torch")
 
 from tests.model.scenes import THRESHOLDS, make_hunt, options
@@ -55,7 +57,9 @@ def materialize_with_no_config(site, job):
 def test_a_threshold_change_makes_the_models_stale_and_trains_nothing(captures, out, tmp_path):
     for seed, ticks in ((0, 120), (1, 90), (8, 120)):
         make_hunt(captures / f"hunt-{seed}", seed, ticks)
-    (thresholds := tmp_path / "thresholds.yaml").write_text(json.dumps(THRESHOLDS))
+    (thresholds := tmp_path / "thresholds.yaml").write_text(
+        json.dumps(THRESHOLDS | {"filters": NO_PICTURE_RULES})
+    )
     for command in (
         ["run", captures, "--thresholds", thresholds],
         ["bench", "inputs", "--size", "72x128"],
@@ -71,7 +75,7 @@ def test_a_threshold_change_makes_the_models_stale_and_trains_nothing(captures, 
         wait_for(lambda: nodes(site), "the UI", every_s=1)
         assert (stale(site), complaint(site, "checkpoints")) == (set(), None)
 
-        thresholds.write_text(json.dumps(THRESHOLDS | {"filters": {"min_frames": 100}}))
+        thresholds.write_text(json.dumps(THRESHOLDS | {"filters": NO_PICTURE_RULES | {"min_frames": 100}}))
         wait_for(lambda: "checkpoints" in stale(site), "stale checkpoints", 120, every_s=1)
         assert stale(site) == set(CHAIN)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from tests.support.steps import BUTTONS, FIELDS, actions, step_rows, step_session
 from wildworld_assets.config.thresholds import resolve_thresholds
@@ -12,6 +13,7 @@ from wildworld_assets.engine.stage import Writes
 from wildworld_assets.errors import CaptureError
 from wildworld_assets.pipeline import open_project
 from wildworld_assets.sources.finding import capture_at
+from wildworld_assets.sources.logs import reading
 from wildworld_assets.tables.curation import ENGINE_STATES
 
 
@@ -143,3 +145,24 @@ def test_bad_steps_are_refused_with_their_place(read, case):
     with pytest.raises(CaptureError) as refusal:
         read(rows, **keys)
     assert [word for word in words if word not in str(refusal.value)] == []
+
+
+@pytest.mark.parametrize("kind", ["id", "name", "keys", "axes"])
+def test_a_long_log_of_lines_gives_the_same_tables_read_whole_as_line_by_line(
+    captures, tmp_path, monkeypatch, kind
+):
+    info = pl.struct(lives=pl.col("step") // 50, room=pl.lit("hall"), seen=pl.col("step") % 3 == 0)
+    extras = {
+        "info": info,
+        "speed": pl.when(pl.col("step") % 7 > 0).then(0.5),
+        "spot": pl.concat_list("r", "r"),
+    }
+    step_session(captures / "s", step_rows(actions(kind, 500), [199]).with_columns(**extras), form="jsonl")
+    whole, found = reading._regular_steps, []
+    monkeypatch.setattr(reading, "_regular_steps", lambda *given: found.append(whole(*given)) or found[-1])
+    update(captures, tmp_path / "whole")
+    assert found[-1].height == 500
+    monkeypatch.setattr(reading, "_regular_steps", lambda *_: None)
+    update(captures, tmp_path / "lines")
+    for name in ("engine_states", "player_inputs"):
+        assert_frame_equal(table(tmp_path / "whole", name), table(tmp_path / "lines", name))

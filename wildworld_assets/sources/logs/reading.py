@@ -1,6 +1,7 @@
 """Reading a log as its description says: JSON lines, CSV, Parquet, NPZ or HDF5."""
 
 import json
+import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ from typing import Any, BinaryIO
 import orjson
 import polars as pl
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
 from wildworld_assets.config.limits import MAX_SHEET_BYTES, MAX_SHEET_CELLS, LimitError, mebibytes
@@ -41,6 +43,7 @@ Row = dict[str, Any]
 SHEET_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".tsv"), (".parquet", ".pq")
 _ROWS_AT_ONCE = 4096
 _MOST_TITLES = 1000
+_FIRST_LINES_BYTES = 2**16
 _AS_A_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
@@ -207,6 +210,29 @@ def _columns_of_lines(file: BinaryIO, spec: SessionSpec) -> ColumnOf:
     return {title: _as_series(column) for title, column in values.items()}.__getitem__
 
 
+def _regular_steps(file: BinaryIO, spec: SessionSpec) -> pl.DataFrame | None:
+    """A long log of steps as a table, if every line is whole and has the first lines' fields and types.
+
+    That is several times as fast as line by line, which reads all others and says what is wrong with them.
+    """
+    if not (spec.step_fields and _FIRST_LINES_BYTES < file.seek(0, os.SEEK_END) <= MAX_SHEET_BYTES):
+        return None
+    file.seek(0)
+    first_lines = (content := file.read())[: content.rfind(b"\n", 0, _FIRST_LINES_BYTES) + 1]
+    rows = content.count(b"\n") + (not content.endswith(b"\n"))
+    try:
+        # For its limit on nesting.
+        parse_json(f"[{b','.join(first_lines.splitlines()).decode()}]", str(spec.log))
+        schema = pyarrow.json.read_json(pa.BufferReader(first_lines)).schema
+        if rows * len(schema.empty_table().flatten().columns) > MAX_SHEET_CELLS:
+            return None
+        options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+        table = pl.DataFrame(pyarrow.json.read_json(pa.BufferReader(content), parse_options=options))
+    except (ValueError, pa.ArrowException, LimitError):
+        return None
+    return table if table.height == rows and table_log(flat_columns(table), spec) else None
+
+
 def _frame_count(capture: Capture) -> int:
     return len(frame_times_us(capture))
 
@@ -303,7 +329,10 @@ def log_of_file(capture: Capture, name: str) -> Iterator[DescribedLog | TableLog
     spec, wanted = capture.spec, list(columns_named(capture.spec))
     frames = _frame_count(capture) if is_array_file(name) and spec.sync == "index" else None
     with capture.open(name) as file, ExitStack() as stack:
-        if not is_table(name):
+        if not is_table(name) and (steps := _regular_steps(file, spec)) is not None:
+            yield stack.enter_context(log_of_table(steps, capture))
+        elif not is_table(name):
+            file.seek(0)
             yield _log_of_lines(file, capture, is_own_file=True)
         elif table := (
             _array_log(file, name, spec, frames) if is_array_file(name) else _pictured_log(file, name, spec)
