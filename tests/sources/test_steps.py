@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from tests.support.commands import table, update
 from tests.support.steps import BUTTONS, FIELDS, actions, step_rows, step_session
 from wildworld_assets.config.thresholds import resolve_thresholds
 from wildworld_assets.curation.inputs import edges_of, session_inputs
