@@ -33,7 +33,7 @@ def results_of(metrics, **rows):
     [
         ([60, 70, 80], [10, 20, 30], ["ate"]),
         ([10, 20, 30], [60, 70, 80], ["state_alignment"]),
-        ([61, 71, 81], [60, 70, 80], ["ate", "state_alignment"]),
+        ([61, 71, 81], [60, 70, 80], ["ate"]),
         ([0, 90, 90], [20, 20, 20], ["ate", "state_alignment"]),
         ([90], [10], ["ate", "state_alignment"]),
     ],
@@ -47,10 +47,28 @@ def test_a_metric_tells_models_apart_only_if_the_true_video_wins_beyond_the_inte
     assert "cannot tell models apart on these clips" in latex(results)
 
 
+@pytest.mark.parametrize(
+    ("true", "frozen", "is_shown"),
+    [
+        ([58], [81], False),
+        ([0, 90, 90, 0, 30], [20] * 5, False),
+        ([0, 90, 90], [20] * 3, True),
+        ([60] * 5, [20] * 5, True),
+    ],
+)
+def test_a_metric_that_fails_on_the_true_video_gives_a_reason_and_no_number(true, frozen, is_shown):
+    results = results_of(["state_alignment"], mine=true, true_video=true, frozen_frame=frozen)
+    mine = results["models"]["mine"]
+    found = [mine["metrics"], mine["by_half"]["one_on_one"], results["differences"][0]["metrics"]]
+    assert [bool(metrics["state_alignment"]) for metrics in found] == [is_shown] * 3
+    assert is_shown or f"and {frozen[0]:.2f}" in mine["unavailable"]["state_alignment"]
+
+
 def test_five_models_fit_one_screen(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     names = ["baseline", "camctrl", "skelctrl", "statectrl", "statectrl-autoregressive-2"]
     rows = {name: [9 + place, 10, 11] for place, name in enumerate([*names, "true_video", "frozen_frame"])}
+    rows["true_video"] = rows["frozen_frame"]
     print_results(results_of(METRICS.keys() - {"ssim", "perceptual_distance"}, **rows), "report.html")
     lines = (text := capsys.readouterr().out).splitlines()
     assert (len(lines) < 30, max(map(len, lines)) <= 80) == (True, True)

@@ -121,7 +121,7 @@ class TrueClip:
 def measure_true_clip(path: Path, size: Size, model: ImageModel | None) -> TrueClip:
     """Raises UnusableVideoError."""
     sampling = sample_video(path)
-    return TrueClip(sampling, model and _features(model, list(read_pictures(path, sampling, size))))
+    return TrueClip(sampling, _features(model, list(read_pictures(path, sampling, size))) if model else None)
 
 
 def measure(

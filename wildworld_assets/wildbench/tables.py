@@ -156,6 +156,8 @@ def _backend_notes(rows: dict[str, Json], brief: bool) -> Iterator[str]:
         backends = {(row["metrics"][metric.name] or {}).get("backend") for row in rows.values()}
         if brief and len(backends) == 1 and None not in backends:
             continue
+        if brief and metric.name == CONTROL and backends == {None}:
+            continue
         for name, row in rows.items():
             if metric.name == CONTROL and name in REFERENCES:
                 continue

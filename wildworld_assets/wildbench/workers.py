@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 Compute = Callable[..., Any]
 """Calls a function with arguments, on a core of its own, and waits for the result."""
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+# Loky would take the image model and a clip's frames for a leak, and start the worker anew.
+_ROOM_FOR_A_MODEL = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 # A worker whose parent was killed leaves when it has been idle for this long.
 _IDLE_S = 10
 
@@ -26,7 +28,7 @@ def open_workers(jobs: int) -> Iterator[Compute]:
     if jobs == 1 or multiprocessing.current_process().daemon:
         yield lambda function, *arguments: function(*arguments)
         return
-    with loky.ProcessPoolExecutor(jobs, timeout=_IDLE_S, env=_ONE_THREAD) as pool:
+    with loky.ProcessPoolExecutor(jobs, timeout=_IDLE_S, env=_ONE_THREAD | _ROOM_FOR_A_MODEL) as pool:
         try:
             yield lambda function, *arguments: pool.submit(function, *arguments).result()
         except loky.BrokenProcessPool as error:
