@@ -14,7 +14,16 @@ import pytest
 import webdataset
 
 from tests.support.captures import make_capture, number_of, numbered_picture, write_video
-from tests.support.commands import SHARED, code_blocks, document, needs_shared, update, wildworld, write_times
+from tests.support.commands import (
+    KEEP_COPIES,
+    SHARED,
+    code_blocks,
+    document,
+    needs_shared,
+    update,
+    wildworld,
+    write_times,
+)
 from tests.support.recordings import describe, numbered_video, write_events
 from tests.support.steps import BUTTONS, SHORT_SAMPLES, actions, step_rows, step_session
 from wildworld_assets import open_dataset
@@ -236,7 +245,7 @@ def test_lerobot_gives_back_an_agents_steps(captures, out, kind):
 @pytest.mark.lerobot
 @needs_shared
 def test_lerobot_reads_the_conformance_frames_in_order(out):
-    update(SHARED / "conformance/captures", out, TRAIN)
+    update(SHARED / "conformance/captures", out, TRAIN | KEEP_COPIES)
     wildworld("export", "lerobot", "--out", out, "--where", "session = 'clean'")
     for rows in read_by_lerobot(out).values():
         assert [row[0] for row in rows] == [row[1] for row in rows] == list(range(len(rows)))
@@ -250,7 +259,7 @@ def test_lerobot_reads_an_episode_of_over_an_hour(captures, out):
     write_video(
         captures / "long/video.mp4", (numbered_picture(k % 4096, size=(96, 16)) for k in range(frames)), fps
     )
-    update(captures, out, TRAIN | {"filters": {"max_extreme_frames": frames}})
+    update(captures, out, TRAIN | {"filters": {"max_extreme_frames": frames, "min_cut_score": None}})
     assert wildworld("export", "lerobot", "--out", out).status == 0
     for rows in read_by_lerobot(out, every=127).values():
         ticks = [int(frame * fps / 30 + 0.5) for frame in range(0, int(frames * 30 / fps), 127)]

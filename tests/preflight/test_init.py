@@ -10,7 +10,7 @@ import pytest
 from tests.sources.test_array_logs import write_arrays
 from tests.sources.test_lerobot import write_dataset
 from tests.sources.test_pictures import png, write_folder
-from tests.support.commands import table, update, wildworld
+from tests.support.commands import SHARED, needs_shared, table, update, wildworld
 from tests.support.recordings import describe, numbered_video, vpt_line
 from tests.support.steps import BUTTONS, SHORT_SAMPLES, actions, write_rows
 from wildworld_assets.errors import UsageError
@@ -246,3 +246,10 @@ def test_faulty_layouts(record, captures, description, message):
     (captures / "captures.json").write_text(json.dumps(description))
     with pytest.raises(UsageError, match=message):
         list_captures(open_store(captures))
+
+
+@needs_shared
+def test_a_matroska_file_that_gives_no_rate_gets_that_of_its_frames(captures):
+    (captures / "s").mkdir(parents=True)
+    shutil.copy(SHARED / "real/videos/sample.mkv", captures / "s")
+    assert wildworld("init", captures).json["fps"] == 30

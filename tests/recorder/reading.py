@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from wildworld_assets.recorder import Description, Step
-from wildworld_assets.sources.scan import ClockReader
+from wildworld_assets.sources.qr_clock import ClockReader
 
 SIZE = (64, 96)
 SESSION_FILES = {"clock.mkv", "depth.mkv", "rgb.mp4", "session.json", "state.jsonl"}

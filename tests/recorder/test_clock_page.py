@@ -12,7 +12,7 @@ import zxingcpp
 from tests.support.commands import WILDWORLD, table, update, wildworld
 from wildworld_assets.errors import UsageError
 from wildworld_assets.recorder.clock import clock_page, clock_server
-from wildworld_assets.sources.scan import ClockReader
+from wildworld_assets.sources.qr_clock import ClockReader
 from wildworld_assets.video.encoding import VideoWriter, lossy_rgb
 
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

@@ -7,7 +7,7 @@ from tests.recorder.reading import CountingGame
 from tests.support.commands import table, update
 from wildworld_assets.recorder import record_game
 from wildworld_assets.recorder.games import HITCH_MS, Fault, fault_schedule, torn_clock
-from wildworld_assets.sources.scan import ClockReader
+from wildworld_assets.sources.qr_clock import ClockReader
 
 
 def test_a_game_is_recorded_without_faults_unless_asked(tmp_path, frequent_faults):

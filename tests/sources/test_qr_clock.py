@@ -4,7 +4,7 @@ import pytest
 import zxingcpp
 
 from tests.support.captures import clock_picture
-from wildworld_assets.sources.scan import ClockReader, parse_stamp_us
+from wildworld_assets.sources.qr_clock import ClockReader, parse_stamp_us
 
 PANE = (320, 240)
 

@@ -56,4 +56,5 @@ def test_lerobot_gives_back_the_logged_steps(followed):
         log = logged(folder, session)
         for key, name in (("action", "actions"), ("next.reward", "rewards"), ("next.done", "done")):
             assert theirs[key][: len(log[name])] == log[name].tolist()
-        assert theirs["brightness"] == pytest.approx(log["frames"].mean(axis=(1, 2, 3)), abs=2.5)
+        # The picture after the last step is blank, and so a cut.
+        assert theirs["brightness"] == pytest.approx(log["frames"][:-1].mean(axis=(1, 2, 3)), abs=2.5)

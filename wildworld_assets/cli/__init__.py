@@ -12,15 +12,17 @@ from wildworld_assets.cli import (
     bench,
     demo,
     export,
+    fit_depth,
     model,
+    preflight,
     record,
-    review,
     run,
     search,
     training_copy,
     ui,
     versions,
     view,
+    what_if,
 )
 from wildworld_assets.cli.terminal import say_error
 from wildworld_assets.errors import UsageError, WildWorldError
@@ -33,7 +35,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (run, view, search, ui, record, demo, versions, export, training_copy, model, bench, review):
+for group in (
+    run,
+    view,
+    search,
+    ui,
+    record,
+    demo,
+    versions,
+    export,
+    training_copy,
+    model,
+    bench,
+    preflight,
+    what_if,
+    fit_depth,
+):
     app.add_typer(group.app)
 
 

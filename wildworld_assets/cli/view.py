@@ -1,13 +1,14 @@
-"""`wildworld view`."""
+"""`wildworld view` and `wildworld preview`."""
 
 import signal
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from wildworld_assets.cli.options import Out, Plugins
-from wildworld_assets.cli.terminal import plain, stderr
+from wildworld_assets.cli.terminal import plain, stderr, stdout
 from wildworld_assets.viewer import DEFAULT_PORT, HOST
 
 app = typer.Typer()
@@ -51,3 +52,24 @@ def view(
             f"Open {address} to browse {counted(samples, 'sample')}. Press Ctrl-C to stop.", soft_wrap=True
         )
         web_server(web_app).run([listener])
+
+
+@app.command()
+def preview(
+    sample_id: Annotated[str, typer.Argument(metavar="SAMPLE_ID", help="A kept or rejected sample.")],
+    out: Out,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="The video to write.")] = Path("preview.mp4"),
+    start: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds into the sample.")] = 0,
+    seconds: Annotated[float, typer.Option(min=0.1, metavar="S", help="At most this long.")] = 30,
+    plugin: Plugins = None,
+) -> None:
+    """Render a sample with its skeletons, depth, action and caption drawn on."""
+    from wildworld_assets.cli.progress import ProgressBars
+    from wildworld_assets.engine.command import Command
+    from wildworld_assets.pipeline import reopen_project
+    from wildworld_assets.viewer.preview import write_preview
+
+    frames = write_preview(
+        reopen_project(out, command=Command(ProgressBars())), sample_id, to, start_s=start, seconds=seconds
+    )
+    stdout.print(plain(f"Wrote {frames:,} frames to {to}"), soft_wrap=True)

@@ -1,22 +1,32 @@
-"""The candidates and the table of `wildworld what-if`."""
+"""`wildworld what-if`."""
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from rich import box
 from rich.table import Table
 
-from wildworld_assets.cli.terminal import plain, stdout
-from wildworld_assets.config.thresholds import Thresholds, load_thresholds, resolve_thresholds
+from wildworld_assets.cli.options import AsJson, Jobs, Out, Plugins
+from wildworld_assets.cli.terminal import plain, print_json, stdout
 from wildworld_assets.errors import UsageError
 
+if TYPE_CHECKING:
+    from wildworld_assets.config.thresholds import Thresholds
 
-def candidates_for(today: Thresholds, file: Path | None, sweep: str | None) -> list[tuple[str, Thresholds]]:
+app = typer.Typer()
+
+
+def candidates_for(
+    today: "Thresholds", file: Path | None, sweep: str | None
+) -> list[tuple[str, "Thresholds"]]:
     """Each set of thresholds to try, with its label.
 
     A sweep varies the file's values if there is one, and else today's.
     """
+    from wildworld_assets.config.thresholds import load_thresholds, resolve_thresholds
+
     base = load_thresholds(file) if file else today
     if base.released != today.released:
         raise UsageError("what-if cannot try `released` settings, since they change what is measured.")
@@ -64,3 +74,44 @@ def print_hours(rows: list[dict[str, Any]]) -> None:
     for line in lines:
         table.add_row(*map(plain, line), style="bold" if line is lines[0] else "")
     stdout.print(table, crop=False)
+
+
+@app.command("what-if")
+def what_if(
+    out: Out,
+    thresholds: Annotated[
+        Path | None, typer.Option("--thresholds", metavar="FILE", help="A candidate thresholds file.")
+    ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B,...",
+            help="Values to try, such as filters.min_luma=5,10,20. Several are tried one by one.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    jobs: Jobs = None,
+    plugin: Plugins = None,
+) -> None:
+    """Show the hours that other thresholds would keep and lose. Opens no video and changes nothing."""
+    from wildworld_assets.cli.progress import terminal_command
+    from wildworld_assets.curation.what_if import hours_under, with_defects
+    from wildworld_assets.pipeline import reopen_project
+
+    with terminal_command() as command:
+        project = reopen_project(out, jobs=jobs, command=command)
+        cases = [("today", project.thresholds)] + [
+            (label, with_defects(candidate, on_defect))
+            for one_sweep in ([sweep] if isinstance(sweep, str) else sweep or [""])
+            for label, candidate in candidates_for(project.thresholds, thresholds, one_sweep)
+            for on_defect in ("discard", "trim")
+        ]
+        hours = hours_under(project, [candidate for _, candidate in cases])
+    rows = [
+        {"thresholds": label, "on_defect": candidate.filters.on_defect, "hours": found}
+        for (label, candidate), found in zip(cases, hours, strict=True)
+    ]
+    if as_json:
+        print_json({"cases": rows})
+    else:
+        print_hours(rows)

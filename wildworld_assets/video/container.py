@@ -85,8 +85,13 @@ def check_size(width: int, height: int, name: str) -> None:
 
 def header_fps(source: VideoSource, *, name: str) -> float:
     """The nominal rate where the mean agrees with it: the mean suffers from a short last frame."""
-    with open_video(source, name=name) as (_, stream):
+    with open_video(source, name=name) as (container, stream):
         mean, nominal = stream.average_rate or stream.guessed_rate, stream.guessed_rate
+        if mean and stream.time_base and mean * stream.time_base == 1 and mean >= 1000:
+            # Matroska with no rate gives that of its clock. Decoding order may leave holes among the last frames.
+            pts = sorted({p.pts for p in islice(container.demux(stream), 300) if p.pts is not None})
+            if steps := len(pts) * 3 // 4:
+                mean = Fraction(round(steps / (pts[steps] - pts[0]) / stream.time_base)) or mean
     if not mean or not 0.001 <= mean <= 10_000:
         raise CaptureError(f"{name} does not say what its frame rate is. Download or copy it again.")
     return float(nominal if nominal and abs(nominal / mean - 1) < _ROUNDING else mean)
