@@ -28,12 +28,12 @@ def model_id(name: str) -> list[str]:
     return [str(folder.absolute()), digest(files)]
 
 
-def _pretrained(kind: Any, name: str, **options: Any) -> Any:
-    """A copy that is here already is used, so that old and new vectors agree, and nothing needs the network."""
-    try:
-        return kind.from_pretrained(name, local_files_only=True, **options)
-    except OSError:
-        return kind.from_pretrained(name, **options)
+def _is_here(name: str) -> bool:
+    """A whole copy is used as it is, so that old and new vectors agree, and nothing needs the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    # This file is fetched last.
+    return Path(name).is_dir() or isinstance(try_to_load_from_cache(name, "preprocessor_config.json"), str)
 
 
 class Embedder:
@@ -50,13 +50,16 @@ class Embedder:
         self.batch_pictures = 64 if self._device == "cuda" else 4
         try:
             dtype = torch.float16 if self._device == "cuda" else torch.float32
-            self._network = _pretrained(transformers.AutoModel, name, dtype=dtype).to(self._device)
+            where = {"local_files_only": _is_here(name)}
+            self._network = transformers.AutoModel.from_pretrained(name, dtype=dtype, **where).to(
+                self._device
+            )
             if not hasattr(self._network, "get_text_features"):
                 raise UsageError(
                     f"{_SETTING}: {name} does not take both pictures and words. Name a SigLIP or CLIP."
                 )
-            self._tokenizer = _pretrained(transformers.AutoTokenizer, name)
-            self._processor = _pretrained(transformers.AutoImageProcessor, name)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)
+            self._processor = transformers.AutoImageProcessor.from_pretrained(name, **where)
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise UsageError(f"the model {name} cannot be loaded: {cause} Check {_SETTING}.") from error
