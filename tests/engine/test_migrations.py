@@ -45,7 +45,11 @@ def test_a_stored_output_opens_and_keeps_its_values_and_paid_captions(stored, re
     assert now["model_usage"]["calls"] == 0
     assert table(out, "segment_captions").select(captions.columns).equals(captions)
     for name, rows in before.items():
-        assert table(out, name).select(rows.columns).equals(rows), name
+        # The torn session's video may be scanned before its log fails.
+        found = (
+            table(out, name).select(rows.columns).join(rows, on="session", how="semi", maintain_order="left")
+        )
+        assert found.equals(rows), name
     assert first_window(out, captures)[0] == window[0]
     assert not any(
         session["computed"] for session in wildworld("run", "--out", out, "--json").json["sessions"].values()

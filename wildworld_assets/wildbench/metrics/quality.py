@@ -119,6 +119,5 @@ def ssim(true: Picture, picture: Picture) -> float:
         for top in range(0, rows, _TILE_SIDE)
         for left in range(0, columns, _TILE_SIDE)
     )
-    return sum(_ssim_sum(true[tile], picture[tile]) for tile in tiles) / (
-        rows * columns * int(true[0, 0].size)
-    )
+    total = sum(_ssim_sum(true[tile], picture[tile]) for tile in tiles)
+    return float(total / (rows * columns * true[0, 0].size))
