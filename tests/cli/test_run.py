@@ -119,6 +119,25 @@ def test_help_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
 
 
+@pytest.mark.slow
+def test_nothing_that_dagster_uses_is_imported_beside_it(captures, out):
+    make_capture(captures / "a")
+    code = """
+import sys, threading
+from wildworld_assets.cli import app
+
+threads = set()
+def note_thread(event, arguments):
+    if event == "import" and arguments[0].startswith(("sqlalchemy", "great_expectations")):
+        threads.add(threading.current_thread().name)
+sys.addaudithook(note_thread)
+app(sys.argv[1:], standalone_mode=False)
+print("great_expectations" in sys.modules, *threads)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, "run", captures, "--out", out], text=True)
+    assert printed.splitlines()[-1] == "True MainThread"
+
+
 def heavy_imports(*arguments):
     """Of a command in a process of its own."""
     code = "import sys; from wildworld_assets.cli import app; app(sys.argv[1:], standalone_mode=False)"

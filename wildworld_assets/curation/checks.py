@@ -1,6 +1,5 @@
 """The Great Expectations suites in expectations/, and the stages that judge sessions with them."""
 
-import importlib
 import json
 import math
 import os
@@ -140,7 +139,10 @@ def _check(expectation: dict[str, Any]) -> Check:
 
 @cache
 def _batch_definition() -> Any:
-    """The import takes seconds, so it waits until there is something to validate."""
+    """The import takes seconds, so it waits until there is something to validate.
+
+    It cannot go on in the background: it loads SQLAlchemy's ORM, and Dagster's queries fail while that is half made.
+    """
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     import great_expectations as gx
     from great_expectations.data_context.types import base
@@ -153,19 +155,6 @@ def _batch_definition() -> Any:
     context = gx.get_context(project_config=config, mode="ephemeral")
     asset = context.data_sources.add_pandas("sessions").add_dataframe_asset("figures")
     return asset.add_batch_definition_whole_dataframe("batch")
-
-
-@cache
-def _start_import() -> None:
-    """Start the import now, so that it shares the cores with decoding and leaves none idle later."""
-    # PyArrow imports pandas on first use, and two threads importing one package can see it half made.
-    importlib.import_module("pandas")
-
-    def load() -> None:
-        with _LOCK:
-            _batch_definition()
-
-    threading.Thread(target=load, name="great-expectations").start()
 
 
 def _failing_rows(
@@ -204,9 +193,6 @@ class Suite:
     """The checks of one file in expectations/."""
 
     checks: tuple[Check, ...]
-
-    def warm_up(self) -> None:
-        _start_import()
 
     def validate(self, metrics: dict[str, Metrics], thresholds: Thresholds) -> dict[str, list[Verdict]]:
         """Each session's verdicts, from one validation: its cost hardly depends on the number of rows."""

@@ -67,11 +67,6 @@ class Batch:
         """Yields a session, on the caller's thread, each time it has new steps in `current`."""
         for progress in self.sessions:
             self._admit(progress)
-        for step in self._steps:
-            if isinstance(step, CheckStage) and any(
-                progress.session.receipt(step.tables[0]) is None for progress in self._going()
-            ):
-                step.suite.warm_up()
         for progress in self._phases():
             yield progress
             progress.current = []

@@ -48,9 +48,6 @@ class Judge(Protocol):
     @property
     def checks(self) -> Sequence[NamedCheck]: ...
 
-    def warm_up(self) -> None:
-        """Starts whatever slow loading `validate` will need."""
-
     def validate(self, metrics: dict[str, Metrics], thresholds: Thresholds) -> dict[str, list[Verdict]]: ...
 
 
