@@ -1,6 +1,8 @@
 """Held-out footage stays held out, whatever it is renamed, copied or re-encoded as."""
 
 import json
+import shutil
+from unittest import mock
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.support.commands import (
 )
 from wildworld_assets import open_dataset
 from wildworld_assets.config.thresholds import resolve_thresholds
+from wildworld_assets.curation import measure
 from wildworld_assets.curation.splits import split_of
 
 _HALF = {"bench": {"test_share": 0.5}}
@@ -50,6 +53,16 @@ def test_a_session_keeps_its_split_through_renames_and_swaps(captures, out):
     assert {outcome.status for outcome in update(captures, out, _HALF).values()} == {"ok"}
     assert splits(out) == {other_test: "test", other_train: "train"}
     assert not any(outcome.computed for outcome in update(captures, out, _HALF).values())
+
+
+def test_copies_of_a_capture_are_looked_at_once_and_not_by_each_new_one(captures, out, tmp_path):
+    original = make_capture(tmp_path / "original", 5)
+    with mock.patch.object(measure, "_is_still_there", wraps=measure._is_still_there) as looks:
+        for batch in ("old", "new"):
+            for number in range(5):
+                shutil.copytree(original, captures / f"{batch}{number}")
+            update(captures, out)
+    assert looks.call_count in range(5, 11), "once, or once by each of two threads"
 
 
 def test_a_pin_follows_its_session_until_the_new_name_has_one(captures, out):

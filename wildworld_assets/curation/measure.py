@@ -1,5 +1,7 @@
 """The stages that list and scan the videos. They know no thresholds, so each capture is decoded once."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from wildworld_assets.curation.encoded_videos import (
@@ -150,22 +152,25 @@ def _is_still_there(project: Project, identity: Identity) -> bool:
 
 
 @once_per_project
-def _scanned_before(project: Project) -> dict[str | None, list[Identity]]:
-    """Every capture that was scanned before this run's first, by its pictures."""
-    return identities_by_pictures(OutputSnapshot(project.out.store))
+def _gone_captures(project: Project) -> Callable[[str], list[Identity]]:
+    """Gives those with some pictures that were scanned before this run's first, and have left their names since."""
+    scanned = identities_by_pictures(OutputSnapshot(project.out.store))
+    # Without the cache, each of a capture's copies would look at all the others.
+    return cache(
+        lambda pictures: [one for one in scanned.get(pictures, []) if not _is_still_there(project, one)]
+    )
 
 
 def _former_names(session: Session, pictures: str) -> list[str]:
     """Those under which this capture was scanned before, and no longer is. Its split and exclusions follow it."""
     project = session.project
-    earlier = _scanned_before(project).get(pictures, [])
+    gone_with = _gone_captures(project)
     before = identity_of(project.out, session.name)
     if before.pictures == pictures:
         return before.former_names
     if before.pictures:
         remember_replaced(project.out, before)
-    gone = [one for one in earlier if one.name == session.name or not _is_still_there(project, one)]
-    latest = max(gone, key=lambda one: len(one.former_names), default=None)
+    latest = max(gone_with(pictures), key=lambda one: len(one.former_names), default=None)
     if latest is None:
         return []
     return latest.former_names if latest.name == session.name else [*latest.former_names, latest.name]
