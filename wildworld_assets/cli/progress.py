@@ -1,7 +1,7 @@
 """Progress bars on a terminal, and a line now and then anywhere else."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
@@ -12,7 +12,6 @@ from rich.progress import (
     ProgressColumn,
     Task,
     TaskID,
-    TimeRemainingColumn,
 )
 from rich.text import Text
 
@@ -26,28 +25,44 @@ _FRAMES_PER_UPDATE = 30
 _LOG_INTERVAL_S = 30
 
 
-class _NameColumn(ProgressColumn):
-    def render(self, task: Task) -> Text:
-        return plain(task.description)
+def _time_left(task: Task) -> str:
+    """Such as `3 min 20 s left`. Empty until it can be told."""
+    left_s = task.time_remaining
+    # Sessions get through in bursts, so their recent speed says little.
+    if task.fields.get("is_bursty") and task.completed and task.remaining and task.elapsed:
+        left_s = task.elapsed * task.remaining / task.completed
+    return f"{duration(left_s)} left" if left_s else ""
 
 
-class _RateColumn(ProgressColumn):
+def _speed(task: Task) -> str:
+    return f"{task.speed:,.0f} frames/s" if task.speed and task.fields.get("is_video") else ""
+
+
+class _WordsColumn(ProgressColumn):
+    def __init__(self, words_for: Callable[[Task], str]) -> None:
+        super().__init__()
+        self._words_for = words_for
+
     def render(self, task: Task) -> Text:
-        return Text(f"{task.speed:,.0f} frames/s" if task.speed and task.fields.get("is_video") else "")
+        return plain(self._words_for(task))
 
 
 class ProgressBars(Observer):
     def __init__(self) -> None:
         super().__init__()
         self._bars = Progress(
-            *(_NameColumn(), BarColumn(), MofNCompleteColumn(), _RateColumn(), TimeRemainingColumn()),
+            _WordsColumn(lambda task: task.description),
+            BarColumn(),
+            MofNCompleteColumn(),
+            _WordsColumn(_speed),
+            _WordsColumn(_time_left),
             console=stderr,
             transient=True,
             refresh_per_second=4,
             redirect_stdout=False,
             disable=not stderr.is_terminal,
         )
-        self._sessions = self._bars.add_task("sessions", total=None)
+        self._sessions = self._bars.add_task("sessions", start=False, total=None, is_bursty=True)
         self._videos: dict[str, TaskID] = {}
         self._training: TaskID | None = None
         self._frames: dict[str, int] = {}
@@ -68,6 +83,7 @@ class ProgressBars(Observer):
 
     def sessions_expected(self, count: int) -> None:
         self._bars.update(self._sessions, total=count)
+        self._bars.start_task(self._sessions)
 
     def frames_expected(self, session: str, frames: int | None) -> None:
         self._remove_video(session)
@@ -79,8 +95,8 @@ class ProgressBars(Observer):
         self._frames[session] += frames
         if before // _FRAMES_PER_UPDATE != self._frames[session] // _FRAMES_PER_UPDATE:
             self._bars.update(self._videos[session], completed=self._frames[session])
-            if not stderr.is_terminal and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
-                self._log(next(task for task in self._bars.tasks if task.id == self._videos[session]))
+            if self._is_line_due():
+                self._log(self._line(self._videos[session], f"{session}: {self._frames[session]:,} frames"))
 
     def steps_done(self, done: int, total: int, detail: str) -> None:
         if self._training is None:
@@ -88,16 +104,27 @@ class ProgressBars(Observer):
                 self._remove_video(encoded)
             self._training = self._bars.add_task("", total=total, completed=done)
         self._bars.update(self._training, completed=done, description=detail)
-        if not stderr.is_terminal and time.monotonic() - self._logged_at > _LOG_INTERVAL_S:
-            self._logged_at = time.monotonic()
-            task = next(task for task in self._bars.tasks if task.id == self._training)
-            left = f", {duration(task.time_remaining)} left" if task.time_remaining else ""
-            self.note(f"step {done:,} of {total:,}: {detail}{left}")
+        if self._is_line_due():
+            self._log(self._line(self._training, f"step {done:,} of {total:,}: {detail}"))
 
-    def _log(self, task: Task) -> None:
-        self._logged_at = time.monotonic()
-        left = f", {duration(task.time_remaining)} left" if task.time_remaining else ""
-        self.note(f"{task.description}: {task.completed:,.0f} frames, {task.speed or 0:,.0f} frames/s{left}")
+    def _is_line_due(self) -> bool:
+        return not stderr.is_terminal and time.monotonic() - self._logged_at > _LOG_INTERVAL_S
+
+    def _task(self, task_id: TaskID) -> Task:
+        return next(task for task in self._bars.tasks if task.id == task_id)
+
+    def _line(self, task_id: TaskID, opening: str) -> str:
+        task = self._task(task_id)
+        return ", ".join(filter(None, (opening, _speed(task), _time_left(task))))
+
+    def _log(self, *lines: str) -> None:
+        """Adds how far the sessions have got, while some of several are left."""
+        sessions = self._task(self._sessions)
+        if sessions.total and sessions.total > max(1, sessions.completed):
+            lines += (self._line(self._sessions, f"{sessions.completed:,} of {sessions.total:,} sessions"),)
+        if lines:
+            self._logged_at = time.monotonic()
+            self.note("; ".join(lines))
 
     def _remove_video(self, session: str) -> None:
         if (task := self._videos.pop(session, None)) is not None:
@@ -107,6 +134,8 @@ class ProgressBars(Observer):
         self._remove_video(session)
         self._measured.add(session)
         self._bars.update(self._sessions, completed=len(self._measured))
+        if self._is_line_due():
+            self._log()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Runs the graph once, in this process, with no daemon."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -63,7 +64,9 @@ from wildworld_assets.versions.typed_keys import remove_typed_keys
 from wildworld_assets.wording import counted
 
 # A run costs seconds of bookkeeping, and here there are no workers to spread small ones over.
-_SESSIONS_PER_RUN = 250
+_LEAST_SESSIONS_PER_RUN = 250
+# Some of that bookkeeping reads the whole dataset, so more sessions must not mean more runs.
+_MOST_RUNS = 10
 _MOST_ROUNDS = 4
 
 
@@ -170,8 +173,9 @@ class Runner:
             selection = [
                 dg.AssetKey(t.name) for step in steps if isinstance(step, Stage) for t in step.tables
             ]
-        for start in range(0, len(names), _SESSIONS_PER_RUN):
-            batch = names[start : start + _SESSIONS_PER_RUN]
+        per_run = max(_LEAST_SESSIONS_PER_RUN, math.ceil(len(names) / _MOST_RUNS))
+        for start in range(0, len(names), per_run):
+            batch = names[start : start + per_run]
             self.execute(
                 job,
                 sessions_config(batch, self._project.thresholds),
