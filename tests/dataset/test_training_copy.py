@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import av
 import cv2
 import numpy as np
@@ -91,3 +94,33 @@ def test_nothing_is_copied_until_somebody_asks(captures, out):
     assert table(out, "training_copy").is_empty()
     refused = wildworld("training-copy", "--out", out, "--size", "99999x2")
     assert (refused.status, [*out.glob("*/*.frames")]) == (2, [])
+
+
+def test_a_cache_serves_other_strides_and_rates_and_decodes_only_what_it_lacks(out, tmp_path, monkeypatch):
+    shapes = [{"fps": None, "stride": 1}, {}, {"fps": 60}, {"size": (18, 32)}]
+    expected = [windows(out, **shape) for shape in shapes]
+    for shape, plain in zip(shapes[::-1], expected[::-1], strict=True):
+        np.testing.assert_equal(windows(out, cache=tmp_path / "cache", **shape), plain)
+    other_stride = windows(out, stride=11)
+    monkeypatch.delattr(av, "open")
+    np.testing.assert_equal(windows(out, cache=tmp_path / "cache", stride=11), other_stride)
+
+
+def test_a_cache_stays_within_its_size(out, tmp_path):
+    with pytest.warns(UserWarning, match="is full"):
+        np.testing.assert_equal(windows(out, cache=tmp_path / "cache", cache_gb=0.00006), windows(out))
+    assert 20_000 < sum(file.stat().st_size for file in (tmp_path / "cache").iterdir()) <= 60_000
+
+
+def test_a_cache_gives_no_replaced_or_damaged_frame(captures, out, tmp_path):
+    cache = tmp_path / "cache"
+    windows(out, cache=cache)
+    write_video(captures / "flat/rgb.mp4", (numbered_picture(step + 500) for step in range(100)))
+    update(captures, out)
+    [file] = cache.iterdir()
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute("UPDATE frames SET content = x'00' WHERE frame = 0")
+    np.testing.assert_equal(windows(out, cache=cache), windows(out))
+    file.write_bytes(b"torn" * 100)
+    with pytest.raises(StorageError, match=file.name):
+        windows(out, cache=cache)

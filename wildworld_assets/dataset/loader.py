@@ -12,6 +12,7 @@ from wildworld_assets.curation.kept_frames import kept_samples
 from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.camera import CLIP_SIZE
 from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.dataset.frame_cache import FrameCache
 from wildworld_assets.dataset.log_fields import LogFields
 from wildworld_assets.dataset.window_table import chosen_rows, own_columns, whole_samples_table
 from wildworld_assets.dataset.windows import Columns, Library, Windows, action_space_of, window_shape
@@ -83,6 +84,8 @@ class Dataset:
         skeleton: bool | Literal["all"] = False,
         threads: int | None = None,
         training_copy: bool = True,
+        cache: str | Path | None = None,
+        cache_gb: float = 20,
     ) -> Windows:
         """Every window of the samples, as a sequence that a torch DataLoader takes.
 
@@ -91,7 +94,8 @@ class Dataset:
         default do not overlap. `threads` decode one window: by default all cores, or one in a worker process.
         `depth="world"` gives float32 world units in place of codes, and `depth="codes"` saves the memory of
         `depth_units`. `skeleton=True` draws the bones that scaled depth does not hide, and `"all"` every bone.
-        `training_copy=False` decodes the videos even where a training copy has the frames.
+        `training_copy=False` decodes the videos even where a training copy has the frames. `cache` is a folder
+        in which to keep up to `cache_gb` of the frames that had to be decoded.
         """
         if split not in (None, "train", "test"):
             raise UsageError(f"split is {split!r} but must be 'train', 'test' or None for both.")
@@ -112,6 +116,7 @@ class Dataset:
             threads=threads,
             columns=self._columns,
             training_copy=training_copy,
+            cache=None if cache is None else FrameCache(Path(cache).expanduser().absolute(), cache_gb * 1e9),
         )
 
 

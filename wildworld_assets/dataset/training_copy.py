@@ -53,7 +53,8 @@ class CopySettings(BaseModel, frozen=True):
         out.write_document(_SETTINGS_KEY, self.model_dump())
 
 
-def _encoded(picture: NDArray[Any], quality: int | None) -> bytes:
+def encode_frame(picture: NDArray[Any], quality: int | None) -> bytes:
+    """RGB as a JPEG if it has a `quality`, and otherwise without loss."""
     if quality and picture.ndim == 3:
         bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
         return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
@@ -63,7 +64,8 @@ def _encoded(picture: NDArray[Any], quality: int | None) -> bytes:
     )
 
 
-def _decode(content: bytes, quality: int | None, picture: NDArray[Any]) -> None:
+def decode_frame(content: bytes, quality: int | None, picture: NDArray[Any]) -> None:
+    """Fills `picture` with what `encode_frame` was given."""
     if quality and picture.ndim == 3:
         picture[:] = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
         return
@@ -86,7 +88,8 @@ class SessionCopy:
     def __init__(self, out: Output, footage: SessionFootage) -> None:
         self._out, self._name = out.live if isinstance(out, FrozenOutput) else out, footage.capture.name
         receipt = self._out.receipt(TRAINING_COPY, self._name)
-        is_of_these = receipt and receipt.metadata.get("made_of") == _scan_identity(out, footage)
+        self.scan_identity = _scan_identity(out, footage)
+        is_of_these = receipt and receipt.metadata.get("made_of") == self.scan_identity
         self.made: dict[str, Any] = receipt.metadata if receipt and is_of_these else {}
 
     @cached_property
@@ -128,7 +131,7 @@ class SessionCopy:
                 return None
             pictures = np.empty((len(frames), *size, *(3,) * (stream == "rgb")), self.made["types"][stream])
             for content, picture in zip(self.contents(stream, places), pictures, strict=True):
-                _decode(content, self.made["quality"], picture)
+                decode_frame(content, self.made["quality"], picture)
         except FileNotFoundError:
             return None
         return pictures
@@ -165,7 +168,7 @@ def _stream_contents(
             yield next(kept)
         else:
             made["types"][stream] = (picture := next(new)).dtype.name
-            yield _encoded(picture, made["quality"])
+            yield encode_frame(picture, made["quality"])
 
 
 def _copy(session: CuratedSession, write: Writes) -> None:

@@ -22,6 +22,7 @@ from wildworld_assets.curation.encoded_videos import capture_in_output
 from wildworld_assets.curation.kept_frames import ACTION
 from wildworld_assets.curation.timeline import Timeline, window_offsets, window_starts
 from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.dataset.frame_cache import FrameCache
 from wildworld_assets.dataset.log_fields import LogFields
 from wildworld_assets.dataset.skeleton import skeleton_pictures
 from wildworld_assets.dataset.states import Slots, States, places_of, spread_extras
@@ -38,6 +39,7 @@ from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import available_cores
 from wildworld_assets.engine.remembered import check_needs, recall_description
 from wildworld_assets.errors import UsageError, WildWorldError
+from wildworld_assets.hashing import digest
 from wildworld_assets.search.index import MomentIndex, open_index
 from wildworld_assets.sources.finding import capture_at
 from wildworld_assets.sources.inputs.actions import ActionSpace, common_space
@@ -224,12 +226,13 @@ class Windows:
         threads: int | None,
         columns: Columns | None = None,
         training_copy: bool = True,
+        cache: FrameCache | None = None,
     ) -> None:
         self._library, self._shape = library, shape
         self._columns = columns or Columns.of(samples)
         self._settle_action(samples)
         self._depth, self._skeleton, self._threads = depth, skeleton, threads
-        self._reads_copy = training_copy
+        self._reads_copy, self._cache = training_copy, cache
         self._chosen: Sequence[int] | NDArray[np.int64]
         self._samples = samples.select(_SAMPLE_COLUMNS).to_dicts()
         self._starts = list(map(self._starts_in, self._samples))
@@ -381,14 +384,19 @@ class Windows:
         return unknown and unknown | footage.outcomes(ticks, self._shape.fps)
 
     def _pictures(self, footage: SessionFootage, stream: str, ticks: NDArray[np.int64]) -> NDArray[Any]:
-        size = footage.framing(self._shape.size).size
-        if self._reads_copy:
-            stored = self._library.training_copy(footage.capture.name).pictures(
-                stream, footage.frames(ticks), size
-            )
-            if stored is not None:
-                return stored
-        return footage.rgb(ticks, size) if stream == "rgb" else footage.depth(ticks, size)
+        size, frames = footage.framing(self._shape.size).size, footage.frames(ticks)
+        decode = footage.rgb if stream == "rgb" else footage.depth
+        session_copy = partial(self._library.training_copy, footage.capture.name)
+        if self._reads_copy and (stored := session_copy().pictures(stream, frames, size)) is not None:
+            return stored
+        if self._cache is None:
+            return decode(ticks, size)
+        return self._cache.pictures(
+            digest([session_copy().scan_identity, stream, size]),
+            frames,
+            (*size, 3) if stream == "rgb" else size,
+            lambda places: decode(ticks[places], size),
+        )
 
     @cached_property
     def _code_type(self) -> type:
