@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 from wildworld_assets.cli.progress import terminal_command
-from wildworld_assets.cli.summary import print_problems, usage_line
+from wildworld_assets.cli.summary import exit_status, print_problems, usage_line
 from wildworld_assets.cli.terminal import plain, print_json, stdout
 from wildworld_assets.defs.runner import run_export
 from wildworld_assets.engine.command import Outcome
@@ -49,7 +49,7 @@ class Exported:
         else:
             spent = [f"Models: {usage_line(command.clients.usage)}"] if command.clients.usage.calls else []
             stdout.print(plain("\n".join([*lines, *spent])), soft_wrap=True)
-        raise typer.Exit(int(any(outcome.status == "failed" for outcome in self.outcomes.values())))
+        raise typer.Exit(exit_status(self.outcomes))
 
 
 def export_to(

@@ -14,7 +14,7 @@ app = typer.Typer()
 def fit_depth(out: Out, jobs: Jobs = None, as_json: AsJson = False, plugin: Plugins = None) -> None:
     """Fit each session's world units per depth code from its joints, for the loader to apply."""
     from wildworld_assets.cli.progress import terminal_command
-    from wildworld_assets.cli.summary import print_problems
+    from wildworld_assets.cli.summary import exit_status, print_problems
     from wildworld_assets.defs.runner import run_graph
     from wildworld_assets.pipeline import reopen_project
     from wildworld_assets.tables.curation import DEPTH_SCALES
@@ -33,4 +33,4 @@ def fit_depth(out: Out, jobs: Jobs = None, as_json: AsJson = False, plugin: Plug
             scale = f"{fit['scale']:.4g} ± {fit['relative_error']:.1%}" if fit["scale"] else ""
             table.add_row(plain(name), scale, fit["verdict"])
         stdout.print(table)
-    raise typer.Exit(int(any(outcome.status == "failed" for outcome in outcomes.values())))
+    raise typer.Exit(exit_status(outcomes))

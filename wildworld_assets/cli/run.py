@@ -37,7 +37,7 @@ def run_and_report(
     """Runs the graph with progress bars, prints how it went, and gives the exit status."""
     from wildworld_assets.cli.idle import leave_seal, outcomes_if_idle
     from wildworld_assets.cli.progress import terminal_command
-    from wildworld_assets.cli.summary import print_problems, print_summary
+    from wildworld_assets.cli.summary import exit_status, print_problems, print_summary
     from wildworld_assets.cli.thresholds import given_captures, given_thresholds, tell_changes
     from wildworld_assets.engine.guard import refuse_losing_sessions
     from wildworld_assets.pipeline import open_project
@@ -76,7 +76,7 @@ def run_and_report(
         )
     else:
         print_summary(project.out, outcomes, command.clients.usage)
-    return int(any(outcome.status == "failed" for outcome in outcomes.values()))
+    return exit_status(outcomes)
 
 
 @app.command()

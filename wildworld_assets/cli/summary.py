@@ -30,6 +30,11 @@ _WARNINGS_SHOWN = 20
 _NAMES_SHOWN = 5
 
 
+def exit_status(outcomes: dict[str, Outcome]) -> int:
+    """1 if any session failed."""
+    return int(any(outcome.status == "failed" for outcome in outcomes.values()))
+
+
 def print_problems(outcomes: dict[str, Outcome]) -> None:
     """Prints the sessions' warnings, each once, and their failures to standard error."""
     sessions_by_warning = defaultdict(list)

@@ -34,7 +34,7 @@ def training_copy(
     from pydantic import ValidationError
 
     from wildworld_assets.cli.progress import terminal_command
-    from wildworld_assets.cli.summary import print_problems
+    from wildworld_assets.cli.summary import exit_status, print_problems
     from wildworld_assets.dataset.training_copy import MAKE_TRAINING_COPY, CopySettings, copy_totals
     from wildworld_assets.defs.runner import run_graph
     from wildworld_assets.pipeline import reopen_project
@@ -65,4 +65,4 @@ def training_copy(
             f"{totals['source_bytes'] / 1e6:,.1f} MB of captures. windows(size={settings.size}) reads it."
         )
         stdout.print(plain(said), soft_wrap=True)
-    raise typer.Exit(int(any(outcome.status == "failed" for outcome in outcomes.values())))
+    raise typer.Exit(exit_status(outcomes))

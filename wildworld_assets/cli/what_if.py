@@ -102,7 +102,7 @@ def what_if(
         project = reopen_project(out, jobs=jobs, command=command)
         cases = [("today", project.thresholds)] + [
             (label, with_defects(candidate, on_defect))
-            for one_sweep in ([sweep] if isinstance(sweep, str) else sweep or [""])
+            for one_sweep in sweep or [""]
             for label, candidate in candidates_for(project.thresholds, thresholds, one_sweep)
             for on_defect in ("discard", "trim")
         ]
