@@ -13,9 +13,10 @@ from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES
 from wildworld_assets.dataset.camera import CLIP_SIZE
 from wildworld_assets.dataset.footage import SessionFootage
 from wildworld_assets.dataset.frame_cache import FrameCache
+from wildworld_assets.dataset.library import Library
 from wildworld_assets.dataset.log_fields import LogFields
 from wildworld_assets.dataset.window_table import chosen_rows, own_columns, whole_samples_table
-from wildworld_assets.dataset.windows import Columns, Library, Windows, action_space_of, window_shape
+from wildworld_assets.dataset.windows import Columns, Windows, action_space_of, window_shape
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.remembered import require_last_run
 from wildworld_assets.errors import UsageError

@@ -182,7 +182,7 @@ def _copy(session: CuratedSession, write: Writes) -> None:
         if not out.store.info(earlier.made.get("file", _SETTINGS_KEY)):
             earlier.made = {}
         made = {
-            "made_of": _scan_identity(out, footage),
+            "made_of": earlier.scan_identity,
             "size": list(settings.size),
             "quality": settings.quality,
         }

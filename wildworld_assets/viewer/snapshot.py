@@ -10,7 +10,7 @@ import polars as pl
 from wildworld_assets.curation.duplicates.stages import no_duplicates, read_duplicates
 from wildworld_assets.curation.splits import Splits
 from wildworld_assets.dataset.footage import SessionFootage
-from wildworld_assets.dataset.windows import Library
+from wildworld_assets.dataset.library import Library
 from wildworld_assets.engine.output import Output, OutputSnapshot
 from wildworld_assets.engine.remembered import LAST_RUN_KEY, require_last_run
 from wildworld_assets.errors import UsageError, WildWorldError

@@ -12,8 +12,8 @@ from wildworld_assets.curation.read_log import WITHHELD_KEY
 from wildworld_assets.curation.timeline import CLIP_FPS, CLIP_FRAMES, parse_clip_id
 from wildworld_assets.dataset.camera import CLIP_SIZE, CameraTrack
 from wildworld_assets.dataset.footage import SessionFootage
+from wildworld_assets.dataset.library import Library
 from wildworld_assets.dataset.window_table import SessionCaptions
-from wildworld_assets.dataset.windows import Library
 from wildworld_assets.engine.fingerprints import changed_keys
 from wildworld_assets.engine.output import Output
 from wildworld_assets.engine.project import Project
